@@ -1,0 +1,6 @@
+from ..._types import Array
+
+def each(
+    name: str, operands: tuple[Array, ...], settings: tuple[float, ...] = (), out: Array | None = None
+) -> Array: ...
+def total(name: str, operands: tuple[Array, ...], settings: tuple[float, ...] = ()) -> float: ...

@@ -1,0 +1,3 @@
+from ..._types import Array
+
+def bernoulli(out: Array, key: int, chance: float, value: float) -> None: ...

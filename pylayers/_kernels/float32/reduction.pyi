@@ -1,0 +1,3 @@
+from ..._types import Array
+
+def sum_axis(x: Array, out: Array, factor: float, accumulate: bool) -> None: ...

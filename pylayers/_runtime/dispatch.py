@@ -1,0 +1,52 @@
+"""Picks the build of the kernels that suits this processor, and the modules that suit an array's type."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from .. import _kernels
+from .._kernels import cpu
+
+
+def _folder(isa: str) -> str:
+    return os.path.join(_kernels.__path__[0], isa.replace("-", "_"))
+
+
+available = [isa for isa in cpu.instruction_sets() if os.path.isdir(_folder(isa))]
+if not available:
+    raise ImportError(f"pylayers has no kernels for this processor, which runs {', '.join(cpu.instruction_sets())}")
+instruction_set = os.environ.get("PYLAYERS_ISA") or available[0]
+if instruction_set not in available:
+    raise ImportError(f"PYLAYERS_ISA is {instruction_set!r}; this build and processor have {', '.join(available)}")
+_kernels.__path__.append(_folder(instruction_set))
+
+
+class Kernels:
+    """The kernel modules of one float type, each loaded when first used."""
+
+    if TYPE_CHECKING:
+        from .._kernels.float32 import (
+            classes,
+            elementwise,
+            matrix,
+            noise,
+            optimizers,
+            product,
+            reduction,
+            softmax,
+        )
+    else:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            module = importlib.import_module(f"{self._package}.{name}")
+            setattr(self, name, module)
+            return module
+
+    def __init__(self, dtype: str) -> None:
+        self._package = f"{_kernels.__name__}.{dtype}"
+
+
+# By item size, the quickest property of an array to ask for: kernels[x.itemsize].matrix
+kernels = {4: Kernels("float32"), 8: Kernels("float64")}

@@ -1,0 +1,87 @@
+"""The number of threads, and OpenMP's manners: short spinning, and no workers across a fork."""
+
+import importlib
+import math
+import operator
+import os
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+MAX_THREADS = 1024
+# By default an idle worker spins for milliseconds, and starves whatever else wants its core.
+_SHORT_WAIT = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
+
+
+def _load_openmp() -> object:
+    """OpenMP reads the environment once, as it loads, so ours is there for that moment alone."""
+    users_choice = any(name in os.environ for name in ("OMP_WAIT_POLICY", *_SHORT_WAIT))
+    ours = {} if users_choice else _SHORT_WAIT
+    os.environ.update(ours)
+    try:
+        return importlib.import_module("pylayers._kernels.threads")
+    finally:
+        for name in ours:
+            del os.environ[name]
+
+
+if TYPE_CHECKING:
+    from .._kernels import threads as _team
+else:
+    _team = _load_openmp()
+
+
+def _words(*path: str) -> list[str]:
+    try:
+        with open(os.path.join(*path)) as file:
+            return file.read().split()
+    except OSError:
+        return []
+
+
+def _cgroup_folders(root: str, membership: str) -> Iterator[str]:
+    """The folders of this process's CPU cgroup and of its ancestors, any of which may hold a limit."""
+    for line in [*_words(membership), "0::/", "0:cpu:/"]:
+        _, controllers, path = [*line.split(":", 2), "", ""][:3]
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        parts = [part for part in path.split("/") if part]
+        for depth in range(len(parts) + 1):
+            yield os.path.join(root, "cpu" if controllers else "", *parts[:depth])
+
+
+def cgroup_cores(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """How many cores the cgroup quota pays for, in either version of cgroups."""
+    cores = MAX_THREADS
+    for folder in set(_cgroup_folders(root, membership)):
+        limit = _words(folder, "cpu.max") or _words(folder, "cpu.cfs_quota_us") + _words(folder, "cpu.cfs_period_us")
+        if len(limit) == 2 and all(word.isdigit() and int(word) for word in limit):
+            cores = min(cores, math.ceil(int(limit[0]) / int(limit[1])))
+    return cores
+
+
+def get_num_threads() -> int:
+    """The most threads that a layer called from this thread will use."""
+    return _team.get_count()
+
+
+def set_num_threads(count: int | None) -> None:
+    """Use `count` threads, in the whole process. Results do not depend on it.
+
+    ``None`` restores the default: ``OMP_NUM_THREADS`` if it is set, or else as many threads as the CPU affinity and
+    the cgroup quota allow.
+    """
+    if count is None:
+        _team.set_count(min(_team.openmp_count(), MAX_THREADS) if os.environ.get("OMP_NUM_THREADS") else 0)
+    elif 1 <= operator.index(count) <= MAX_THREADS:
+        _team.set_count(count)
+    else:
+        raise ValueError(f"expected between 1 and {MAX_THREADS} threads, got {count}")
+
+
+has_openmp = _team.has_openmp
+if not has_openmp:
+    warnings.warn("pylayers was built without OpenMP and runs on one thread", RuntimeWarning, stacklevel=2)
+_team.set_quota(cgroup_cores())
+set_num_threads(None)
+os.register_at_fork(before=_team.prepare_for_fork)

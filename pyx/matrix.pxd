@@ -1,0 +1,64 @@
+from .common cimport round_up
+from .loops cimport Loop
+from .simd cimport LANES, ONE, real
+
+cdef extern from *:
+    """
+    enum { TILE_ROWS = 6, PANEL = 2 * LANES, MATRIX_WORKSPACE = (320 << 10) / sizeof(REAL) };
+    """
+    enum:
+        TILE_ROWS
+        PANEL  # columns of the register tile, and of a packed panel
+        MATRIX_WORKSPACE  # elements of scratch memory that multiply_serial needs
+
+# Element (i, j) is data[row(i) + column(j)], each given by a table of offsets if there is one, or else by a step.
+# Tables turn an image into its matrix of patches without a copy. The left operand may have both, the right operand
+# neither, and the result a table of rows; the result's columns are contiguous.
+cdef struct Matrix:
+    real* data
+    Py_ssize_t row_step, column_step
+    const Py_ssize_t* rows
+    const Py_ssize_t* columns
+    Py_ssize_t panel_step  # not 0 in a packed matrix: the distance between its panels
+
+# c = activation(scale * a b + (c if accumulate) + bias + addend), the last step while c is still in the cache.
+cdef struct Finish:
+    real scale
+    bint accumulate
+    const real* bias  # one for each column, or NULL
+    const real* addend  # laid out as c, or NULL
+    Loop activation  # or NULL
+    const real* settings
+
+
+cdef inline Matrix strided(const real* data, Py_ssize_t row_step, Py_ssize_t column_step) noexcept nogil:
+    return Matrix(<real*>data, row_step, column_step, NULL, NULL, 0)
+
+
+cdef inline Matrix packed(const real* data, Py_ssize_t rows) noexcept nogil:
+    """What `pack` made of a matrix with so many rows."""
+    return Matrix(<real*>data, PANEL, 1, NULL, NULL, max(rows, 1) * PANEL)
+
+
+cdef inline Matrix padded_rows(const real* data, Py_ssize_t row_step) noexcept nogil:
+    """A right operand that is used where it lies: its rows can be read up to a whole number of vectors."""
+    return Matrix(<real*>data, row_step, 1, NULL, NULL, PANEL)
+
+
+cdef inline Py_ssize_t packed_size(Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    return rows * round_up(columns, PANEL)
+
+
+cdef inline Finish plain(bint accumulate) noexcept nogil:
+    return Finish(ONE, accumulate, NULL, NULL, NULL, NULL)
+
+
+cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil
+# In these three, a is m x k, b is k x n, and c is m x n.
+cdef void multiply_packed(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+) noexcept nogil
+cdef void multiply_serial(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+) noexcept nogil
+cdef int multiply(Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish) except -1 nogil

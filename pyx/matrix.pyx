@@ -1,0 +1,318 @@
+"""The matrix product.
+
+A block of b is packed into panels that fit the second-level cache, and strips of a run over it in register tiles.
+Each thread packs for itself and owns its part of c, so threads never wait for one another. How an element's sum is
+cut up depends on the shapes alone.
+"""
+
+from cython.parallel cimport prange
+
+from ..memory cimport release
+from ..threads cimport threads_for
+from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
+from .simd cimport (
+    LANES,
+    ZERO,
+    flush_denormals,
+    lane_sum,
+    load,
+    load_some,
+    prefetch,
+    real,
+    restore_denormals,
+    splat,
+    store,
+    transpose_4x4,
+    vec,
+)
+
+include "tile.pxi"
+
+cdef enum:
+    BLOCK_BYTES = 224 << 10  # of packed b
+    DEPTH_BYTES = 1536  # of a row of a in one block
+    DOT_DEPTH = 8192
+    FEW_ROWS = 6
+    GATHERED_ROWS = 48  # of a transposed a, copied at a time
+
+
+cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:
+    """Lay b out as panels of PANEL columns, each row after row, padded with zeros."""
+    cdef Py_ssize_t first = 0, width, i, j, whole_rows, whole_columns, top
+    cdef const real* source
+    cdef real* panel
+    if b.column_step == 1:
+        # Several rows at a time: one would write a line to each panel, and all would read a line from each row.
+        first = columns - columns % PANEL
+        for top in range(0, rows, 8):
+            for j from 0 <= j < first by PANEL:
+                for i in range(top, min(rows, top + 8)):
+                    source, panel = b.data + i * b.row_step + j, panels + j * rows + i * PANEL
+                    store(panel, load(source))
+                    store(panel + LANES, load(source + LANES))
+    while first < columns:
+        width = min(<Py_ssize_t>PANEL, columns - first)
+        source, panel = b.data + first * b.column_step, panels + first * rows
+        whole_rows, whole_columns = rows - rows % 4, width - width % 4 if b.row_step == 1 else 0
+        for i in range(rows if width < PANEL else 0):
+            store(panel + i * PANEL, load_up_to(source + i * b.row_step, width if b.column_step == 1 else 0))
+            store(panel + i * PANEL + LANES, load_some(
+                source + i * b.row_step + LANES, max(width - LANES, 0) if b.column_step == 1 else 0
+            ))
+        first += PANEL
+        if b.column_step == 1:
+            break
+        for j in range(0, whole_columns, 4):
+            for i in range(0, whole_rows, 4):
+                transpose_4x4(source + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
+        for j in range(width):
+            for i in range(whole_rows if j < whole_columns else 0, rows):
+                panel[i * PANEL + j] = source[i * b.row_step + j * b.column_step]
+
+
+cdef inline Matrix part(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    """What lies from (row, column) on. In a packed matrix, `column` starts a panel."""
+    if matrix.rows:
+        matrix.rows += row
+    else:
+        matrix.data += row * matrix.row_step
+    if matrix.columns:
+        matrix.columns += column
+    elif matrix.panel_step:
+        matrix.data += column // PANEL * matrix.panel_step
+    else:
+        matrix.data += column * matrix.column_step
+    return matrix
+
+
+cdef inline Finish finish_of(Finish finish, Matrix c, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    if finish.bias:
+        finish.bias += column
+    if finish.addend:
+        finish.addend += part(c, row, column).data - c.data
+    return finish
+
+
+cdef inline Finish stage_of(Finish finish, bint first, bint last) noexcept nogil:
+    """The share of `finish` for one of several blocks along k."""
+    if not first:
+        finish.accumulate, finish.bias = True, NULL
+    if not last:
+        finish.addend, finish.activation = NULL, NULL
+    return finish
+
+
+cdef void multiply_block(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish
+) noexcept nogil:
+    cdef unsigned state = flush_denormals()
+    if a.columns:
+        strips(True, &a, &b, &c, m, n, depth, &finish)
+    else:
+        strips(False, &a, &b, &c, m, n, depth, &finish)
+    restore_denormals(state)
+
+
+cdef void multiply_by_dots(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+) noexcept nogil:
+    cdef Py_ssize_t start, column, i
+    cdef Matrix left, right
+    cdef Finish stage
+    cdef unsigned state = flush_denormals()
+    for start from 0 <= start < k by DOT_DEPTH:
+        left, right, stage = part(a, 0, start), part(b, start, 0), stage_of(finish, start == 0, False)
+        for column in range(0, n - 3, 4):
+            dot_columns(4, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
+        for column in range(n - n % 4, n):
+            dot_columns(1, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
+    for i in range(m):
+        finish_row(row_of(&c, i), &c, n, &finish)
+    restore_denormals(state)
+
+
+cdef void multiply_gathering(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish, real* gathered
+) noexcept nogil:
+    """For an a whose columns lie far apart: they would compete for the same few sets of the cache."""
+    cdef Py_ssize_t top, rows, k, i
+    cdef const real* source
+    for top from 0 <= top < m by GATHERED_ROWS:
+        rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
+        for k in range(depth):
+            source = a.data + top + k * a.column_step
+            if rows == GATHERED_ROWS:
+                for i from 0 <= i < GATHERED_ROWS by LANES:
+                    store(gathered + k * GATHERED_ROWS + i, load(source + i))
+            else:
+                for i from 0 <= i < rows by LANES:
+                    store(gathered + k * GATHERED_ROWS + i, load_up_to(source + i, rows - i))
+        multiply_block(
+            strided(gathered, 1, GATHERED_ROWS), b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0)
+        )
+
+
+cdef void multiply_in_blocks(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+) noexcept nogil:
+    cdef Py_ssize_t stages = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES)), deepest = max(1, ceil_div(k, stages))
+    cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // PANEL * PANEL
+    cdef Py_ssize_t column = 0, stage, start, depth, width
+    cdef bint gathering = (
+        workspace != NULL and not a.rows and not a.columns and a.row_step == 1 and a.column_step > GATHERED_ROWS
+        and n > 2 * PANEL and deepest * a.column_step * sizeof(real) > 24 << 10
+    )
+    cdef Matrix block
+    cdef Finish step
+    widest = round_up(ceil_div(n, ceil_div(n, widest)), PANEL)
+    while column < n:
+        width = min(widest, n - column)
+        for stage in range(stages):
+            start = stage * deepest
+            depth, block = min(deepest, k - start), part(b, start, column)
+            if not b.panel_step:
+                pack(block, depth, width, workspace)
+                block = packed(workspace, depth)
+            step = stage_of(finish_of(finish, c, 0, column), stage == 0, stage == stages - 1)
+            if gathering:
+                multiply_gathering(
+                    part(a, 0, start), block, part(c, 0, column), m, width, depth, step,
+                    workspace + BLOCK_BYTES // sizeof(real),
+                )
+            else:
+                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step)
+        column += width
+
+
+cdef void multiply_packed(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+) noexcept nogil:
+    """On the calling thread, for a b from `packed` or `padded_rows`."""
+    if k * sizeof(real) <= DEPTH_BYTES and k * n * sizeof(real) <= BLOCK_BYTES:
+        multiply_block(a, b, c, m, n, k, finish)
+    elif n:
+        multiply_in_blocks(a, b, c, m, n, k, finish, NULL)
+
+
+cdef inline bint suits_dots(Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    cdef bint contiguous = not a.columns and a.column_step == 1 and not b.panel_step and b.row_step == 1
+    return contiguous and k >= 2 * LANES and (m <= FEW_ROWS or n <= 2)
+
+
+cdef inline Matrix as_it_lies(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    """Skip packing a b that is read only once, or that stays in the first-level cache anyway."""
+    if not b.panel_step and b.column_step == 1 and n % LANES == 0:
+        if m <= FEW_ROWS or 0 <= k * b.row_step * <Py_ssize_t>sizeof(real) <= 16 << 10:
+            return padded_rows(b.data, b.row_step)
+    return b
+
+
+cdef void multiply_serial(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+) noexcept nogil:
+    """On the calling thread, with MATRIX_WORKSPACE elements of scratch memory."""
+    if suits_dots(a, b, m, n, k):
+        multiply_by_dots(a, b, c, m, n, k, finish)
+    elif n:
+        multiply_in_blocks(a, as_it_lies(b, m, n, k), c, m, n, k, finish, workspace)
+
+
+cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n) noexcept nogil:
+    """Into how many ranges of columns to cut c, so that the slowest thread has least to multiply, pack and read."""
+    cdef int across, best = 1
+    cdef Py_ssize_t cost, least = -1
+    for across in range(threads, 0, -1):
+        if threads % across == 0:
+            cost = (ceil_div(ceil_div(n, PANEL), across) * PANEL + 4) * (ceil_div(m, threads // across) + 8)
+            if least < 0 or cost < least:
+                best, least = across, cost
+    return best
+
+
+cdef void multiply_part(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace,
+    int thread, int threads
+) noexcept nogil:
+    cdef int across = parts_across(threads, m, n), down = threads // across
+    cdef Py_ssize_t panels = ceil_div(n, PANEL)
+    cdef Py_ssize_t top = m * (thread // across) // down, bottom = m * (thread // across + 1) // down
+    cdef Py_ssize_t left = panels * (thread % across) // across * PANEL
+    cdef Py_ssize_t right = min(n, panels * (thread % across + 1) // across * PANEL)
+    if top == bottom or left >= right:
+        return
+    # Judged on the whole, since the two methods round differently.
+    cdef bint by_dots = suits_dots(a, b, m, n, k)
+    finish = finish_of(finish, c, top, left)
+    a, b, c = part(a, top, 0), part(as_it_lies(b, m, n, k) if not by_dots else b, 0, left), part(c, top, left)
+    if by_dots:
+        multiply_by_dots(a, b, c, bottom - top, right - left, k, finish)
+    else:
+        multiply_in_blocks(a, b, c, bottom - top, right - left, k, finish, workspace)
+
+
+cdef inline double work_of(Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    return (<double>m * n * k / 4 + <double>(m + n) * k + <double>m * n) * sizeof(real) / 8
+
+
+cdef int multiply(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+) except -1 nogil:
+    """On as many threads as pay."""
+    cdef int threads = threads_for(work_of(m, n, k)), thread
+    cdef real* workspace = scratch(threads * MATRIX_WORKSPACE)
+    if threads == 1:
+        multiply_serial(a, b, c, m, n, k, finish, workspace)
+    else:
+        for thread in prange(threads, num_threads=threads):
+            multiply_part(a, b, c, m, n, k, finish, workspace + thread * MATRIX_WORKSPACE, thread, threads)
+    release(workspace)
+    return 0
+
+
+cdef inline Matrix matrix_of(const real[:, :] view) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(real)
+    return strided(<real*>view._data, view.strides[0] // size, view.strides[1] // size if view.shape[1] > 1 else 1)
+
+
+cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(real)
+    cdef real* data = <real*>(view._data + i * view.strides[0])
+    return strided(data, view.strides[1] // size, view.strides[2] // size if view.shape[2] > 1 else 1)
+
+
+def product(const real[:, :] a, const real[:, :] b, real[:, :] c, real scale, bint accumulate, const real[::1] bias):
+    """c = scale * a b + (c if accumulate) + bias. The rows of c are contiguous; `bias` may be None."""
+    cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
+    require(a.shape[0] == m and b.shape[0] == k and b.shape[1] == n and (bias is None or bias.shape[0] == n))
+    if m == 0 or n == 0:
+        return
+    require(matrix_of(c).column_step == 1)
+    cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
+    if bias is not None:
+        finish.bias = &bias[0]
+    with nogil:
+        multiply(matrix_of(a), matrix_of(b), matrix_of(c), m, n, k, finish)
+
+
+def batch_product(const real[:, :, :] a, const real[:, :, :] b, real[:, :, :] c, real scale, bint accumulate):
+    """`product` for each index of the first axis."""
+    cdef Py_ssize_t batch = c.shape[0], m = c.shape[1], n = c.shape[2], k = a.shape[2], i
+    require(a.shape[0] == batch == b.shape[0] and a.shape[1] == m and b.shape[1] == k and b.shape[2] == n)
+    if batch == 0 or m == 0 or n == 0:
+        return
+    require(batch_item(c, 0).column_step == 1)
+    cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
+    cdef int threads = threads_for(batch * work_of(m, n, k)), thread
+    if batch % threads and batch < 4 * threads:
+        with nogil:
+            for i in range(batch):
+                multiply(batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, finish)
+        return
+    cdef real* workspace = scratch(threads * MATRIX_WORKSPACE)
+    for thread in prange(threads, nogil=True, num_threads=threads):
+        for i in range(batch * thread // threads, batch * (thread + 1) // threads):
+            multiply_serial(
+                batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, finish,
+                workspace + thread * MATRIX_WORKSPACE,
+            )
+    release(workspace)

@@ -1,0 +1,115 @@
+"""The optimisers' steps, each one pass over the parameters, their gradient and the optimiser's own vectors."""
+
+from cython.parallel cimport prange
+
+from ..threads cimport threads_for
+from .common cimport ceil_div, require
+from .elementwise cimport span
+from .simd cimport ONE, real, sqrt
+
+cdef enum:
+    BLOCK = 1024
+    MAX_VECTORS = 3
+    MAX_SETTINGS = 8
+
+# Updates `count` parameters. The gradient already includes the weight decay.
+ctypedef void (*Rule)(
+    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
+) noexcept nogil
+
+
+cdef void descend(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    """Its one vector, if there is any, holds a learning rate for each parameter."""
+    cdef real rate = settings[0]
+    cdef const real* rates = vectors[0]
+    cdef Py_ssize_t i
+    for i in range(count):
+        x[i] -= rate * (gradient[i] * rates[i] if rates else gradient[i])
+
+
+cdef void momentum(
+    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
+) noexcept nogil:
+    cdef real rate = settings[0], kept = settings[1], taken = settings[2], moved
+    cdef bint nesterov = settings[3] != 0
+    cdef real* velocity = vectors[0]
+    cdef const real* rates = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        moved = velocity[i] = kept * velocity[i] + taken * gradient[i]
+        moved = gradient[i] + kept * moved if nesterov else moved
+        x[i] -= rate * (moved * rates[i] if rates else moved)
+
+
+cdef void adam(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    cdef real rate = settings[0], mean_share = settings[1], square_share = settings[2], epsilon = settings[3], m, v
+    cdef real* mean = vectors[0]
+    cdef real* square = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * gradient[i]
+        v = square[i] = (ONE - square_share) * square[i] + square_share * gradient[i] * gradient[i]
+        x[i] -= rate * m / (sqrt(v) + epsilon)
+
+
+cdef struct Step:
+    Rule rule
+    real* vectors[MAX_VECTORS]
+    real settings[MAX_SETTINGS]
+    real decay
+    const real* decays
+
+
+cdef int choose_rule(Step* step, str name) except -1:
+    """Return how many vectors the rule cannot do without."""
+    if name == "descend":
+        step.rule = descend
+        return 0
+    if name == "momentum":
+        step.rule = momentum
+        return 1
+    if name == "adam":
+        step.rule = adam
+        return 2
+    raise KeyError(name)
+
+
+cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, Py_ssize_t start) noexcept nogil:
+    cdef real decayed[BLOCK]
+    cdef real* vectors[MAX_VECTORS]
+    cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK, x.shape[0] - start), i
+    cdef const real* slope = &gradient[start]
+    cdef real* values = &x[start]
+    if step.decay or step.decays:
+        for i in range(count):
+            decayed[i] = slope[i] + values[i] * (step.decays[start + i] if step.decays else step.decay)
+        slope = decayed
+    for i in range(MAX_VECTORS):
+        vectors[i] = step.vectors[i] + start if step.vectors[i] else NULL
+    step.rule(values, slope, vectors, count, step.settings)
+
+
+def update(
+    str rule, real[::1] x, const real[::1] gradient, list vectors, tuple settings, real decay, const real[::1] decays
+):
+    """One step of `rule`, with `decay` times x, or else `decays` times x, added to the gradient."""
+    cdef Step step
+    cdef real[::1] vector
+    cdef Py_ssize_t size = x.shape[0], block, i
+    require(choose_rule(&step, rule) <= len(vectors) <= MAX_VECTORS and len(settings) <= MAX_SETTINGS)
+    require(gradient.shape[0] == size and (decays is None or decays.shape[0] == size))
+    if size == 0:
+        return
+    step.decay, step.decays = decay, NULL
+    if decays is not None:
+        step.decays = &decays[0]
+    for i in range(MAX_SETTINGS):
+        step.settings[i] = settings[i] if i < len(settings) else 0
+    for i in range(MAX_VECTORS):
+        step.vectors[i] = NULL
+        if i < len(vectors):
+            vector = span(vectors[i], True)
+            require(vector.shape[0] == size)
+            step.vectors[i] = &vector[0]
+    for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
+        update_block(&step, x, gradient, block * BLOCK)

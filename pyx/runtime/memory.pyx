@@ -1,0 +1,189 @@
+"""The pool that results and scratch space come from: touching fresh pages costs more than most layers' arithmetic.
+
+A block returns to the pool when the last view of its array dies. Idle blocks are kept in one list per size class,
+and the longest idle are freed whenever the pool would otherwise pass one of its two bounds.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+
+cnp.import_array()
+
+cdef extern from "pages.h" nogil:
+    enum: CACHING
+    void* allocate_pages(size_t size)
+    void free_pages(void* memory, size_t size)
+    void lock_pool()
+    void unlock_pool()
+    int pthread_atfork(void (*before)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
+    int leading_zeros "__builtin_clzll"(unsigned long long x)
+    bint multiplication_overflows "__builtin_mul_overflow"(Py_ssize_t a, Py_ssize_t b, Py_ssize_t* product)
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        type subtype, cnp.dtype dtype, int rank, const cnp.npy_intp* shape, cnp.npy_intp* strides, void* data,
+        int flags, void* parent
+    )
+
+cdef enum:
+    HEADER = 64  # the size of a cache line, so that what follows is aligned
+    STEPS = 8  # size classes per doubling
+    CLASSES = 64 * STEPS
+    IDLE_LIMIT = 1 << 30
+    SLACK = 8 << 20  # the pool holds at most this plus a quarter more than was ever in use at once
+
+cdef struct Block:
+    size_t size
+    size_t idle_since
+    int size_class
+    Block* newer
+    Block* older
+
+cdef Block* newest[CLASSES]
+cdef Block* oldest[CLASSES]
+cdef size_t used = 0, idle = 0, peak = 0, clock = 0
+
+
+cdef int class_of(size_t* size) noexcept nogil:
+    """Round `size` up to its class."""
+    cdef int shift = 60 - leading_zeros(max(size[0], <size_t>512) - 1)
+    cdef size_t steps = ((max(size[0], <size_t>512) - 1) >> shift) + 1
+    size[0] = steps << shift
+    return shift * STEPS + <int>steps - STEPS
+
+
+cdef Block* take_out(Block* block) noexcept nogil:
+    global idle
+    if block.newer:
+        block.newer.older = block.older
+    else:
+        newest[block.size_class] = block.older
+    if block.older:
+        block.older.newer = block.newer
+    else:
+        oldest[block.size_class] = block.newer
+    idle -= block.size
+    return block
+
+
+cdef void shrink_to(size_t limit) noexcept nogil:
+    cdef Block* victim
+    cdef int i
+    while idle > limit:
+        victim = NULL
+        for i in range(CLASSES):
+            if oldest[i] and (not victim or oldest[i].idle_since < victim.idle_since):
+                victim = oldest[i]
+        take_out(victim)
+        free_pages(victim, victim.size)
+
+
+cdef Block* take(size_t size) noexcept nogil:
+    global used, peak
+    cdef int size_class = class_of(&size) if CACHING else 0, i
+    cdef Block* block = NULL
+    cdef size_t highest = max(peak, used + size)
+    for i in range(size_class, size_class + STEPS + 1):  # up to twice the size
+        if newest[i]:
+            block = take_out(newest[i])
+            break
+    if not block:
+        shrink_to(highest + highest // 4 + SLACK - used - size)
+        block = <Block*>allocate_pages(size)
+        if not block:
+            shrink_to(0)
+            block = <Block*>allocate_pages(size)
+        if not block:
+            return NULL
+        block.size, block.size_class = size, size_class
+    used += block.size
+    peak = max(peak, used)
+    return block
+
+
+cdef void* acquire(Py_ssize_t count, Py_ssize_t item_size) except NULL nogil:
+    """Memory aligned to a cache line, until `release`."""
+    cdef Py_ssize_t size
+    cdef Block* block = NULL
+    if not multiplication_overflows(count, item_size, &size) and 0 <= size < (<Py_ssize_t>1) << 56:
+        lock_pool()
+        block = take(size + HEADER)
+        unlock_pool()
+    if not block:
+        with gil:
+            raise MemoryError(f"cannot allocate {<double>count * item_size / 2**20:,.0f} MiB")
+    return <char*>block + HEADER
+
+
+cdef void release(void* memory) noexcept nogil:
+    global used, idle, clock
+    if not memory:
+        return
+    cdef Block* block = <Block*>(<char*>memory - HEADER)
+    lock_pool()
+    used -= block.size
+    if CACHING and block.size <= IDLE_LIMIT:
+        clock += 1
+        idle += block.size
+        block.idle_since, block.newer, block.older = clock, NULL, newest[block.size_class]
+        if block.older:
+            block.older.newer = block
+        else:
+            oldest[block.size_class] = block
+        newest[block.size_class] = block
+        shrink_to(IDLE_LIMIT)
+    else:
+        free_pages(block, block.size)
+    unlock_pool()
+
+
+@cython.final
+@cython.internal
+@cython.freelist(32)
+cdef class Lease:
+    """The base of an array from the pool."""
+
+    cdef void* memory
+
+    def __dealloc__(self):
+        release(self.memory)
+
+
+cdef cnp.ndarray new_array(int rank, const cnp.npy_intp* shape, const int* order, int type_number):
+    """An uninitialised array. `order` lists its axes from the innermost out; NULL is C order."""
+    cdef cnp.dtype dtype = cnp.PyArray_DescrFromType(type_number)
+    cdef cnp.npy_intp strides[64]
+    cdef Py_ssize_t step = dtype.itemsize
+    cdef bint is_empty = False
+    cdef int i, axis
+    for i in range(rank):
+        axis = order[i] if order else rank - 1 - i
+        if shape[axis] < 0:
+            raise ValueError(f"a size of {shape[axis]} is negative")
+        is_empty |= shape[axis] == 0
+        strides[axis] = step
+        if multiplication_overflows(step, max(shape[axis], 1), &step):
+            raise MemoryError("cannot allocate an array larger than the address space")
+    cdef Lease lease = Lease.__new__(Lease)
+    lease.memory = acquire(0 if is_empty else step, 1)
+    Py_INCREF(dtype)  # NumPy takes over this reference
+    array = PyArray_NewFromDescr(cnp.ndarray, dtype, rank, shape, strides, lease.memory, cnp.NPY_ARRAY_WRITEABLE, NULL)
+    cnp.set_array_base(array, lease)
+    return array
+
+
+def release_idle():
+    global peak
+    lock_pool()
+    shrink_to(0)
+    peak = used
+    unlock_pool()
+
+
+def usage():
+    return used, idle
+
+
+# A forked child must not inherit a lock that some other thread held.
+pthread_atfork(lock_pool, unlock_pool, unlock_pool)

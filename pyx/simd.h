@@ -1,0 +1,120 @@
+/* The compiler's vector types under short names, so that Cython can use them at any width. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+/* Kernels rely on `cdef inline` to fold constant arguments and to vectorise across calls. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define SIMD static CYTHON_INLINE
+
+#ifndef VECTOR_BYTES
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#endif
+
+enum { SINGLE = sizeof(REAL) == 4, LANES = VECTOR_BYTES / sizeof(REAL) };
+typedef REAL vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef REAL loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL))));
+typedef REAL quad __attribute__((vector_size(4 * sizeof(REAL)), aligned(sizeof(REAL))));
+typedef __typeof__(_Generic((REAL)0, float: (int32_t)0, double: (int64_t)0)) real_bits;
+typedef real_bits vec_mask __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits quad_indices __attribute__((vector_size(4 * sizeof(REAL))));
+
+SIMD vec load(const REAL *from) { return *(const loose_vec *)from; }
+SIMD void store(REAL *to, vec v) { *(loose_vec *)to = v; }
+SIMD vec splat(REAL x) { return x - (vec){0}; }
+SIMD vec choose(vec_mask where, vec a, vec b) { return (vec)((where & (vec_mask)a) | (~where & (vec_mask)b)); }
+SIMD vec larger(vec a, vec b) { return choose((vec_mask)(a > b), a, b); }
+
+SIMD REAL lane_sum(vec v) {
+    REAL lanes[LANES];
+    store(lanes, v);
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+/* The first `count` lanes only, for 0 <= count <= LANES; the other lanes load as zero. */
+SIMD vec load_some(const REAL *from, long count) {
+#if defined(__AVX512F__)
+    return (vec)_mm512_maskz_loadu_ps((1u << count * (sizeof(REAL) / 4)) - 1, from);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32 && !defined(PYLAYERS_SANITIZE)
+    __m256i words = _mm256_set1_epi32(count * (sizeof(REAL) / 4));
+    return (vec)_mm256_maskload_ps((const float *)from,
+                                   _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+#else
+    vec v = {0};
+    memcpy(&v, from, count * sizeof(REAL));
+    return v;
+#endif
+}
+
+SIMD void store_some(REAL *to, vec v, long count) {
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (1u << count * (sizeof(REAL) / 4)) - 1, (__m512)v);
+#else
+    /* AVX2's masked store is slower than this on AMD. */
+    REAL lanes[LANES], *from = lanes;
+    store(lanes, v);
+    for (int part = LANES; part > 0; part /= 2)
+        if (count & part) {
+            memcpy(to, from, part * sizeof(REAL));
+            to += part, from += part;
+        }
+#endif
+}
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_indices){__VA_ARGS__})
+#endif
+
+SIMD void transpose_4x4(const REAL *from, long from_step, REAL *to, long to_step) {
+    quad a = *(const quad *)from, b = *(const quad *)(from + from_step);
+    quad c = *(const quad *)(from + 2 * from_step), d = *(const quad *)(from + 3 * from_step);
+    quad ab01 = SHUFFLE(a, b, 0, 4, 1, 5), ab23 = SHUFFLE(a, b, 2, 6, 3, 7);
+    quad cd01 = SHUFFLE(c, d, 0, 4, 1, 5), cd23 = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(quad *)to = SHUFFLE(ab01, cd01, 0, 1, 4, 5);
+    *(quad *)(to + to_step) = SHUFFLE(ab01, cd01, 2, 3, 6, 7);
+    *(quad *)(to + 2 * to_step) = SHUFFLE(ab23, cd23, 0, 1, 4, 5);
+    *(quad *)(to + 3 * to_step) = SHUFFLE(ab23, cd23, 2, 3, 6, 7);
+}
+
+/* A copy that bypasses the cache, saving the read of each line it writes. Call stream_fence() when done. */
+SIMD void stream(REAL *to, const REAL *from, long count) {
+    long i = 0;
+#ifdef __x86_64__
+    for (; i < count && (uintptr_t)(to + i) % 32; i++) to[i] = from[i];
+#ifdef __AVX2__
+    for (; i + 32 / (long)sizeof(REAL) <= count; i += 32 / sizeof(REAL))
+        _mm256_stream_ps((float *)(to + i), _mm256_loadu_ps((const float *)(from + i)));
+#else
+    for (; i + LANES <= count; i += LANES) _mm_stream_ps((float *)(to + i), (__m128)load(from + i));
+#endif
+#endif
+    for (; i < count; i++) to[i] = from[i];
+}
+
+#ifdef __x86_64__
+SIMD void stream_fence(void) { _mm_sfence(); }
+SIMD unsigned flush_denormals(void) {
+    unsigned state = _mm_getcsr();
+    _mm_setcsr(state | 0x8040);
+    return state;
+}
+SIMD void restore_denormals(unsigned state) { _mm_setcsr(state); }
+#else
+SIMD void stream_fence(void) {}
+SIMD unsigned flush_denormals(void) { return 0; }
+SIMD void restore_denormals(unsigned state) { (void)state; }
+#endif

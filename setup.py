@@ -1,0 +1,160 @@
+"""Build the kernels: each module of pyx/ once per float type and instruction set, and pyx/runtime/ once.
+
+PYLAYERS_BUILD_ISA  instruction sets to build, separated by commas (default: all that this architecture has)
+PYLAYERS_SANITIZE   1 for bounds checks, AddressSanitizer and UBSan
+"""
+
+import os
+import platform
+import re
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import numpy
+from Cython import Tempita
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+PYX = Path("pyx")
+PACKAGE = "pylayers._kernels"
+C_TYPES = {"float32": "float", "float64": "double"}
+ISA_FLAGS = {
+    "baseline": [],
+    "x86-64-v3": ["-march=x86-64-v3"],
+    "x86-64-v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
+    # Not shipped: it runs the 64-byte vector code on a processor without AVX-512.
+    "x86-64-v3-wide": ["-march=x86-64-v3", "-DVECTOR_BYTES=64"],
+}
+SANITIZE = os.environ.get("PYLAYERS_SANITIZE") == "1"
+STAGE = Path("build", "cython-checked" if SANITIZE else "cython")
+JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+# Never -ffast-math: it drops NaN and, once linked, flushes denormals for the whole process.
+COMPILE_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-ffp-contract=fast"]
+COMPILE_FLAGS += ["-fvisibility=hidden", "-Wno-psabi", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
+COMPILE_FLAGS += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+LINK_FLAGS = ["-s"] if sys.platform == "linux" else []
+if SANITIZE:
+    LINK_FLAGS = ["-fsanitize=address,undefined"]
+    COMPILE_FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-sanitize-recover=all", "-DPYLAYERS_SANITIZE"]
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": SANITIZE,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+    "binding": False,
+    "auto_pickle": False,
+}
+
+
+def instruction_sets() -> list[str]:
+    if chosen := os.environ.get("PYLAYERS_BUILD_ISA"):
+        if unknown := set(chosen.split(",")) - set(ISA_FLAGS):
+            raise SystemExit(f"PYLAYERS_BUILD_ISA: {sorted(unknown)} is not among {list(ISA_FLAGS)}")
+        return chosen.split(",")
+    target = sysconfig.get_platform()
+    is_x86 = "x86_64" in target and platform.machine() == "x86_64"
+    return ["baseline", "x86-64-v3", "x86-64-v4"] if is_x86 else ["baseline"]
+
+
+def write(path: Path, text: str) -> Path:
+    """Leave an unchanged file alone, so that it is not compiled again."""
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return path
+
+
+def scalar_functions() -> list[tuple[str, int, int]]:
+    """Name, number of operands and number of settings of each public function in pyx/scalar/."""
+    source = "".join(path.read_text() for path in sorted(PYX.glob("scalar/*.pxi")))
+    found = re.findall(r"^cdef inline real ([a-z]\w*)\(([^)]*)\)", source, re.MULTILINE)
+    return [(name, arguments.count("real "), arguments.count("setting ")) for name, arguments in found]
+
+
+def stage(folder: Path, package: str, patterns: list[str], **context: object) -> list[Extension]:
+    """Lay out `folder` as `package` for Cython, with templates filled in."""
+    target = STAGE / package.replace(".", "/")
+    write(target / "__init__.py", "")
+    modules = []
+    for source in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
+        path, text = target / source.relative_to(folder), source.read_text()
+        if path.suffix == ".tp":
+            path, text = path.with_suffix(""), Tempita.sub(text, **context)
+        write(path, text)
+        if path.suffix == ".pyx":
+            modules.append(Extension(f"{package}.{path.stem}", [str(path)]))
+    return modules
+
+
+def compiled(name: str, source: str, flags: list[str]) -> Extension:
+    # Object files are named after their source, so each build includes the C from a file of its own.
+    own_source = write(STAGE / "units" / f"{name}.c", f'#include "{Path(source).relative_to(STAGE)}"\n')
+    return Extension(
+        name,
+        [str(own_source)],
+        include_dirs=[str(PYX), str(STAGE), numpy.get_include()],
+        depends=[source, "setup.py", *map(str, PYX.glob("*.h"))],
+        extra_compile_args=COMPILE_FLAGS + flags,
+        extra_link_args=list(LINK_FLAGS),
+    )
+
+
+def extensions() -> list[Extension]:
+    write(STAGE / "pylayers" / "__init__.py", "")
+    shared = f"{PACKAGE}._cython"
+    modules = [Extension(shared, [str(STAGE / f"{shared.replace('.', '/')}.c")])]
+    modules += stage(PYX / "runtime", PACKAGE, ["*"])
+    for dtype, c_type in C_TYPES.items():
+        context = {"c_type": c_type, "scalar_functions": scalar_functions(), "pyx": PYX}
+        modules += stage(PYX, f"{PACKAGE}.{dtype}", ["*.p??", "*.tp", "*/*.pxi"], **context)
+    options = {"compiler_directives": DIRECTIVES, "shared_utility_qualified_name": shared}
+    builds = []
+    for module in cythonize(modules, nthreads=JOBS, include_path=[str(STAGE)], quiet=True, **options):
+        dtype, _, name = module.name.removeprefix(f"{PACKAGE}.").rpartition(".")
+        if not dtype:
+            builds.append(compiled(module.name, module.sources[0], []))
+            continue
+        for isa in instruction_sets():
+            flags = [*ISA_FLAGS[isa], f"-DREAL={C_TYPES[dtype]}"]
+            builds.append(compiled(f"{PACKAGE}.{isa.replace('-', '_')}.{dtype}.{name}", module.sources[0], flags))
+    return builds
+
+
+class BuildKernels(build_ext):
+    """Compile in parallel, with OpenMP where the compiler has it."""
+
+    def has_openmp(self) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = write(Path(folder, "probe.c"), "#include <omp.h>\nint main() { return omp_get_max_threads(); }")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=["-fopenmp"])
+            except (CompileError, LinkError):
+                return False
+        return True
+
+    def build_extensions(self) -> None:
+        if self.has_openmp():
+            for extension in self.extensions:
+                extension.extra_compile_args.append("-fopenmp")
+                extension.extra_link_args.append("-fopenmp")
+        else:
+            print("WARNING: this compiler has no OpenMP, so pylayers will run on ONE thread.", file=sys.stderr)
+        self.parallel = JOBS
+        super().build_extensions()
+
+    def copy_extensions_to_source(self) -> None:
+        for extension in self.extensions:
+            Path(*extension.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
+        super().copy_extensions_to_source()
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildKernels})
