@@ -1,0 +1,144 @@
+"""Layers that apply one function to each element. The output has the input's shape, type and memory order."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, ClassVar
+
+from .. import ops
+from .._runtime.dispatch import kernels
+from .._types import Array
+from ._arguments import number
+from ._layer import Layer
+
+__all__ = [
+    "ELU",
+    "Abs",
+    "Exp",
+    "HardSigmoid",
+    "HardTanh",
+    "LeakyReLU",
+    "Log",
+    "ReLU",
+    "Sigmoid",
+    "SoftPlus",
+    "Tanh",
+    "Threshold",
+]
+
+
+class Pointwise(Layer):
+    """The layer for an operator of `pylayers.ops`, whose schema decides when it can run in place."""
+
+    _schema: ClassVar[ops.Schema]
+    _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
+    _gradient_is_spare = True
+
+    def __init_subclass__(cls, operator: str = "", settings: tuple[str, ...] = ()) -> None:
+        super().__init_subclass__()
+        if operator:
+            cls._schema, cls._setting_names = ops.schema(operator), settings
+
+    def _configure(self, *values: Any, inplace: bool = False) -> None:
+        for name, argument, value in zip(self._setting_names, self._schema.arguments, values, strict=True):
+            setattr(self, name, number(argument, value))
+        self.inplace = bool(inplace)
+        self._settings()
+
+    def _settings(self) -> tuple[builtins.float, ...]:
+        settings = tuple([getattr(self, name) for name in self._setting_names])
+        if self._schema.check_arguments:
+            self._schema.check_arguments(*settings)
+        return settings
+
+    def _forward(self, x: Array) -> Array:
+        schema, settings = self._schema, self._settings() if self._setting_names else ()
+        in_place = self.inplace and self._may_overwrite(x) and not schema.keeps_input(*settings)
+        y = kernels[x.itemsize].elementwise.each(schema.name, (x,), settings, x if in_place else None)
+        from_output = in_place or schema.gradient_needs == "output"
+        self._saved = settings, from_output
+        self._output_is_spare = not from_output and self._gradient_is_spare
+        return y
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        if not propagate:
+            return None
+        settings, from_output = self._saved
+        out = dy if (self.inplace or self._given_spare) and self._may_overwrite_gradient(dy) else None
+        name: Any = self._schema.gradient
+        return kernels[dy.itemsize].elementwise.each(name, (self._result if from_output else x, dy), settings, out)
+
+
+class HardSigmoid(Pointwise, operator="hard_sigmoid"):
+    """0 below -2.5, 1 above 2.5, and :math:`0.2x + 0.5` between. The slope at the two corners is 0.2.
+
+    >>> nn.HardSigmoid().forward([-3.0, 0.0, 1.0, 2.5])
+    array([0. , 0.5, 0.7, 1. ])
+    """
+
+
+class Abs(Pointwise, operator="abs"):
+    """:math:`|x|`. The slope is 1 where :math:`x > 0` and -1 everywhere else, 0 included."""
+
+
+class ELU(Pointwise, operator="elu", settings=("alpha",)):
+    r""":math:`x` for :math:`x > 0`, else :math:`\alpha (e^x - 1)`, for an `alpha` of at least 0.
+
+    The gradient is computed from the output alone, so both passes can run in place.
+    """
+
+    def __init__(self, alpha: builtins.float = 1, inplace: bool = False) -> None:
+        self._configure(alpha, inplace=inplace)
+
+
+class ReLU(Pointwise, operator="relu"):
+    r""":math:`\max(x, 0)`. The slope at 0 is 0."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        self._configure(inplace=inplace)
+
+
+class LeakyReLU(Pointwise, operator="leaky_relu", settings=("negval",)):
+    """:math:`x` for :math:`x > 0`, else `negval` times :math:`x`. A negative `negval` never runs in place."""
+
+    def __init__(self, negval: builtins.float = 0.01, inplace: bool = False) -> None:
+        if isinstance(negval, bool):  # Torch7's LeakyReLU(true)
+            negval, inplace = 0.01, negval
+        self._configure(negval, inplace=inplace)
+
+
+class Threshold(Pointwise, operator="threshold", settings=("threshold", "val")):
+    """:math:`x` where it is above `th`, and `v` elsewhere. With `v` above `th` it never runs in place."""
+
+    def __init__(self, th: builtins.float = 1e-6, v: builtins.float = 0, inplace: bool = False) -> None:
+        self._configure(th, v, inplace=inplace)
+
+
+class HardTanh(Pointwise, operator="hard_tanh", settings=("min_val", "max_val")):
+    """:math:`x` clipped to the range from `min_value` to `max_value`. The slope at the bounds is 0."""
+
+    def __init__(self, min_value: builtins.float = -1, max_value: builtins.float = 1, inplace: bool = False) -> None:
+        self._configure(min_value, max_value, inplace=inplace)
+
+
+class Tanh(Pointwise, operator="tanh"):
+    r""":math:`\tanh x`."""
+
+
+class Sigmoid(Pointwise, operator="sigmoid"):
+    """:math:`1 / (1 + e^{-x})`."""
+
+
+class SoftPlus(Pointwise, operator="softplus", settings=("beta",)):
+    r""":math:`\log(1 + e^{\beta x}) / \beta`, without overflow."""
+
+    def __init__(self, beta: builtins.float = 1) -> None:
+        self._configure(beta)
+
+
+class Exp(Pointwise, operator="exp"):
+    """:math:`e^x`."""
+
+
+class Log(Pointwise, operator="log"):
+    r""":math:`\log x`."""

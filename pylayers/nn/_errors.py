@@ -1,0 +1,26 @@
+"""Puts the layer, and its position in the containers, in front of an error's message."""
+
+from typing import Any
+
+REFUSALS = (ValueError, TypeError)
+
+
+def name_layer(error: Exception, layer: Any) -> None:
+    """Only the innermost layer is named."""
+    if not hasattr(error, "_trail"):
+        _prepend(error, layer._label())
+
+
+def name_position(error: Exception, container: Any, position: object, child: Any) -> None:
+    name_layer(error, child)
+    _prepend(error, f"{type(container).__name__}[{position}]")
+
+
+def _prepend(error: Any, step: str) -> None:
+    if not hasattr(error, "_trail"):
+        error._trail, error._reason = [], str(error)
+    error._trail.insert(0, step)
+    if type(error).__str__ is BaseException.__str__:
+        error.args = (f"{' > '.join(error._trail)}: {error._reason}",)
+    else:  # it builds its own message
+        error.add_note(f"in {step}")

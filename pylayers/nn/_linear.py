@@ -1,0 +1,56 @@
+"""Layers built on the matrix product."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Self
+
+from .._types import Array
+from ..ops._compute import accumulate_rows, matmul, rows
+from ._arguments import whole
+from ._layer import Layer
+
+__all__ = ["Linear"]
+
+
+class Linear(Layer):
+    r""":math:`y = x W^T + b`, from ``(..., inputDimension)`` to ``(..., outputDimension)``.
+
+    `weight` is ``(outputDimension, inputDimension)`` and `bias` is ``(outputDimension,)``. Both start uniform within
+    :math:`\pm 1 / \sqrt{\text{inputDimension}}`.
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(self, inputDimension: int, outputDimension: int, bias: bool = True) -> None:
+        inputs, outputs = whole("inputDimension", inputDimension, 1), whole("outputDimension", outputDimension, 1)
+        self._add_parameter("weight", (outputs, inputs))
+        self._add_parameter("bias", (outputs,))
+        if not bias:
+            self.noBias()
+        self.reset()
+
+    def noBias(self) -> Self:
+        """Remove the bias."""
+        self._remove_parameter("bias")
+        return self
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        self._draw_uniform(self.weight.shape[-1], stdv)
+        return self
+
+    def _forward(self, x: Array) -> Array:
+        weight = self.weight
+        if x.shape[-1:] != weight.shape[1:]:
+            raise ValueError(f"expected an input of shape (..., {weight.shape[1]}), got {x.shape}")
+        y = matmul(rows(x), weight.T, bias=self.bias)
+        return y if x.ndim == 2 else y.reshape(*x.shape[:-1], len(weight))
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        dy = rows(dy)
+        dx = matmul(dy, self.weight).reshape(x.shape) if propagate else None
+        if scale is not None:
+            matmul(dy.T, rows(x), self.gradWeight, scale=scale, add=True)
+            if self.bias is not None:
+                accumulate_rows(self.gradBias, dy, scale)
+        return dx

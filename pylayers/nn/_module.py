@@ -1,0 +1,371 @@
+"""The protocol that every layer and container follows."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._kernels.arrays import shape_of
+from .._types import Activity, Array
+from ..ops._compute import accumulate, fill
+from ._errors import REFUSALS, name_layer
+from ._parameters import Flat, Pickled, Tracked, cast, flatten, gradient_name, identity, retire
+
+__all__ = ["Module"]
+
+_TRANSIENT = ("output", "gradInput", "_input_shape", "_result", "_saved")
+
+
+class Module:
+    """The base of all layers and containers.
+
+    To write a layer, subclass it and define :meth:`updateOutput` and :meth:`updateGradInput`, which return their
+    results, and for a layer with parameters :meth:`accGradParameters`. A module serves one thread at a time.
+    """
+
+    #: The attributes that hold parameters. The gradient of ``weight`` is ``gradWeight``, and so on.
+    parameterNames: ClassVar[Sequence[str]] = ("weight", "bias")
+    #: The attributes that hold other arrays to cast, share and save, such as running statistics.
+    bufferNames: ClassVar[Sequence[str]] = ()
+    #: The result of the latest :meth:`forward`.
+    output: Activity = None
+    #: The result of the latest :meth:`backward`. A container drops it once used, unless :attr:`keepGradInput` is set.
+    gradInput: Activity = None
+    #: Whether :attr:`gradInput` stays when a container has used it.
+    keepGradInput = False
+    #: False after :meth:`evaluate`.
+    train = True
+    #: The modules inside this one.
+    modules: Sequence[Module] = ()
+
+    weight: Any
+    bias: Any
+    gradWeight: Any
+    gradBias: Any
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
+    _tracked_names: ClassVar[tuple[str, ...]] = ()
+    _gradient_names: ClassVar[tuple[tuple[str, str], ...]] = ()
+    _input_shape: Any = None  # of the latest forward
+    _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
+    _unchecked = False  # a parameter or buffer was replaced since the last pass
+    _frozen = False
+    _flat: Flat | None = None
+    _partners: weakref.WeakSet[Module] | None = None  # everything that share() has linked with this module
+    # Set by a container while it runs this module: whether the array that it passes may be overwritten.
+    _given_spare: bool | None = None
+    # Whether the output is a new array that backward will not read, and whether the gradInput is a new array.
+    _output_is_spare = False
+    _gradient_is_spare = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._arguments = args, kwargs
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def __init_subclass__(cls) -> None:
+        cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
+        flattened = [name for pair in cls._gradient_names for name in pair]
+        cls._tracked_names = (*flattened, *cls.bufferNames)
+        for name in cls._tracked_names:
+            if getattr(cls, name, None) is None:
+                setattr(cls, name, Tracked(name, name in flattened))
+
+    def updateOutput(self, input: Activity) -> Activity:
+        """Compute and return the output."""
+        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput")
+
+    def updateGradInput(self, input: Activity, gradOutput: Activity) -> Activity:
+        """Compute and return the gradient with respect to the input."""
+        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput")
+
+    def accGradParameters(self, input: Activity, gradOutput: Activity, scale: builtins.float = 1) -> None:
+        """Add `scale` times the gradient with respect to the parameters to what is there already."""
+
+    def forward(self, input: Activity) -> Activity:
+        """Compute the output, store it in :attr:`output` and return it. Calling the module does the same."""
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            self.output = output = self.updateOutput(input)
+            self._input_shape = shape_of(input)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        return output
+
+    def __call__(self, input: Activity) -> Activity:
+        return self.forward(input)
+
+    def backward(
+        self, input: Activity, gradOutput: Activity, scale: builtins.float = 1, *, propagateBack: bool = True
+    ) -> Activity:
+        """Add to the parameters' gradients, and return the input's, for the latest :meth:`forward`.
+
+        With ``propagateBack=False`` the input's gradient is not computed, and the result is None.
+        """
+        try:
+            self._check_latest(shape_of(input))
+            expected, found = shape_of(self.output), shape_of(gradOutput)
+            if type(expected) is tuple and found != expected:
+                raise ValueError(f"expected gradOutput of shape {expected}, got {found}")
+            self.gradInput = gradInput = self.updateGradInput(input, gradOutput) if propagateBack else None
+            if not self._frozen or self.modules:
+                self.accGradParameters(input, gradOutput, scale)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        return gradInput
+
+    def _check_latest(self, shape: Any) -> None:
+        if self._input_shape is None:
+            raise ValueError("backward needs a forward before it")
+        if shape != self._input_shape:
+            raise ValueError(f"expected the input of the latest forward, of shape {self._input_shape}, got {shape}")
+
+    def _check_parameters(self) -> None:
+        for name, its_gradient in self._gradient_names:
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not isinstance(value, np.ndarray) or value.dtype not in (np.float32, np.float64):
+                found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+                raise TypeError(f"expected {name} to be an array of float32 or float64, got {found}")
+            if getattr(self, its_gradient) is None:
+                setattr(self, its_gradient, np.zeros_like(value))
+            if np.shape(getattr(self, its_gradient)) != value.shape:
+                found = str(np.shape(getattr(self, its_gradient)))
+                raise ValueError(f"expected {its_gradient} of shape {value.shape}, got {found}")
+        self._unchecked = False
+
+    def _own_parameters(self) -> list[tuple[Array, Array]]:
+        """The (parameter, gradient) pairs of this module alone."""
+        if type(self).parameters is not Module.parameters and not self.modules:
+            return list(zip(*self.parameters(), strict=True))
+        return self._named_parameters()
+
+    def _named_parameters(self) -> list[tuple[Array, Array]]:
+        if self._unchecked:
+            try:
+                self._check_parameters()
+            except REFUSALS as error:
+                name_layer(error, self)
+                raise
+        state = self.__dict__
+        return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
+
+    def _needs_backward(self) -> bool:
+        """Whether backward has any effect besides the input's gradient."""
+        return not self._frozen or self.keepGradInput or bool(self.modules)
+
+    def parameters(self) -> tuple[list[Array], list[Array]]:
+        """The parameters and their gradients, as two lists. A shared parameter is listed at each use."""
+        pairs = self._named_parameters()
+        pairs += [pair for module in self.listModules()[1:] for pair in module._own_parameters()]
+        return [weight for weight, _ in pairs], [gradient for _, gradient in pairs]
+
+    def getParameters(self) -> tuple[Array, Array]:
+        """All trainable parameters and their gradients as two flat arrays, of which the layers' own become views.
+
+        Shared parameters count once. The same two arrays come back until something moves the parameters (casting,
+        sharing, freezing, assigning one, or this method on another part of the model). That makes the old ones
+        read-only, so that a loop which still holds them fails instead of training nothing.
+        """
+        return flatten(self)
+
+    def zeroGradParameters(self) -> Self:
+        """Set the parameters' gradients to zero."""
+        for module in self.listModules():
+            for _, gradient in module._own_parameters():
+                if gradient.size < 32768:
+                    gradient.fill(0)
+                else:
+                    fill(gradient, 0)
+        return self
+
+    def updateParameters(self, learningRate: builtins.float) -> Self:
+        """Take one step of plain gradient descent."""
+        trainable = [pair for module in self.listModules() if not module._frozen for pair in module._own_parameters()]
+        for weight, gradient in {identity(gradient): (weight, gradient) for weight, gradient in trainable}.values():
+            accumulate(weight, gradient, -learningRate)
+        return self
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        """Draw new initial parameters, in place; with `stdv`, uniformly with that standard deviation."""
+        for module in self.modules:
+            module.reset() if stdv is None else module.reset(stdv)
+        return self
+
+    def training(self) -> Self:
+        """Switch to training mode."""
+        self.train = True
+        for module in self.modules:
+            module.training()
+        return self
+
+    def evaluate(self) -> Self:
+        """Switch to inference mode: dropout stops, and batch normalisation uses its running statistics."""
+        self.train = False
+        for module in self.modules:
+            module.evaluate()
+        return self
+
+    def float(self) -> Self:
+        """Convert the parameters and buffers to float32."""
+        cast(self.listModules(), np.dtype(np.float32))
+        return self
+
+    def double(self) -> Self:
+        """Convert the parameters and buffers to float64."""
+        cast(self.listModules(), np.dtype(np.float64))
+        return self
+
+    def freeze(self) -> Self:
+        """Stop training: the parameters leave :meth:`getParameters` and get no gradient."""
+        return self._set_frozen(True)
+
+    def unFreeze(self) -> Self:
+        """Undo :meth:`freeze`."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, frozen: bool) -> Self:
+        for module in self.listModules():
+            if module._frozen != frozen:
+                module._frozen = frozen
+                retire([module])
+        return self
+
+    def clone(self, *shared: str) -> Self:
+        """A deep copy, in which the named attributes, such as ``"weight", "bias"``, are shared with this module."""
+        twin = copy.deepcopy(self)
+        return twin.share(self, *shared) if shared else twin
+
+    def share(self, other: Module, *names: str) -> Self:
+        """Use the named arrays of `other`, which is built the same way. Sharing a parameter shares its gradient."""
+        ours, theirs = self.listModules(), other.listModules()
+        if len(ours) != len(theirs):
+            raise ValueError(f"cannot share between models of {len(ours)} and {len(theirs)} modules")
+        for name in names:
+            if not any(hasattr(module, name) for module in theirs):
+                raise ValueError(f"{other._label()} has no {name!r} to share")
+        links = [
+            (module, source, name, value)
+            for module, source in zip(ours, theirs, strict=True)
+            for name, value in source._to_share(names)
+        ]
+        for module, _, name, value in links:
+            own = getattr(module, name, None)
+            if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (value.shape, value.dtype):
+                found = f"{own.dtype} {own.shape}" if isinstance(own, np.ndarray) else "none"
+                raise ValueError(
+                    f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}"
+                )
+        for module, source, name, value in links:
+            setattr(module, name, value)
+            source._partners = group = source._partners or weakref.WeakSet([source])
+            for partner in list(module._partners or [module]) if module._partners is not group else []:
+                partner._partners = group
+                group.add(partner)
+        return self
+
+    def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
+        self._named_parameters()
+        wanted = [*names, *(its_gradient for name, its_gradient in self._gradient_names if name in names)]
+        return [(name, getattr(self, name)) for name in wanted if isinstance(getattr(self, name, None), np.ndarray)]
+
+    def clearState(self) -> Self:
+        """Drop the outputs and gradients of the latest passes."""
+        self._forget()
+        for module in self.modules:
+            module.clearState()
+        return self
+
+    def _forget(self) -> None:
+        for name in _TRANSIENT:
+            self.__dict__.pop(name, None)
+
+    def listModules(self) -> list[Module]:
+        """This module and all those inside it, each container before its children."""
+        found: list[Module] = []
+        waiting: list[Module] = [self]
+        while waiting:
+            found.append(waiting.pop())
+            waiting += found[-1].modules[::-1]
+        return found
+
+    def findModules(self, cls: type | str) -> list[Module]:
+        """The modules of a class, given as the class or by name (``"Linear"`` or ``"nn.Linear"``)."""
+        if isinstance(cls, str):
+            return [module for module in self.listModules() if type(module).__name__ == cls.removeprefix("nn.")]
+        return [module for module in self.listModules() if isinstance(module, cls)]
+
+    def apply(self, callback: Callable[[Module], object]) -> Self:
+        """Call `callback` with this module and each one inside it."""
+        for module in self.listModules():
+            callback(module)
+        return self
+
+    def replace(self, callback: Callable[[Module], Module]) -> Module:
+        """Put ``callback(module)`` in the place of each module, and return what takes the place of this one.
+
+        A replacement is not searched further, so it may wrap the module that it replaces.
+        """
+        replacement = callback(self)
+        if not isinstance(replacement, Module):
+            raise TypeError(f"expected the callback to return a module, got {type(replacement).__name__}")
+        if replacement is self and self.modules:
+            self._set_modules([module.replace(callback) for module in self.modules])
+        return replacement
+
+    def _set_modules(self, modules: list[Module]) -> None:
+        """Flat arrays that now lack parameters, or hold some that are gone, become read-only."""
+        changed = {id(module) for module in modules} ^ {id(module) for module in self.modules}
+        for module in (*self.modules, *modules):
+            if id(module) in changed:
+                self._note_change(module)
+        self.modules = modules
+
+    def _note_change(self, child: Module) -> None:
+        self._input_shape = None
+        if self._flat is not None and child.parameters()[0]:
+            retire([self])
+
+    def _describe(self) -> str:
+        """What `repr` shows between the brackets."""
+        args, kwargs = self._arguments
+        shown = [*map(_brief, args), *(f"{name}={_brief(value)}" for name, value in kwargs.items())]
+        return "" if self.modules else ", ".join(shown)
+
+    def _label(self) -> str:
+        description = self._describe()
+        return type(self).__name__ + (f"({description})" if description or not self.modules else "")
+
+    def __repr__(self) -> str:
+        children = [f"[{i}] {module!r}".replace("\n", "\n  ") for i, module in enumerate(self.modules)]
+        return "\n  ".join([self._label(), *children])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in _TRANSIENT and k not in ("_flat", "_partners")}
+        for name in self._tracked_names:
+            if isinstance(state.get(name), np.ndarray):
+                state[name] = Pickled(state[name])
+        return state
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"<array {value.shape}>"
+    return value._label() if isinstance(value, Module) else repr(value)

@@ -1,0 +1,36 @@
+"""The table of pointwise operators. Each row names two functions in pyx/scalar/activations.pxi."""
+
+from ._pointwise import pointwise as _pointwise
+from ._pointwise import require as _require
+
+hard_sigmoid, hard_sigmoid_gradient = _pointwise("hard_sigmoid", "clip(0.2 x + 0.5, 0, 1)", "input")
+abs, abs_gradient = _pointwise("abs", "|x|", "input")
+elu, elu_gradient = _pointwise(
+    "elu",
+    "x if x > 0 else alpha (exp(x) - 1)",
+    "output",
+    alpha=1.0,
+    check=_require(lambda alpha: alpha >= 0, "alpha of at least 0"),
+)
+relu, relu_gradient = _pointwise("relu", "max(x, 0)", "output")
+leaky_relu, leaky_relu_gradient = _pointwise(
+    "leaky_relu", "x if x > 0 else negval x", "input", negval=0.01, output_suffices=lambda negval: negval >= 0
+)
+threshold, threshold_gradient = _pointwise(
+    "threshold", "x if x > th else v", "input", th=1e-6, v=0.0, output_suffices=lambda th, v: v <= th
+)
+hard_tanh, hard_tanh_gradient = _pointwise(
+    "hard_tanh",
+    "clip(x, min_value, max_value)",
+    "output",
+    min_value=-1.0,
+    max_value=1.0,
+    check=_require(lambda low, high: low < high, "min_value below max_value"),
+)
+tanh, tanh_gradient = _pointwise("tanh", "tanh(x)", "output")
+sigmoid, sigmoid_gradient = _pointwise("sigmoid", "1 / (1 + exp(-x))", "output")
+softplus, softplus_gradient = _pointwise(
+    "softplus", "log(1 + exp(beta x)) / beta", "input", beta=1.0, check=_require(lambda beta: beta > 0, "beta above 0")
+)
+exp, exp_gradient = _pointwise("exp", "exp(x)", "output")
+log, log_gradient = _pointwise("log", "log(x)", "input")

@@ -1,0 +1,101 @@
+"""The protocol of optimisers."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from .._kernels.arrays import as_real
+from .._runtime.dispatch import kernels
+from .._types import Array
+from ..ops._compute import contiguous, copy, zeros
+
+__all__ = ["Optimizer"]
+
+
+class Optimizer:
+    """The base of optimisers. One optimiser serves one array of parameters, and keeps what it learns in `state`."""
+
+    #: The number of steps taken.
+    evalCounter = 0
+    #: The optimiser's own vectors, by name.
+    state: dict[str, Any]
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        optimizer = super().__new__(cls)
+        optimizer._arguments, optimizer.state = (args, kwargs), {}
+        return optimizer
+
+    def step(self, x: Array, gradient: Any) -> Array:
+        """Update `x` in place, given its `gradient`, which is left as it is. Return `x`."""
+        self._check_parameters(x)
+        slope = as_real(gradient, x.dtype)
+        if slope.shape != x.shape:
+            raise ValueError(f"{type(self).__name__}: expected a gradient of shape {x.shape}, got {slope.shape}")
+        values = contiguous(as_real(x))
+        self._update(values.reshape(-1), contiguous(slope).reshape(-1))
+        self.evalCounter += 1
+        if values is not x:
+            x[...] = values
+        return x
+
+    def optimize(self, feval: Callable[[Array], tuple[float, Any]], x: Array) -> tuple[Array, list[float]]:
+        """Take one step with ``loss, gradient = feval(x)``. Return `x`, and the losses that `feval` gave."""
+        self._check_parameters(x)
+        loss, gradient = feval(x)
+        return self.step(x, gradient), [loss]
+
+    def _check_parameters(self, x: Array) -> None:
+        name = type(self).__name__
+        if not isinstance(x, np.ndarray) or x.dtype.char not in "fd":
+            found = f"an array of {x.dtype}" if isinstance(x, np.ndarray) else type(x).__name__
+            raise TypeError(f"{name}: expected an array of float32 or float64 to update, got {found}")
+        if not x.flags.writeable:
+            raise ValueError(f"{name}: the parameters are read-only; if they have moved, call getParameters() again")
+
+    def _update(self, x: Array, gradient: Array) -> None:
+        """Update the flat `x`, usually through `_apply`."""
+        raise NotImplementedError
+
+    def _vector(self, name: str, x: Array) -> Array:
+        """A vector of the state, which starts as zeros."""
+        vector = self.state.get(name)
+        if vector is None:
+            vector = self.state[name] = zeros(x.shape, x.dtype)
+        elif vector.shape != x.shape:
+            advice = "use a new optimiser for new parameters"
+            raise ValueError(f"{type(self).__name__}: expected {vector.size} parameters, got {x.size}; {advice}")
+        elif vector.dtype != x.dtype:
+            vector = self.state[name] = as_real(vector, x.dtype)
+        return vector
+
+    def _per_parameter(self, name: str, x: Array) -> Array | None:
+        """An option that holds a value for each parameter."""
+        if getattr(self, name) is None:
+            return None
+        values = contiguous(as_real(getattr(self, name), x.dtype)).reshape(-1)
+        if values.size != x.size:
+            raise ValueError(f"{type(self).__name__}: expected {x.size} {name}, got {values.size}")
+        return values if values.flags.writeable else copy(values)
+
+    @staticmethod
+    def _apply(
+        rule: str,
+        x: Array,
+        gradient: Array,
+        vectors: list[Array],
+        settings: tuple[float, ...],
+        decay: float = 0,
+        decays: Array | None = None,
+    ) -> None:
+        """Run a rule of pyx/optimizers.pyx."""
+        kernels[x.itemsize].optimizers.update(rule, x, gradient, vectors, settings, decay, decays)
+
+
+def in_range(name: str, value: float, low: float = 0, below: float = float("inf")) -> float:
+    if not low <= value < below:
+        limit = f" and below {below}" if below < float("inf") else ""
+        raise ValueError(f"expected {name} of at least {low}{limit}, got {value}")
+    return float(value)
