@@ -1,0 +1,44 @@
+import numpy as np
+from support import Case, uniform
+
+from pylayers import nn
+
+
+def pointwise(make, formula, low=-3, high=3, **options):
+    return Case(
+        make,
+        uniform(low, high, (2, 3, 4, 5)),
+        lambda m, x: formula(x),
+        large=uniform(low, high, (301, 257)),
+        empty=(0, 3),
+        **options,
+    )
+
+
+def softmax(x, axis):
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+CASES = [
+    pointwise(nn.HardSigmoid, lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
+    pointwise(nn.Abs, np.abs),
+    pointwise(nn.ELU, lambda x: np.where(x > 0, x, np.expm1(x))),
+    pointwise(lambda: nn.ELU(0.3, True), lambda x: np.where(x > 0, x, 0.3 * np.expm1(x))),
+    pointwise(nn.ReLU, lambda x: np.maximum(x, 0)),
+    pointwise(lambda: nn.ReLU(True), lambda x: np.maximum(x, 0)),
+    pointwise(lambda: nn.LeakyReLU(0.2, True), lambda x: np.where(x > 0, x, 0.2 * x)),
+    pointwise(lambda: nn.LeakyReLU(-0.5, True), lambda x: np.where(x > 0, x, -0.5 * x)),
+    pointwise(lambda: nn.Threshold(0.5, -1, True), lambda x: np.where(x > 0.5, x, -1)),
+    pointwise(lambda: nn.Threshold(0.5, 2, True), lambda x: np.where(x > 0.5, x, 2)),
+    pointwise(lambda: nn.HardTanh(-0.3, 1.4, True), lambda x: np.clip(x, -0.3, 1.4)),
+    pointwise(nn.Tanh, np.tanh),
+    pointwise(nn.Sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    pointwise(lambda: nn.SoftPlus(2.5), lambda x: np.logaddexp(0, 2.5 * x) / 2.5),
+    pointwise(nn.Exp, np.exp),
+    pointwise(nn.Log, np.log, 0.1, 5),
+    Case(nn.SoftMax, (3, 37), lambda m, x: softmax(x, 1), large=(700, 90), empty=(0, 4), refuses=((), (1,) * 5)),
+    Case(nn.SoftMax, (3, 4, 5), lambda m, x: softmax(x, 0), large=(3, 7, 50, 60)),
+    Case(lambda: nn.LogSoftMax(axis=-1), (2, 3, 5), lambda m, x: np.log(softmax(x, -1)), large=(9, 5000)),
+    Case(nn.LogSoftMax, (2, 3, 4, 5), lambda m, x: np.log(softmax(x, 1)), large=(3, 7, 50, 60), empty=(0, 3, 2, 2)),
+]
