@@ -5,8 +5,10 @@ from ._class_criteria import *
 from ._containers import *
 from ._criterion import *
 from ._dropout import *
+from ._graph import *
 from ._linear import *
 from ._module import *
+from ._node import *
 from ._pointwise_criteria import *
 from ._reductions import *
 from ._shapes import *

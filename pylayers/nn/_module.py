@@ -14,10 +14,12 @@ from .._kernels.arrays import shape_of
 from .._types import Activity, Array
 from ..ops._compute import accumulate, fill
 from ._errors import REFUSALS, name_layer
+from ._node import Node, holds_nodes
 from ._parameters import Flat, Pickled, Tracked, cast, flatten, gradient_name, identity, retire
 
 __all__ = ["Module"]
 
+_NOTHING = object()
 _TRANSIENT = ("output", "gradInput", "_input_shape", "_result", "_saved")
 
 
@@ -102,8 +104,25 @@ class Module:
             raise
         return output
 
-    def __call__(self, input: Activity) -> Activity:
-        return self.forward(input)
+    def __call__(self, input: Activity = _NOTHING, *more: Node) -> Activity:
+        if type(input) is np.ndarray and not more:
+            return self.forward(input)
+        if input is _NOTHING:
+            return self.inputs()
+        return self.inputs(input, *more) if more or holds_nodes(input) else self.forward(input)
+
+    def inputs(self, *nodes: Node | Sequence[Node]) -> Node:
+        """The node of a :class:`Graph` that applies this module to `nodes`, or with none to an input of the graph.
+
+        Calling the module on nodes does the same, and so do nngraph's ``-module`` and ``nodes - module``.
+        """
+        return Node(self, nodes)
+
+    def __neg__(self) -> Node:
+        return self.inputs()
+
+    def __rsub__(self, nodes: Sequence[Node]) -> Node:
+        return self.inputs(nodes)
 
     def backward(
         self, input: Activity, gradOutput: Activity, scale: builtins.float = 1, *, propagateBack: bool = True
@@ -337,6 +356,12 @@ class Module:
         self._input_shape = None
         if self._flat is not None and child.parameters()[0]:
             retire([self])
+
+    def to_dot(self) -> str:
+        """A drawing of the model, as text for Graphviz's ``dot``."""
+        from ._dot import to_dot
+
+        return to_dot(self)
 
     def _describe(self) -> str:
         """What `repr` shows between the brackets."""
