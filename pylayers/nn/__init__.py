@@ -2,17 +2,22 @@
 
 from ._activations import *
 from ._class_criteria import *
+from ._concatenation import *
+from ._constants import *
 from ._containers import *
 from ._criterion import *
 from ._dropout import *
 from ._graph import *
+from ._joining import *
 from ._linear import *
 from ._module import *
 from ._node import *
 from ._pointwise_criteria import *
 from ._reductions import *
 from ._shapes import *
+from ._slices import *
 from ._softmax import *
 from ._table_arithmetic import *
+from ._tables import *
 
 __all__ = [name for name in dir() if not name.startswith("_")]

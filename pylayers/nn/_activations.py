@@ -13,6 +13,7 @@ from ._layer import Layer
 
 __all__ = [
     "ELU",
+    "GELU",
     "Abs",
     "Exp",
     "HardSigmoid",
@@ -20,6 +21,7 @@ __all__ = [
     "LeakyReLU",
     "Log",
     "ReLU",
+    "SiLU",
     "Sigmoid",
     "SoftPlus",
     "Tanh",
@@ -142,3 +144,24 @@ class Exp(Pointwise, operator="exp"):
 
 class Log(Pointwise, operator="log"):
     r""":math:`\log x`."""
+
+
+class GELU(Pointwise):
+    r""":math:`x \Phi(x)`, where :math:`\Phi` is the standard normal distribution function.
+
+    With ``approximate="tanh"``, :math:`\Phi(x)` is :math:`(1 + \tanh(\sqrt{2 / \pi} (x + 0.044715 x^3))) / 2`.
+    """
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+        self._settings()
+
+    @property
+    def _schema(self) -> ops.Schema:  # type: ignore[override]
+        if self.approximate not in ("none", "tanh"):
+            raise ValueError(f'expected approximate to be "none" or "tanh", got {self.approximate!r}')
+        return ops.schema("gelu" if self.approximate == "none" else "gelu_tanh")
+
+
+class SiLU(Pointwise, operator="silu"):
+    """:math:`x / (1 + e^{-x})`, also known as swish."""

@@ -3,24 +3,23 @@
 import math
 from typing import Any, Self
 
+import numpy as np
+
 from .._kernels.arrays import empty_like
 from .._types import Activity, Array, Shape
-from ..ops._compute import copy, reshaped
-from ._arguments import sizes, whole
-from ._layer import Layer, as_activity
+from ..ops._compute import contiguous, copy, reshaped
+from ._arguments import check_dimension, resolve_axis, sizes, whole
+from ._layer import as_activity
+from ._rearranging import Rearranging
 
-__all__ = ["Identity", "Reshape", "View"]
+__all__ = ["Contiguous", "Identity", "Reshape", "Transpose", "View"]
 
 
-class Identity(Layer):
+class Identity(Rearranging):
     """Passes an array or a table on unchanged."""
 
     def _accept(self, input: Activity) -> Activity:
         return as_activity(input)
-
-    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
-        # Indices have no gradient.
-        return None if gradOutput is None else super()._accept_gradient(gradOutput, x)
 
     def _forward(self, x: Activity) -> Activity:
         return x
@@ -29,7 +28,65 @@ class Identity(Layer):
         return dy
 
 
-class Reshaping(Layer):
+class Contiguous(Rearranging):
+    """The input in C order: itself if it is so already, or else a copy. The same goes for the gradient."""
+
+    def _forward(self, x: Array) -> Array:
+        return contiguous(x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return contiguous(dy)
+
+
+class Transpose(Rearranging):
+    """Swaps each pair of dimensions in turn. `axis` takes the pairs as NumPy counts.
+
+    >>> nn.Transpose((1, 3), (2, 3)).forward(np.ones((2, 3, 4))).shape
+    (4, 2, 3)
+    >>> nn.Transpose(axis=[(0, -1)]).forward(np.ones((2, 3, 4))).shape
+    (4, 3, 2)
+    """
+
+    def __init__(self, *pairs: Any, permutations: Any = (), axis: Any = None) -> None:
+        given = [*pairs, *permutations]
+        if given and axis is not None:
+            raise ValueError(f"expected either dimensions or axis, got {given} and axis={axis}")
+        self.permutations = [[check_dimension(one, None)[0] for one in pair] for pair in _pairs(given)]
+        self.axis = None if axis is None else [[whole("axis", one) for one in pair] for pair in _pairs(axis)]
+        self.numInputDims: int | None = None
+
+    def setNumInputDims(self, numInputDims: int) -> Self:
+        """Say how many dimensions one sample has. Any before those are the batch, and are not counted."""
+        self.numInputDims = whole("numInputDims", numInputDims, 0)
+        return self
+
+    def _swaps(self, shape: Shape) -> list[list[int]]:
+        if self.axis is not None:
+            return [[resolve_axis(shape, 1, axis) for axis in pair] for pair in self.axis]
+        batch = 0 if self.numInputDims is None else max(len(shape) - self.numInputDims, 0)
+        return [[batch + resolve_axis(shape[batch:], one) for one in pair] for pair in self.permutations]
+
+    def _forward(self, x: Array) -> Array:
+        self._saved = self._swaps(x.shape)
+        for pair in self._saved:
+            x = x.swapaxes(*pair)
+        return x
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        for pair in reversed(self._saved):
+            dy = dy.swapaxes(*pair)
+        return dy
+
+
+def _pairs(given: Any) -> Any:
+    """One pair, or a sequence of them, as a sequence of them."""
+    pairs = [given] if np.shape(given) == (2,) else given
+    if np.shape(pairs) != (0,) and np.shape(pairs)[1:] != (2,):
+        raise ValueError(f"expected pairs of dimensions, got {given}")
+    return pairs
+
+
+class Reshaping(Rearranging):
     """A layer that is described by the shape it gives, with the elements in the same order."""
 
     def _shape_for(self, shape: Shape) -> Shape:

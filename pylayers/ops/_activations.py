@@ -1,4 +1,4 @@
-"""The table of pointwise operators. Each row names two functions in pyx/scalar/activations.pxi."""
+"""The table of pointwise operators. Each row names two functions in pyx/scalar/."""
 
 from ._pointwise import pointwise as _pointwise
 from ._pointwise import require as _require
@@ -34,3 +34,6 @@ softplus, softplus_gradient = _pointwise(
 )
 exp, exp_gradient = _pointwise("exp", "exp(x)", "output")
 log, log_gradient = _pointwise("log", "log(x)", "input")
+gelu, gelu_gradient = _pointwise("gelu", "x (1 + erf(x / sqrt(2))) / 2", "input")
+gelu_tanh, gelu_tanh_gradient = _pointwise("gelu_tanh", "x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2", "input")
+silu, silu_gradient = _pointwise("silu", "x / (1 + exp(-x))", "input")

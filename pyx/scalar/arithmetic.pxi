@@ -28,3 +28,7 @@ cdef inline real multiply(real a, real b) noexcept nogil:
 cdef inline real outside(real x, setting low, setting high) noexcept nogil:
     """1 or 0, so that the total counts the values out of range."""
     return (ONE if x < low else ZERO) + (ONE if x > high else ZERO)
+
+
+cdef inline real shift(real x, setting amount) noexcept nogil:
+    return x + amount

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 from support import Case, uniform
 
@@ -37,6 +39,13 @@ CASES = [
     pointwise(lambda: nn.SoftPlus(2.5), lambda x: np.logaddexp(0, 2.5 * x) / 2.5),
     pointwise(nn.Exp, np.exp),
     pointwise(nn.Log, np.log, 0.1, 5),
+    pointwise(nn.GELU, lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2, -6, 6),
+    pointwise(lambda: nn.GELU("tanh"), lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2),
+    pointwise(nn.SiLU, lambda x: x / (1 + np.exp(-x))),
+    pointwise(lambda: nn.MulConstant(-1.5), lambda x: -1.5 * x),
+    pointwise(lambda: nn.Negative(True), np.negative),
+    pointwise(lambda: nn.AddConstant(0.7, True), lambda x: x + 0.7),
+    Case(lambda: nn.AddConstant([1.0, 2, 3]), (3, 3), lambda m, x: x + np.arange(1, 4), refuses=((3, 1), ())),
     Case(nn.SoftMax, (3, 37), lambda m, x: softmax(x, 1), large=(700, 90), empty=(0, 4), refuses=((), (1,) * 5)),
     Case(nn.SoftMax, (3, 4, 5), lambda m, x: softmax(x, 0), large=(3, 7, 50, 60)),
     Case(lambda: nn.LogSoftMax(axis=-1), (2, 3, 5), lambda m, x: np.log(softmax(x, -1)), large=(9, 5000)),

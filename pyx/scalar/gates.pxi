@@ -1,0 +1,58 @@
+# Activations of the form x * gate(x). Far out the gate is constant, so x is clamped where it would meet a 0.
+
+
+cdef inline real _mills(real a) noexcept nogil:
+    """The standard normal's tail beyond a >= 0, over exp(-a**2 / 2): a Chebyshev fit in u = (a - k) / (a + k)."""
+    cdef real k = <real>(4 if SINGLE else 5)
+    cdef real r = ONE / (a + k)
+    cdef real u = (a - k) * r, p
+    if SINGLE:
+        p = <real>-3.68264699e-3 + u * (<real>1.60431281e-3 + u * <real>4.34930021e-4)
+        p = <real>-0.186510618 + u * (<real>0.0604405162 + u * (<real>-7.58433282e-3 + u * p))
+        return r * (<real>0.755285173 + u * (<real>-0.607897205 + u * (<real>0.387134148 + u * p)))
+    p = -5.127080842138603e-08 + u * (-7.097886466814084e-09 + u * 2.461635095435544e-09)
+    p = -3.4330461357669647e-07 + u * (4.148960141705415e-07 + u * (4.463992962103083e-08 + u * p))
+    p = 1.6675800142329867e-05 + u * (3.986778182614757e-06 + u * (-2.7565469735359654e-06 + u * p))
+    p = 0.0005448997923344338 + u * (-5.9374283800442434e-05 + u * (-4.976553553767331e-05 + u * p))
+    p = 0.020795066823147742 + u * (-0.0029933768822444896 + u * (-0.0007978696372851074 + u * p))
+    p = -0.3135331566716434 + u * (0.16502036616919472 + u * (-0.06911863869713777 + u * p))
+    return r * (0.7691930497500629 + u * (-0.6653825028900531 + u * (0.495305615970001 + u * p)))
+
+
+cdef inline real _bounded(real x) noexcept nogil:
+    return elementary.clamp(x, <real>-1000, <real>1000)
+
+
+cdef inline real gelu(real x) noexcept nogil:
+    cdef real a = fabs(_bounded(x))
+    return (ZERO if x < ZERO else x) - a * _mills(a) * elementary.exp(-HALF * a * a)
+
+
+cdef inline real gelu_gradient(real x, real dy) noexcept nogil:
+    cdef real a = fabs(_bounded(x))
+    cdef real left = (_mills(a) - a * <real>0.3989422804014327) * elementary.exp(-HALF * a * a)  # the slope at -a
+    return dy * (left if x < ZERO else ONE - left)
+
+
+cdef inline real _gelu_tanh_gate(real x) noexcept nogil:
+    # (1 + tanh z) / 2 is sigmoid(2 z), which does not cancel below zero.
+    return elementary.sigmoid(x * (<real>1.5957691216057308 + <real>0.07135481627260025 * x * x))
+
+
+cdef inline real gelu_tanh(real x) noexcept nogil:
+    return (<real>-1000 if x < <real>-1000 else x) * _gelu_tanh_gate(x)
+
+
+cdef inline real gelu_tanh_gradient(real x, real dy) noexcept nogil:
+    x = _bounded(x)
+    cdef real gate = _gelu_tanh_gate(x)
+    return dy * gate * (ONE + (ONE - gate) * x * (<real>1.5957691216057308 + <real>0.21406444881780073 * x * x))
+
+
+cdef inline real silu(real x) noexcept nogil:
+    return (<real>-1000 if x < <real>-1000 else x) * elementary.sigmoid(x)
+
+
+cdef inline real silu_gradient(real x, real dy) noexcept nogil:
+    cdef real gate = elementary.sigmoid(x)
+    return dy * gate * (ONE + _bounded(x) * (ONE - gate))
