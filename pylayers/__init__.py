@@ -10,7 +10,10 @@ from ._runtime.threads import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 # Loaded when first used, to keep the import short: name -> the module that holds it.
-_LAZY_FUNCTIONS: dict[str, str] = {}
+_LAZY_FUNCTIONS: dict[str, str] = {
+    "load": "._files.loading",
+    "save": "._files.writer",
+}
 _SUBMODULES = ("nn", "ops", "optim", "testing")
 
 __all__ = [

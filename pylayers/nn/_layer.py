@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from .._types import Activity, Array, Shape
 from ._errors import REFUSALS, name_layer
 from ._module import Module
 from ._parameters import gradient_name
+
+# Set while layers are rebuilt from a file, which has their values. It is told each array's shape, and may refuse it.
+restoring: ContextVar[Callable[[Shape], None] | None] = ContextVar("restoring", default=None)
 
 
 class Layer(Module):
@@ -119,6 +124,9 @@ class Layer(Module):
         return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
+        if approve := restoring.get():
+            approve(shape)
+            value = 0
         self._dtype = get_default_dtype() if self._dtype is None else self._dtype
         self._shapes = {**(self._shapes or {}), name: shape}
         setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))
@@ -154,6 +162,8 @@ class Layer(Module):
 
     def _draw_uniform(self, fan_in: builtins.float, stdv: builtins.float | None, *names: str) -> None:
         """Torch7's usual initial values: within 1 / sqrt(fan_in), or with the standard deviation `stdv`."""
+        if restoring.get():
+            return
         bound = 1 / math.sqrt(max(fan_in, 1)) if stdv is None else stdv * math.sqrt(3)
         self._named_parameters()
         for array in (getattr(self, name) for name in names or self.parameterNames):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..ops._compute import accumulate, fill
 from ._errors import REFUSALS, name_layer
 from ._node import Node, holds_nodes
 from ._parameters import Flat, Pickled, Tracked, cast, flatten, gradient_name, identity, retire
+from ._state import assign_state, named_arrays
 
 __all__ = ["Module"]
 
@@ -199,6 +200,18 @@ class Module:
         read-only, so that a loop which still holds them fails instead of training nothing.
         """
         return flatten(self)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the parameters and buffers, named by their positions in the containers, as in ``"2.0.weight"``."""
+        return {name: array.copy() for name, array in named_arrays(self)}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Self:
+        """Copy named arrays into the parameters and buffers, in place.
+
+        Shapes must agree. So must the names, unless `strict` is False. Nothing changes if something is refused.
+        """
+        assign_state(self, state, strict)
+        return self
 
     def zeroGradParameters(self) -> Self:
         """Set the parameters' gradients to zero."""

@@ -1,0 +1,76 @@
+"""Recognises a file by its content, and hands it to its reader."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .names import by_name
+from .reader import read_safetensors
+
+# What nonsense in a file leads to, somewhere below a reader.
+_SYMPTOMS = (ArithmeticError, AttributeError, LookupError, MemoryError, RecursionError, TypeError)
+
+_COMPRESSED = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"7z\xbc\xaf": "7-Zip",
+    b"Rar!": "RAR",
+}
+_OTHER_KINDS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    b"/annex/objects/": "a git-annex pointer; fetch the real file with `git annex get`",
+    b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": "a PyTorch checkpoint, not a Torch7 file; open it with torch.load",
+    b"\x93NUMPY": "a NumPy array; open it with numpy.load",
+    b"\x89HDF": "an HDF5 file",
+    b"\xac\xed\x00\x05": "a serialised Java object; in BigDL, write the model with saveModule instead of save",
+    **{
+        bytes([0x80, protocol]): "a Python pickle, which is never opened, since it can run code"
+        for protocol in (2, 3, 4, 5)
+    },
+    **{magic: f"compressed with {tool}; unpack it first" for magic, tool in _COMPRESSED.items()},
+}
+
+
+def load(path: str | os.PathLike[str], classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None) -> Any:
+    """Open a file that :func:`save`, Torch7's ``torch.save`` or BigDL's ``saveModule`` wrote, whatever its name.
+
+    No code from the file is run. For our own files, `classes` lists your own classes, or maps their names to them. For
+    Torch7's, it maps a Lua class name, such as ``"nn.Scale"``, to a function from the saved fields to a module.
+
+    A file that is truncated, corrupt or of another kind raises a ValueError that names it and the cause.
+    """
+    source, named = Path(path), by_name(classes)
+    with source.open("rb") as file:
+        start = file.read(512)
+    try:
+        return _reader_for(start)(source, named)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except _SYMPTOMS as error:
+        raise ValueError(f"{path}: the file is corrupt ({type(error).__name__}: {error})") from error
+
+
+def _reader_for(start: bytes) -> Callable[[Path, dict[str, Any]], Any]:
+    if start[4:9] == b"\0\0\0\0{":  # a header's length, then JSON
+        return read_safetensors
+    raise ValueError(f"it is {_describe(start)}")
+
+
+def _describe(start: bytes) -> str:
+    if not start:
+        return "empty"
+    if start.startswith(b"PK"):
+        if b"data.pkl" in start:
+            return "a PyTorch checkpoint, not a Torch7 file; open it with torch.load"
+        return "a zip archive; unpack it first"
+    if start[257:262] == b"ustar":
+        return "a tar archive; unpack it first"
+    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
+        return "an HTML or XML page, as a failed download leaves; fetch the file again"
+    for magic, description in _OTHER_KINDS.items():
+        if start.startswith(magic):
+            return description
+    return f"not a pylayers, Torch7 or BigDL file: it starts with {start[:16]!r}"
