@@ -26,11 +26,13 @@ class Kernels:
 
     if TYPE_CHECKING:
         from .._kernels.float32 import (
+            batchnorm,
             classes,
             elementwise,
             matrix,
             noise,
             optimizers,
+            pooling,
             product,
             reduction,
             softmax,

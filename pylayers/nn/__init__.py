@@ -1,6 +1,7 @@
 """Layers, containers and criteria, under their Torch7 and BigDL names."""
 
 from ._activations import *
+from ._batch_normalization import *
 from ._class_criteria import *
 from ._concatenation import *
 from ._constants import *
@@ -13,6 +14,7 @@ from ._linear import *
 from ._module import *
 from ._node import *
 from ._pointwise_criteria import *
+from ._pooling import *
 from ._reductions import *
 from ._shapes import *
 from ._slices import *

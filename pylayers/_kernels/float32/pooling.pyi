@@ -1,0 +1,6 @@
+from collections.abc import Sequence
+
+from ..._types import Array
+
+def forward(method: int, axes: Sequence[Sequence[int]], x: Array, y: Array, winners: Array | None) -> None: ...
+def backward(method: int, axes: Sequence[Sequence[int]], dy: Array, dx: Array, winners: Array | None) -> None: ...

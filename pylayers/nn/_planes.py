@@ -1,0 +1,48 @@
+"""The base of layers that work on the planes of sequences, images or volumes, with or without a batch."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from .._types import Array
+from ._layer import Layer, expect_rank
+
+_FORMS = {1: "frames, features", 2: "planes, height, width", 3: "planes, time, height, width"}
+
+
+class PlanarLayer(Layer):
+    """A subclass defines `_forward_planes` and `_backward_planes`, which always see (batch, planes, ...)."""
+
+    _rank: ClassVar[int] = 2  # the number of axes in a plane; sequences, with 1, have their features last
+    _output_is_spare = _gradient_is_spare = True
+
+    def _forward_planes(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        raise NotImplementedError
+
+    def _as_planes(self, x: Array) -> Array:
+        batch = x if x.ndim == self._rank + 2 else x[None]
+        return batch.swapaxes(1, 2) if self._rank == 1 else batch
+
+    def _as_given(self, planes: Array, given: Array) -> Array:
+        batch = planes.swapaxes(1, 2) if self._rank == 1 else planes
+        return batch if given.ndim == batch.ndim else batch[0]
+
+    def _forward(self, x: Array) -> Array:
+        if not 1 <= x.ndim - self._rank <= 2:
+            expect_rank(x, form=f"([batch,] {_FORMS[self._rank]})")
+        return self._as_given(self._forward_planes(self._as_planes(x)), x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return self._as_given(self._backward_planes(self._as_planes(x), self._as_planes(dy)), x)
+
+    def _per_axis(self, prefix: str, default: Any = None) -> tuple[Any, ...]:
+        """Settings such as kT, kH and kW, in the order of the axes."""
+        return tuple([getattr(self, prefix + letter, default) for letter in "THW"[3 - self._rank :]])
+
+
+def by(sizes: Any) -> str:
+    """Sizes for a message: 3x4."""
+    return "x".join(map(str, sizes))

@@ -1,0 +1,265 @@
+"""Max and average pooling over up to three axes of channels-last arrays.
+
+Both passes gather: an output pixel from its window, and an input pixel's gradient from the windows that hold it.
+So every element is written once, by one thread.
+"""
+
+from cython.parallel cimport prange
+
+from ..memory cimport acquire, release
+from ..threads cimport threads_for
+from .common cimport ceil_div, load_up_to, require, store_up_to
+from .reduction cimport sum_folded
+from .simd cimport INF, LANES, ONE, SINGLE, ZERO, real, real_bits, splat, vec
+
+cdef extern from "winners.h" nogil:
+    vec tag(real_bits position)
+    vec if_wins(vec rival, vec best, vec a, vec b)
+    vec if_same_tag(vec a, vec b, vec v)
+
+cdef struct Span:  # what a pixel gathers from, along one axis
+    Py_ssize_t first, count
+    real divisor, share  # of a window; the share is 1 / divisor
+
+cdef struct Job:
+    bint maximum
+    Py_ssize_t channels
+    Py_ssize_t sources[3]
+    Py_ssize_t targets[3]
+    Py_ssize_t steps[3]  # in pixels, between the elements that are gathered
+    Span* spans[3]  # of each target
+    Span* windows[3]
+    const real* source
+    real* target
+    real* winners
+
+cdef struct Row:  # of targets
+    const real* source  # at the start of the image
+    real* target
+    real* winners
+    Py_ssize_t position, first  # in their planes: of the row, and of the first row that it gathers from
+    Span frames, lines
+
+cdef enum Pass:
+    TAKE_MAXIMUM
+    TAKE_MEAN
+    RETURN_MAXIMUM
+    RETURN_MEAN
+
+
+cdef Span window(const Axis* axis, Py_ssize_t i, Method method) noexcept nogil:
+    cdef Py_ssize_t first, count, padded
+    if axis.kernel == 0:
+        first = i * axis.size // axis.outputs
+        count = padded = ceil_div((i + 1) * axis.size, axis.outputs) - first
+    else:
+        first, count = i * axis.stride - axis.before, axis.kernel
+        padded = min(count, axis.size + axis.after - first)
+        if first < 0:
+            count -= ceil_div(-first, axis.dilation)
+            first += (axis.kernel - count) * axis.dilation
+        if first + (count - 1) * axis.dilation >= axis.size:
+            count = ceil_div(axis.size - first, axis.dilation)
+    cdef real divisor = max(1, padded if method == MEAN else count if method == MEAN_INSIDE else 1)
+    return Span(first, count, divisor, ONE / divisor) if count > 0 else Span(0, 0, divisor, ONE / divisor)
+
+
+cdef void invert(const Axis* axis, const Span* windows, Span* holders) noexcept nogil:
+    """For each input, the range of the windows that hold it. With dilation, some in between do not."""
+    cdef Py_ssize_t i, k
+    cdef Span* holder
+    for i in range(axis.size):
+        holders[i] = Span(0, 0, ONE, ONE)
+    for i in range(axis.outputs):
+        for k in range(windows[i].count):
+            holder = holders + windows[i].first + k * axis.dilation
+            if holder.count == 0:
+                holder.first = i
+            holder.count = i + 1 - holder.first
+
+
+cdef Span* plan(Job* job, const Pooling* pooling, bint backward) except NULL nogil:
+    """Returns the memory of the tables, to be released."""
+    cdef const Axis* axes = &pooling.axes[0]
+    cdef Py_ssize_t count = 0, pixels = 1, a, i
+    for a in range(3):
+        count += axes[a].outputs + backward * axes[a].size
+    cdef Span* tables = <Span*>acquire(count, sizeof(Span))
+    cdef Span* free = tables
+    job.maximum, job.channels = pooling.method == MAXIMUM, pooling.channels
+    for a in range(2, -1, -1):
+        job.spans[a] = job.windows[a] = free
+        for i in range(axes[a].outputs):
+            free[i] = window(axes + a, i, pooling.method)
+        free += axes[a].outputs
+        job.sources[a], job.targets[a], job.steps[a] = axes[a].size, axes[a].outputs, pixels * axes[a].dilation
+        if backward:
+            job.sources[a], job.targets[a], job.steps[a], job.spans[a] = axes[a].outputs, axes[a].size, pixels, free
+            invert(axes + a, job.windows[a], free)
+            free += axes[a].size
+        pixels *= job.sources[a]
+    return tables
+
+
+cdef inline void gather_pixel(
+    const Job* job, const Row* row, Py_ssize_t column, Pass what,
+    Py_ssize_t frames, Py_ssize_t lines, Py_ssize_t columns, Py_ssize_t lanes,
+) noexcept nogil:
+    """The last vector of channels overlaps the one before it, where they do not come out even."""
+    cdef Span span = job.spans[2][column]
+    cdef Py_ssize_t channels = job.channels, first = row.first + span.first, c = 0, t, h, w, position, at
+    cdef vec result, value, line, tags
+    cdef real share
+    while True:
+        result = splat(-INF if what == TAKE_MAXIMUM else ZERO)
+        tags = tag(<real_bits>(row.position + column if what == RETURN_MAXIMUM else first))
+        for t in range(frames):
+            for h in range(lines):
+                line = splat(ZERO)
+                for w in range(columns):
+                    position = first + t * job.steps[0] + h * job.steps[1] + w * job.steps[2]
+                    at = position * channels + c
+                    value = load_up_to(row.source + at, lanes)
+                    if what == TAKE_MAXIMUM:
+                        tags = if_wins(value, result, tag(<real_bits>position), tags)
+                        result = if_wins(value, result, value, result)
+                    elif what == RETURN_MAXIMUM:
+                        result += if_same_tag(load_up_to(row.winners + at, lanes), tags, value)
+                    elif what == TAKE_MEAN:
+                        line += value
+                    else:
+                        line += value * splat(job.windows[2][span.first + w].share)
+                if what == TAKE_MEAN:
+                    result += line
+                elif what == RETURN_MEAN:
+                    share = job.windows[0][row.frames.first + t].share * job.windows[1][row.lines.first + h].share
+                    result += line * splat(share)
+        at = column * channels + c
+        if what == TAKE_MEAN:
+            result /= splat(row.frames.divisor * row.lines.divisor * span.divisor)
+        elif what == TAKE_MAXIMUM and row.winners:
+            store_up_to(row.winners + at, tags, lanes)
+        store_up_to(row.target + at, result, lanes)
+        if c + lanes >= channels:
+            return
+        c = min(c + lanes, channels - lanes)
+
+
+cdef inline void gather_row(Job job, Row row, Pass what) noexcept nogil:
+    """The commonest window sizes get loops of their own, which the compiler unrolls."""
+    cdef Py_ssize_t frames = row.frames.count, lines = row.lines.count, columns, column
+    cdef Py_ssize_t small = 2 if what == TAKE_MAXIMUM or what == TAKE_MEAN else 1
+    for column in range(job.targets[2]):
+        columns = job.spans[2][column].count
+        if job.channels < LANES:
+            gather_pixel(&job, &row, column, what, frames, lines, columns, job.channels)
+        elif frames == 1 and lines == small and columns == small:
+            gather_pixel(&job, &row, column, what, 1, small, small, LANES)
+        elif frames == 1 and lines == small + 1 and columns == small + 1:
+            gather_pixel(&job, &row, column, what, 1, small + 1, small + 1, LANES)
+        elif frames == 1:
+            gather_pixel(&job, &row, column, what, 1, lines, columns, LANES)
+        else:
+            gather_pixel(&job, &row, column, what, frames, lines, columns, LANES)
+
+
+cdef void run_row(const Job* job, Py_ssize_t index, bint backward) noexcept nogil:
+    cdef Py_ssize_t rows = job.targets[0] * job.targets[1], image = index // rows, within = index % rows
+    cdef Py_ssize_t source_at = image * job.sources[0] * job.sources[1] * job.sources[2] * job.channels
+    cdef Py_ssize_t target_at = index * job.targets[2] * job.channels
+    cdef Row row
+    row.source, row.target = job.source + source_at, job.target + target_at
+    row.winners = job.winners + (source_at if backward else target_at) if job.winners else job.winners
+    row.frames, row.lines = job.spans[0][within // job.targets[1]], job.spans[1][within % job.targets[1]]
+    row.position = within * job.targets[2]
+    row.first = (row.frames.first * job.sources[1] + row.lines.first) * job.sources[2]
+    if backward and job.maximum:
+        gather_row(job[0], row, RETURN_MAXIMUM)
+    elif backward:
+        gather_row(job[0], row, RETURN_MEAN)
+    elif job.maximum:
+        gather_row(job[0], row, TAKE_MAXIMUM)
+    else:
+        gather_row(job[0], row, TAKE_MEAN)
+
+
+cdef Py_ssize_t pixels(const Pooling* pooling, bint of_output) noexcept nogil:
+    cdef const Axis* axes = &pooling.axes[0]
+    if of_output:
+        return axes[0].outputs * axes[1].outputs * axes[2].outputs
+    return axes[0].size * axes[1].size * axes[2].size
+
+
+cdef int run(const Pooling* pooling, const real* source, real* target, real_bits* winners, bint backward) except -1 nogil:
+    cdef Job job
+    cdef Span* tables = plan(&job, pooling, backward)
+    job.source, job.target, job.winners = source, target, <real*>winners
+    cdef Py_ssize_t rows = pooling.batch * job.targets[0] * job.targets[1], index
+    cdef double work = pooling.batch * max(pooling.channels, <Py_ssize_t>LANES)
+    cdef int threads = threads_for(work * (pixels(pooling, False) + 2 * pixels(pooling, True)))
+    if threads == 1:
+        for index in range(rows):
+            run_row(&job, index, backward)
+    else:
+        for index in prange(rows, schedule="static", num_threads=threads):
+            run_row(&job, index, backward)
+    release(tables)
+    return 0
+
+
+cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* winners) except -1 nogil:
+    cdef Py_ssize_t covered = 1, a
+    cdef double divisor = 1
+    cdef Span span
+    if pooling.method != MAXIMUM and pixels(pooling, True) == 1:
+        for a in range(3):
+            span = window(pooling.axes + a, 0, pooling.method)
+            covered, divisor = covered * span.count, divisor * span.divisor
+        if covered == pixels(pooling, False):  # a global average is one long sum
+            return sum_folded(x, pooling.batch, covered, pooling.channels, y, 1 / divisor, False)
+    return run(pooling, x, y, winners, False)
+
+
+cdef int read_pooling(Pooling* pooling, int method, Py_ssize_t batch, Py_ssize_t channels, axes) except -1:
+    """`axes` has the fields of an Axis for each of up to three. Windows are clipped, so any that pass here are safe."""
+    cdef Axis* axis
+    cdef Py_ssize_t a, unused = 3 - len(axes)
+    require(0 <= unused and MAXIMUM <= method <= SUM and batch > 0 and channels > 0)
+    pooling.method, pooling.batch, pooling.channels = <Method>method, batch, channels
+    for a in range(3):
+        axis = pooling.axes + a
+        axis[0] = Axis(1, 1, 1, 1, 0, 0, 1)
+        if a >= unused:
+            axis.size, axis.outputs, axis.kernel, axis.stride, axis.before, axis.after, axis.dilation = axes[a - unused]
+        require(min(axis.size, axis.outputs, axis.stride, axis.dilation) > 0)
+        require(min(axis.kernel, axis.before, axis.after) >= 0)
+        require(max(axis.size, axis.outputs, axis.kernel, axis.stride, axis.before, axis.after, axis.dilation) < 2**31)
+        require(axis.dilation == 1 or (method == MAXIMUM and axis.kernel > 0))
+    if SINGLE and method == MAXIMUM and pixels(pooling, False) >= 2**31:
+        raise ValueError(f"expected planes of fewer than 2**31 float32 elements, got {pixels(pooling, False)}")
+    return 0
+
+
+cdef int read_checked(
+    Pooling* pooling, int method, axes, const real[:, :, ::1] x, const real[:, :, ::1] y, const real_bits[::1] winners
+) except -1:
+    read_pooling(pooling, method, x.shape[0], x.shape[2], axes)
+    require(x.shape[1] == pixels(pooling, False) and y.shape[1] == pixels(pooling, True))
+    require(x.shape[0] == y.shape[0] and x.shape[2] == y.shape[2])
+    return require(winners is None or winners.shape[0] == y.shape[0] * y.shape[1] * y.shape[2])
+
+
+def forward(int method, axes, const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[::1] winners):
+    """The arrays are (batch, pixels, channels)."""
+    cdef Pooling pooling
+    read_checked(&pooling, method, axes, x, y, winners)
+    with nogil:
+        pool(&pooling, &x[0, 0, 0], &y[0, 0, 0], NULL if winners is None else &winners[0])
+
+
+def backward(int method, axes, const real[:, :, ::1] dy not None, real[:, :, ::1] dx not None, real_bits[::1] winners):
+    cdef Pooling pooling
+    read_checked(&pooling, method, axes, dx, dy, winners)
+    require(method != MAXIMUM or winners is not None)
+    with nogil:
+        run(&pooling, &dy[0, 0, 0], &dx[0, 0, 0], NULL if winners is None else &winners[0], True)
