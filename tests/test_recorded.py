@@ -26,7 +26,10 @@ DIFFERENT = {
     "torch7/CrossEntropyCriterion/size-one-dimensions": "criteria refuse unequal shapes",
 }
 # The original adds a small constant here, or works in float32.
-ROUGH = "Euclidean|Kmeans|PairwiseDistance|UpSampling|ResizeBilinear|Poisson|L1Hinge|max-norm|Normalize|SoftPlus|BCE|adagrad"
+ROUGH = (
+    "Euclidean|Kmeans|PairwiseDistance|UpSampling|ResizeBilinear|Poisson|L1Hinge|max-norm|Normalize|SoftPlus|BCE"
+    "|adagrad"
+)
 BEYOND_FLOAT32 = r'DoubleTensor|"(huge|near_zero|just_inside|just_outside|lbfgs|rprop)"'
 OPTIMIZERS = {name.lower(): getattr(optim, name) for name in optim.__all__}
 

@@ -105,7 +105,7 @@ class LeakyReLU(Pointwise, operator="leaky_relu", settings=("negval",)):
 
     def __init__(self, negval: builtins.float = 0.01, inplace: bool = False) -> None:
         if isinstance(negval, bool):  # Torch7's LeakyReLU(true)
-            negval, inplace = 0.01, negval
+            negval, inplace = 0.01, bool(negval)
         self._configure(negval, inplace=inplace)
 
 

@@ -132,8 +132,7 @@ def flatten(root: Module) -> tuple[Array, Array]:
         for name, array in _arrays_of(module):
             if identity(array) in moved:
                 retire([module])
-                view = new_gradients.get(id(array))
-                vars(module)[name] = view_like(moved[identity(array)], array) if view is None else view
+                vars(module)[name] = new_gradients.get(id(array), view_like(moved[identity(array)], array))
     root._flat = flat = Flat(weights, gradients, _trainable(modules))
     for module in modules:
         if module.modules or module._own_parameters():

@@ -60,10 +60,10 @@ class Sum(Layer):
 
     def _accept_gradient(self, gradOutput: Activity, x: Array) -> Array:
         dy, (axis, kept, _) = as_real(gradOutput, x.dtype), self._saved
-        if dy.shape != self._result.shape and dy.shape not in (kept, kept[:axis] + kept[axis + 1 :]):
-            if dy.size != 1 or self._result.size != 1:
-                raise ValueError(f"expected gradOutput of shape {self._result.shape}, got {dy.shape}")
-        return dy.reshape(kept)
+        y = self._result
+        if dy.shape == y.shape or dy.shape in (kept, kept[:axis] + kept[axis + 1 :]) or dy.size == y.size == 1:
+            return dy.reshape(kept)
+        raise ValueError(f"expected gradOutput of shape {y.shape}, got {dy.shape}")
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return scaled(dy, self._saved[2], empty_like(x))

@@ -160,7 +160,8 @@ cpdef cnp.ndarray empty_like(cnp.ndarray template, shape=None):
     if shape is not None and read_shape(shape, sizes) != rank:
         raise ValueError(f"expected {rank} sizes, got {shape}")
     order_axes(template, order)
-    return new_array(rank, cnp.PyArray_DIMS(template) if shape is None else &sizes[0], order, cnp.PyArray_TYPE(template))
+    cdef cnp.npy_intp* wanted = cnp.PyArray_DIMS(template) if shape is None else &sizes[0]
+    return new_array(rank, wanted, order, cnp.PyArray_TYPE(template))
 
 
 def fold(cnp.ndarray array not None, int axis):

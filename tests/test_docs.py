@@ -1,0 +1,24 @@
+"""The documentation keeps up with the code. `make docs` runs the examples of its pages."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import pylayers
+from pylayers import nn, optim
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("package", [pylayers, nn, optim], ids=lambda package: package.__name__)
+def test_every_public_name_is_on_a_page(package):
+    pages = "".join(path.read_text() for path in ROOT.glob("docs/**/*.rst"))
+    documented = re.findall(r"^\s*\.\. (?:auto)?(?:class|function|module|data):: (?:\w+\.)*(\w+)", pages, re.MULTILINE)
+    assert set(package.__all__) - set(documented) == set()
+
+
+def test_the_readme_example_learns():
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert float(run_python(example)) < 0.1
