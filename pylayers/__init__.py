@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 _LAZY_FUNCTIONS: dict[str, str] = {
     "load": "._files.loading",
     "save": "._files.writer",
+    "set_winograd": ".ops._convolution",
 }
 _SUBMODULES = ("nn", "ops", "optim", "testing")
 

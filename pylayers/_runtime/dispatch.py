@@ -28,6 +28,7 @@ class Kernels:
         from .._kernels.float32 import (
             batchnorm,
             classes,
+            convolution,
             elementwise,
             matrix,
             noise,

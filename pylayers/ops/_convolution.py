@@ -1,0 +1,170 @@
+"""The convolution engine, for batches (N, C, ...) of one to three spatial dimensions and any strides.
+
+A weight is (filters, channels / groups, ...). Results are channels-last in memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._kernels.arrays import empty
+from .._runtime.dispatch import kernels
+from .._types import Array, Shape
+from ._compute import accumulate, accumulate_rows, contiguous, copy, sum_axis, zeros
+
+if TYPE_CHECKING:
+    from .._kernels.float32.convolution import Convolution
+
+SAME = -1  # as a pad: as much as makes the output ceil(size / stride) long, with an odd cell at the end
+_winograd = True
+
+
+def set_winograd(enabled: bool) -> None:
+    """Allow or forbid Winograd's method for convolutions, in the whole process. It is allowed to begin with.
+
+    It is several times as fast for 3x3 and 5x5 kernels. In return it rounds more, and spreads a NaN or an infinity
+    over a tile of up to 4x4 outputs.
+    """
+    global _winograd
+    _winograd = bool(enabled)
+
+
+class Window(NamedTuple):
+    """How a kernel moves over an image: one number for each spatial dimension, outermost first."""
+
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    def spans(self) -> list[int]:
+        return [(kernel - 1) * dilation + 1 for kernel, dilation in zip(self.kernel, self.dilation, strict=True)]
+
+    def place(self, size: Shape) -> tuple[Shape, Shape]:
+        """The output's size, and the padding before the first element."""
+        outs, pads = [], []
+        for length, span, stride, pad in zip(size, self.spans(), self.stride, self.pad, strict=True):
+            out = -(-length // stride) if pad == SAME else (length + 2 * pad - span) // stride + 1
+            if out < 1 or length < 1:
+                spans = tuple(self.spans())
+                raise ValueError(
+                    f"an input of size {size} with padding {self.pad} is too small for a kernel of {spans}"
+                )
+            outs.append(out)
+            pads.append(max(0, (out - 1) * stride + span - length) // 2 if pad == SAME else pad)
+        return tuple(outs), tuple(pads)
+
+
+def choose_method(batch: int, channels: int, filters: int, groups: int, out: Shape, window: Window) -> tuple[str, int]:
+    """The method, and the side of its output tile: whichever an estimate in processor cycles finds cheapest."""
+    if groups == channels == filters > 1:
+        return "depthwise", 0
+    side, plain = window.kernel[-1], groups == 1 and {*window.stride, *window.dilation} == {1}
+    if not plain or window.kernel not in ((3, 3), (5, 5)) or min(channels, filters) < 16 or max(window.pad) >= side:
+        return "patches", 0
+
+    def cycles(tile: int) -> float:
+        points = (tile + side - 1) ** 2 if tile else side**2
+        tiles = batch * math.prod(-(-length // (tile or 1)) for length in out)
+        transforms = tiles * (channels + filters) / 2 if tile else 0
+        return points * (tiles * channels * filters / 16 + transforms + channels * filters / 3)
+
+    tile = min((0, 2, 4) if side == 3 else (0, 2), key=cycles)
+    return ("winograd" if tile else "patches"), tile
+
+
+@functools.lru_cache(maxsize=512)
+def _plan(
+    itemsize: int, shape: Shape, filters: int, groups: int, window: Window, winograd: bool
+) -> tuple[Convolution, Shape]:
+    batch, channels, *size = shape
+    out, pad = window.place(tuple(size))
+    method, tile = choose_method(batch, channels, filters, groups, out, window)
+    if method == "winograd" and not winograd:
+        method, tile = "patches", 0
+    ones = (1,) * (3 - len(size))
+    sides = [(*ones, *values) for values in (size, out, window.kernel, window.stride)]
+    sides += [(0,) * len(ones) + pad, ones + window.dilation]
+    convolution = kernels[itemsize].convolution.Convolution(method, tile, batch, channels, filters, groups, *sides)
+    return convolution, (batch, filters, *out)
+
+
+def plan(itemsize: int, shape: Shape, filters: int, groups: int, window: Window) -> tuple[Convolution, Shape]:
+    """The compiled convolution for a non-empty input of `shape`, and the output's shape."""
+    return _plan(itemsize, shape, filters, groups, window, _winograd)
+
+
+def _flat(images: Array) -> Array:
+    """Channels-last images as a vector: a view if they are in that order already."""
+    return contiguous(images.transpose(0, *range(2, images.ndim), 1)).reshape(-1)
+
+
+def prepare(convolution: Convolution, weight: Array) -> Array:
+    prepared = empty((convolution.prepared_size,), weight.dtype)
+    convolution.prepare(contiguous(weight).reshape(-1), prepared)
+    return prepared
+
+
+def _multiplier(channels: int, filters: int, groups: int) -> int:
+    """With a few filters for each channel, repeating the channels gives the depthwise method one each."""
+    return filters // groups if groups == channels > 1 and filters // groups < 8 else 1
+
+
+def _repeated(x: Array, times: int) -> Array:
+    if times == 1:
+        return x
+    result = empty((len(x), x.shape[1] * times, *x.shape[2:]), x.dtype, channels_last=True)
+    copy(x[:, :, None], result.reshape(len(x), -1, times, *x.shape[2:]))
+    return result
+
+
+def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups: int = 1) -> Array:
+    if not len(x):
+        return empty((0, len(weight), *window.place(x.shape[2:])[0]), x.dtype)
+    times = _multiplier(x.shape[1], len(weight), groups)
+    x = _repeated(x, times)
+    convolution, shape = plan(x.itemsize, x.shape, len(weight), groups * times, window)
+    y = empty(shape, x.dtype, channels_last=True)
+    convolution.forward(_flat(x), prepare(convolution, weight), bias, _flat(y))
+    return y
+
+
+def convolution_gradients(
+    x: Array,
+    weight: Array,
+    dy: Array,
+    window: Window,
+    groups: int = 1,
+    *,
+    propagate: bool = True,
+    weight_gradient: Array | None = None,
+    bias_gradient: Array | None = None,
+    scale: float = 1,
+) -> Array | None:
+    """Return the gradient of `x` if `propagate`, and add `scale` times the others to those that are given.
+
+    Without a `weight_gradient`, only the shape of `x` is used.
+    """
+    if not len(x):
+        return zeros(x.shape, dy.dtype) if propagate else None
+    filters, times = len(weight), _multiplier(x.shape[1], len(weight), groups)
+    shape = (len(x), x.shape[1] * times, *x.shape[2:])
+    convolution, _ = plan(dy.itemsize, shape, filters, groups * times, window)
+    slopes, source, sums = _flat(dy), None, None
+    dx = empty(shape, dy.dtype, channels_last=True) if propagate else None
+    if weight_gradient is not None:
+        source = _flat(_repeated(x, times))
+        sums = empty((convolution.partial_sums * convolution.weight_size,), dy.dtype)
+    if dx is not None or sums is not None:
+        convolution.backward(source, contiguous(weight).reshape(-1), slopes, None if dx is None else _flat(dx), sums)
+    if weight_gradient is not None and sums is not None:
+        if convolution.partial_sums > 1:
+            sums = sum_axis(sums.reshape(convolution.partial_sums, -1), 0)
+        accumulate(weight_gradient, sums.reshape(-1, filters).T.reshape(weight.shape), scale)
+    if bias_gradient is not None:
+        accumulate_rows(bias_gradient, slopes.reshape(-1, filters), scale)
+    if dx is not None and times > 1:
+        return sum_axis(dx.reshape(len(x), -1, times, *x.shape[2:]), 2)[:, :, 0]
+    return dx

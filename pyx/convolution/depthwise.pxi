@@ -1,0 +1,210 @@
+# One filter for each channel, vectorised over the channels. The output and the input's gradient are the same loop:
+# each pixel adds up its links, which lead along each axis to a tap and to a pixel of the other image.
+
+cdef struct Link:
+    Py_ssize_t weight, source  # offsets
+
+cdef struct Links:
+    Py_ssize_t sides[3]  # of the image that is written
+    Py_ssize_t source_size  # of one image that is read
+    Py_ssize_t* counts[3]  # for each position along an axis
+    Link* links[3]  # room for kernel[axis] at each position
+
+
+cdef int find_links(const Geometry* g, Links* table, bint backwards) except -1 nogil:
+    """Give table.counts[0] back with `release`."""
+    cdef Py_ssize_t weight_step = g.channels, source_step = g.channels, room = 0, position, tap, other
+    cdef Py_ssize_t sources[3]
+    cdef int axis
+    for axis in range(3):
+        table.sides[axis] = g.size[axis] if backwards else g.out[axis]
+        sources[axis] = g.out[axis] if backwards else g.size[axis]
+        room += table.sides[axis] * (1 + 2 * g.kernel[axis])
+    cdef Py_ssize_t* memory = <Py_ssize_t*>acquire(room, sizeof(Py_ssize_t))
+    for axis in range(3):
+        table.counts[axis], table.links[axis] = memory, <Link*>(memory + table.sides[axis])
+        memory += table.sides[axis] * (1 + 2 * g.kernel[axis])
+    for axis in range(2, -1, -1):
+        for position in range(table.sides[axis]):
+            room = 0
+            for tap in range(g.kernel[axis]):
+                if backwards:
+                    other = position + g.pad[axis] - tap * g.dilation[axis]
+                    other = -1 if other % g.stride[axis] else other // g.stride[axis]
+                else:
+                    other = position * g.stride[axis] + tap * g.dilation[axis] - g.pad[axis]
+                if 0 <= other < sources[axis]:
+                    table.links[axis][position * g.kernel[axis] + room] = Link(tap * weight_step, other * source_step)
+                    room += 1
+            table.counts[axis][position] = room
+        weight_step *= g.kernel[axis]
+        source_step *= sources[axis]
+    table.source_size = source_step
+    return 0
+
+
+cdef inline Py_ssize_t links_of_row(const Geometry* g, const Links* table, Py_ssize_t row, Link* found) noexcept nogil:
+    """The links along depth and height, combined."""
+    cdef Py_ssize_t h = row % table.sides[1], d = row // table.sides[1] % table.sides[0], count = 0, i, j
+    cdef Py_ssize_t image = row // table.sides[1] // table.sides[0] * table.source_size
+    cdef const Link* deep = table.links[0] + d * g.kernel[0]
+    cdef const Link* high = table.links[1] + h * g.kernel[1]
+    for i in range(table.counts[0][d]):
+        for j in range(table.counts[1][h]):
+            found[count] = Link(deep[i].weight + high[j].weight, image + deep[i].source + high[j].source)
+            count += 1
+    return count
+
+
+cdef inline void gather_vectors(
+    int vectors, Py_ssize_t width, const real* x, const real* weight, const real* bias, real* y, const Link* rows,
+    Py_ssize_t row_count, const Link* columns, Py_ssize_t column_count
+) noexcept nogil:
+    """`width` channels of one pixel; it is less than LANES only with one vector."""
+    cdef vec sums[4]
+    cdef const real* values
+    cdef const real* taps
+    cdef Py_ssize_t i, j
+    cdef int v
+    for v in range(vectors):
+        sums[v] = splat(ZERO)
+        if bias:
+            sums[v] = load_up_to(bias + v * LANES, width)
+    for j in range(column_count):
+        for i in range(row_count):
+            values, taps = x + columns[j].source + rows[i].source, weight + columns[j].weight + rows[i].weight
+            for v in range(vectors):
+                sums[v] += load_up_to(values + v * LANES, width) * load_up_to(taps + v * LANES, width)
+    for v in range(vectors):
+        store_up_to(y + v * LANES, sums[v], width)
+
+
+cdef void gather_rows(
+    const Geometry* g, const Links* table, const real* x, const real* weight, real* y, const Finish* finish,
+    Py_ssize_t first, Py_ssize_t end, Link* rows
+) noexcept nogil:
+    cdef Py_ssize_t channels = g.channels, row, w, c, count, linked, left
+    cdef const Link* columns
+    cdef const real* bias = NULL
+    cdef real* pixel
+    for row in range(first, end):
+        count = links_of_row(g, table, row, rows)
+        for w in range(table.sides[2]):
+            pixel = y + (row * table.sides[2] + w) * channels
+            columns, linked = table.links[2] + w * g.kernel[2], table.counts[2][w]
+            c = 0
+            while c < channels:
+                left = channels - c
+                if finish.bias:
+                    bias = finish.bias + c
+                if left >= 4 * LANES:
+                    gather_vectors(4, LANES, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
+                    c += 4 * LANES
+                elif left >= 2 * LANES:
+                    gather_vectors(2, LANES, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
+                    c += 2 * LANES
+                else:
+                    gather_vectors(1, left, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
+                    c += LANES
+        finish_run(y, row * table.sides[2] * channels, table.sides[2] * channels, finish)
+
+
+cdef int depthwise_pass(
+    const Geometry* g, const real* x, const real* prepared, real* y, Finish finish, bint backwards
+) except -1 nogil:
+    cdef int threads = threads_for(2 * work_of(g)), thread
+    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1], 8), count
+    cdef Link* rows = NULL
+    cdef Links table
+    find_links(g, &table, backwards)
+    try:
+        rows = <Link*>acquire(threads * room, sizeof(Link))
+        count = g.batch * table.sides[0] * table.sides[1]
+        for thread in prange(threads, num_threads=threads):
+            gather_rows(
+                g, &table, x, prepared, y, &finish, count * thread // threads, count * (thread + 1) // threads,
+                rows + thread * room,
+            )
+    finally:
+        release(table.counts[0])
+        release(rows)
+    return 0
+
+
+cdef void depthwise_prepare(const Geometry* g, const real* weight, real* prepared) noexcept nogil:
+    cdef Py_ssize_t taps = volume(g.kernel), tap, channel
+    for tap in range(taps):
+        for channel in range(g.channels):
+            prepared[tap * g.channels + channel] = weight[channel * taps + tap]
+
+
+cdef int depthwise_input_gradient(const Geometry* g, const real* weight, const real* dy, real* dx) except -1 nogil:
+    cdef real* prepared = scratch(volume(g.kernel) * g.channels)
+    try:
+        depthwise_prepare(g, weight, prepared)
+        return depthwise_pass(g, dy, prepared, dx, plain(False), True)
+    finally:
+        release(prepared)
+
+
+cdef inline void correlate_vectors(
+    int vectors, Py_ssize_t width, const real* x, Py_ssize_t x_step, const real* dy, Py_ssize_t dy_step,
+    Py_ssize_t count, real* totals
+) noexcept nogil:
+    cdef vec sums[4]
+    cdef Py_ssize_t i
+    cdef int v
+    for v in range(vectors):
+        sums[v] = splat(ZERO)
+    for i in range(count):
+        for v in range(vectors):
+            sums[v] += load_up_to(x + i * x_step + v * LANES, width) * load_up_to(dy + i * dy_step + v * LANES, width)
+    for v in range(vectors):
+        store_up_to(totals + v * LANES, load_up_to(totals + v * LANES, width) + sums[v], width)
+
+
+cdef void correlate_rows(
+    const Geometry* g, const Links* table, const real* x, const real* dy, real* sums, Py_ssize_t first, Py_ssize_t end,
+    Link* rows
+) noexcept nogil:
+    cdef Py_ssize_t channels = g.channels, step = g.stride[2] * channels, row, i, tap, shift, start, count, c, linked
+    cdef const real* values
+    cdef const real* slopes
+    cdef real* totals
+    memset(sums, 0, volume(g.kernel) * channels * sizeof(real))
+    for row in range(first, end):
+        linked = links_of_row(g, table, row, rows)
+        for tap in range(g.kernel[2]):
+            shift = tap * g.dilation[2] - g.pad[2]
+            start = ceil_div(max(-shift, 0), g.stride[2])
+            count = min(g.out[2], ceil_div(max(g.size[2] - shift, 0), g.stride[2])) - start
+            for i in range(linked if count > 0 else 0):
+                values = x + rows[i].source + shift * channels + start * step
+                slopes, totals = dy + (row * g.out[2] + start) * channels, sums + rows[i].weight + tap * channels
+                c = 0
+                while c + 4 * LANES <= channels:
+                    correlate_vectors(4, LANES, values + c, step, slopes + c, channels, count, totals + c)
+                    c += 4 * LANES
+                while c < channels:
+                    correlate_vectors(1, channels - c, values + c, step, slopes + c, channels, count, totals + c)
+                    c += LANES
+
+
+cdef int depthwise_weight_gradient(
+    const Geometry* g, const real* x, const real* dy, real* sums, Py_ssize_t lanes
+) except -1 nogil:
+    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1], 8), count = g.batch * g.out[0] * g.out[1], lane
+    cdef Link* rows = NULL
+    cdef Links table
+    find_links(g, &table, False)
+    try:
+        rows = <Link*>acquire(lanes * room, sizeof(Link))
+        for lane in prange(lanes, schedule="static", num_threads=threads_for(2 * work_of(g))):
+            correlate_rows(
+                g, &table, x, dy, sums + lane * volume(g.kernel) * g.channels, count * lane // lanes,
+                count * (lane + 1) // lanes, rows + lane * room,
+            )
+    finally:
+        release(table.counts[0])
+        release(rows)
+    return 0

@@ -1,0 +1,134 @@
+"""Each method of the convolution engine, over random shapes, against a float64 reference."""
+
+import numpy as np
+import pytest
+from catalogue.convolution import correlate
+from support import assert_close
+
+import pylayers
+from pylayers import nn
+from pylayers.ops import _convolution
+from pylayers.ops._convolution import Window, convolution_gradients, convolve
+
+
+@pytest.fixture
+def force_method(monkeypatch):
+    def force(method, tile=0):
+        monkeypatch.setattr(_convolution, "choose_method", lambda *shapes: (method, tile))
+        _convolution._plan.cache_clear()
+
+    yield force
+    _convolution._plan.cache_clear()
+
+
+def three_passes(x, weight, dy, window, groups):
+    gradient = np.zeros_like(weight)
+    dx = convolution_gradients(x, weight, dy, window, groups, weight_gradient=gradient)
+    return [convolve(x, weight, None, window, groups), dx, gradient]
+
+
+def check_passes(rng, shape, filters, window, groups=1):
+    x, weight = rng.standard_normal(shape), rng.standard_normal((filters, shape[1] // groups, *window.kernel))
+
+    def reference(x, weight):
+        return correlate(x, weight, window.stride, window.pad, window.dilation, groups)
+
+    want = reference(x, weight)
+    dy, x_step, weight_step = (rng.standard_normal(array.shape) for array in (want, x, weight))
+    exact = three_passes(x, weight, dy, window, groups)
+    assert_close(exact[0], want, 1e-12)
+    # A convolution is linear in each argument, so its gradients are its transposes.
+    assert np.vdot(exact[1], x_step) == pytest.approx(np.vdot(dy, reference(x_step, weight)), rel=1e-8, abs=1e-8)
+    assert np.vdot(exact[2], weight_step) == pytest.approx(np.vdot(dy, reference(x, weight_step)), rel=1e-8, abs=1e-8)
+    singles = [array.astype(np.float32) for array in (x, weight, dy)]
+    first = three_passes(*singles, window, groups)
+    assert_close(first, exact, 2e-5)
+    for threads in 1, 3:
+        pylayers.set_num_threads(threads)
+        assert_close(three_passes(*singles, window, groups), first, 0)
+
+
+def random_window(rng, rank):
+    window = Window(*(tuple(rng.integers(low, high, rank).tolist()) for low, high in ((1, 5), (1, 4), (0, 4), (1, 3))))
+    return window, [
+        max(1, span - 2 * pad) + int(rng.integers(12 // rank))
+        for span, pad in zip(window.spans(), window.pad, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_patches(seed):
+    rng = np.random.default_rng(seed)
+    (window, size), groups = random_window(rng, seed % 3 + 1), int(rng.choice([1, 1, 2, 3]))
+    channels, filters = (groups * int(rng.choice([1, 2, 3, 9, 16, 32, 41])) for _ in range(2))
+    check_passes(rng, (int(rng.choice([1, 2, 5, 17])), channels, *size), filters, window, groups)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_depthwise(seed):
+    rng = np.random.default_rng(seed)
+    (window, size), channels = random_window(rng, seed % 3 + 1), int(rng.integers(2, 70))
+    check_passes(rng, (int(rng.integers(1, 6)), channels, *size), channels * (1 + seed % 2), window, channels)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (5, 2)])
+def test_winograd(side, tile, seed, force_method):
+    rng = np.random.default_rng(seed)
+    force_method("winograd", tile)
+    window = Window((side, side), (1, 1), tuple(rng.integers(side, size=2).tolist()), (1, 1))
+    size = [max(1, side - 2 * pad) + int(rng.integers(14)) for pad in window.pad]
+    channels, filters = rng.integers(16, 32 if seed % 2 else 130, 2).tolist()
+    check_passes(rng, (int(rng.choice([8, 11, 19] if seed % 2 else [1, 2, 7])), channels, *size), filters, window)
+
+
+def test_winograd_can_be_turned_off(rng):
+    layer, x = nn.SpatialConvolution(32, 32, 3, 3, 1, 1, 1, 1), rng.standard_normal((4, 32, 16, 16))
+    x[0, 0, 5, 5] = np.nan
+    assert np.isnan(layer.forward(x)[0, 0]).sum() > 9
+    pylayers.set_winograd(False)
+    try:
+        assert np.isnan(layer.forward(x)[0, 0]).sum() == 9
+    finally:
+        pylayers.set_winograd(True)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.SpatialConvolution(3, 4, 5, 5).forward(np.ones((3, 4, 9))), r"\(4, 9\).*\(5, 5\)"),
+        (lambda: nn.SpatialConvolution(3, 4, 3, 3, nGroup=2), "2 groups, got 3 and 4"),
+        (lambda: nn.SpatialConvolution(3, 4, 3, 3, 0), "dW of at least 1"),
+        (lambda: nn.SpatialFullConvolution(3, 4, 3, 3, 2, 2, adjW=2), "adjustments below the strides"),
+        (lambda: nn.SpatialFullConvolution(1, 1, 2, 2, 1, 1, 3, 3).forward(np.ones((1, 2, 2))), "output of size"),
+    ],
+)
+def test_impossible_geometry(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+@pytest.mark.parametrize("name", ["kW", "kH", "dW", "padH", "nGroup", "nInputPlane"])
+@pytest.mark.parametrize("value", [-3, 0, 2, 7, 2**62, 1.5])
+def test_assigned_settings_cannot_crash(name, value):
+    layer, x = nn.SpatialConvolution(4, 4, 3, 3), np.ones((2, 4, 8, 8))
+    setattr(layer, name, value)
+    try:
+        assert layer.backward(x, layer.forward(x)).shape == x.shape
+    except (ValueError, TypeError, MemoryError) as error:
+        assert str(error)
+
+
+def test_without_propagateBack_only_the_parameters_get_a_gradient():
+    layer, x = nn.SpatialConvolution(2, 2, 3, 3, propagateBack=False), np.ones((2, 4, 4))
+    assert not layer.backward(x, np.ones_like(layer.forward(x))).any()
+    assert (layer.gradWeight == 4).all()
+
+
+def test_connection_tables():
+    assert nn.tables.full(2, 2).tolist() == [[1, 1], [2, 1], [1, 2], [2, 2]]
+    assert nn.tables.oneToOne(2).tolist() == [[1, 1], [2, 2]]
+    table = nn.tables.random(6, 10, 3)
+    assert len(np.unique(table, axis=0)) == 30
+    assert np.bincount(table[:, 0])[1:].tolist() == [5] * 6
+    assert np.bincount(table[:, 1])[1:].tolist() == [3] * 10
