@@ -5,7 +5,7 @@ from cython.parallel cimport prange
 from ..threads cimport threads_for
 from .common cimport ceil_div, require
 from .elementwise cimport span
-from .simd cimport ONE, real, sqrt
+from .simd cimport ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
 
 cdef enum:
     BLOCK = 1024
@@ -43,13 +43,84 @@ cdef void momentum(
 
 cdef void adam(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
     cdef real rate = settings[0], mean_share = settings[1], square_share = settings[2], epsilon = settings[3], m, v
+    cdef real shrinkage = settings[4]
     cdef real* mean = vectors[0]
     cdef real* square = vectors[1]
     cdef Py_ssize_t i
     for i in range(count):
         m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * gradient[i]
         v = square[i] = (ONE - square_share) * square[i] + square_share * gradient[i] * gradient[i]
-        x[i] -= rate * m / (sqrt(v) + epsilon)
+        x[i] -= rate * m / (sqrt(v) + epsilon) + shrinkage * x[i]
+
+
+cdef void adamax(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    cdef real rate = settings[0], mean_share = settings[1], kept = settings[2], epsilon = settings[3], m, u
+    cdef real* mean = vectors[0]
+    cdef real* peak = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * gradient[i]
+        u = peak[i] = max(kept * peak[i], fabs(gradient[i]) + epsilon)
+        x[i] -= rate * (m / u)
+
+
+cdef void rmsprop(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    """Adagrad too, which keeps all of the sum and takes all of the new square."""
+    cdef real rate = settings[0], kept = settings[1], taken = settings[2], epsilon = settings[3], v
+    cdef real* square = vectors[0]
+    cdef Py_ssize_t i
+    for i in range(count):
+        v = square[i] = kept * square[i] + taken * gradient[i] * gradient[i]
+        x[i] -= rate * gradient[i] / (sqrt(v) + epsilon)
+
+
+cdef void adadelta(
+    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
+) noexcept nogil:
+    cdef real rate = settings[0], share = settings[1], epsilon = settings[2], v, delta
+    cdef real* square = vectors[0]
+    cdef real* square_delta = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        v = square[i] = (ONE - share) * square[i] + share * gradient[i] * gradient[i]
+        delta = sqrt((square_delta[i] + epsilon) / (v + epsilon)) * gradient[i]
+        square_delta[i] = (ONE - share) * square_delta[i] + share * delta * delta
+        x[i] -= rate * delta
+
+
+cdef void rprop(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    cdef real rate = settings[0], growth = settings[1], shrinkage = settings[2]
+    cdef real smallest = settings[3], largest = settings[4], sign, agreement, size
+    cdef real* signs = vectors[0]
+    cdef real* sizes = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        sign = ONE if gradient[i] > ZERO else -ONE if gradient[i] < ZERO else gradient[i]
+        agreement = sign * signs[i]
+        size = sizes[i] * (growth if agreement > ZERO else shrinkage if agreement < ZERO else ONE)
+        size = sizes[i] = max(min(size, largest), smallest)
+        sign = signs[i] = ZERO if agreement < ZERO else sign
+        x[i] -= rate * sign * size
+
+
+cdef void asgd(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    cdef real rate = settings[0], share = settings[1]
+    cdef real* average = vectors[0]
+    cdef Py_ssize_t i
+    for i in range(count):
+        x[i] -= rate * gradient[i]
+        average[i] = x[i] if share == ONE else average[i] + share * (x[i] - average[i])
+
+
+cdef void nag(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
+    cdef real rate = settings[0], kept = settings[1], ahead = settings[2], change, moved
+    cdef real* velocity = vectors[0]
+    cdef const real* rates = vectors[1]
+    cdef Py_ssize_t i
+    for i in range(count):
+        change = rate * (gradient[i] * rates[i] if rates else gradient[i])
+        moved = velocity[i] = kept * velocity[i] - change
+        x[i] += ahead * moved - change
 
 
 cdef struct Step:
@@ -62,16 +133,28 @@ cdef struct Step:
 
 cdef int choose_rule(Step* step, str name) except -1:
     """Return how many vectors the rule cannot do without."""
+    cdef int needed
     if name == "descend":
-        step.rule = descend
-        return 0
-    if name == "momentum":
-        step.rule = momentum
-        return 1
-    if name == "adam":
-        step.rule = adam
-        return 2
-    raise KeyError(name)
+        step.rule, needed = descend, 0
+    elif name == "momentum":
+        step.rule, needed = momentum, 1
+    elif name == "adam":
+        step.rule, needed = adam, 2
+    elif name == "adamax":
+        step.rule, needed = adamax, 2
+    elif name == "rmsprop":
+        step.rule, needed = rmsprop, 1
+    elif name == "adadelta":
+        step.rule, needed = adadelta, 2
+    elif name == "rprop":
+        step.rule, needed = rprop, 2
+    elif name == "asgd":
+        step.rule, needed = asgd, 1
+    elif name == "nag":
+        step.rule, needed = nag, 1
+    else:
+        raise KeyError(name)
+    return needed
 
 
 cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, Py_ssize_t start) noexcept nogil:
@@ -80,6 +163,8 @@ cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, 
     cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK, x.shape[0] - start), i
     cdef const real* slope = &gradient[start]
     cdef real* values = &x[start]
+    # The averages of a gradient that has become 0 decay into denormals and stay there, which is slow.
+    cdef unsigned state = flush_denormals()
     if step.decay or step.decays:
         for i in range(count):
             decayed[i] = slope[i] + values[i] * (step.decays[start + i] if step.decays else step.decay)
@@ -87,6 +172,7 @@ cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, 
     for i in range(MAX_VECTORS):
         vectors[i] = step.vectors[i] + start if step.vectors[i] else NULL
     step.rule(values, slope, vectors, count, step.settings)
+    restore_denormals(state)
 
 
 def update(

@@ -1,16 +1,19 @@
 """The protocol of optimisers."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from .._kernels.arrays import as_real
+from .._kernels.arrays import as_real, empty
 from .._runtime.dispatch import kernels
 from .._types import Array
-from ..ops._compute import contiguous, copy, zeros
+from ..ops._compute import contiguous, copy, fill
 
 __all__ = ["Optimizer"]
+
+Objective: TypeAlias = Callable[[Array], tuple[float, Any]]
+_NATIVE = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
 class Optimizer:
@@ -18,6 +21,8 @@ class Optimizer:
 
     #: The number of steps taken.
     evalCounter = 0
+    #: Multiplies the size of each step. This is where a schedule's value goes.
+    rateFactor = 1.0
     #: The optimiser's own vectors, by name.
     state: dict[str, Any]
 
@@ -31,9 +36,7 @@ class Optimizer:
     def step(self, x: Array, gradient: Any) -> Array:
         """Update `x` in place, given its `gradient`, which is left as it is. Return `x`."""
         self._check_parameters(x)
-        slope = as_real(gradient, x.dtype)
-        if slope.shape != x.shape:
-            raise ValueError(f"{type(self).__name__}: expected a gradient of shape {x.shape}, got {slope.shape}")
+        slope = self._check_gradient(x, gradient)
         values = contiguous(as_real(x))
         self._update(values.reshape(-1), contiguous(slope).reshape(-1))
         self.evalCounter += 1
@@ -41,7 +44,7 @@ class Optimizer:
             x[...] = values
         return x
 
-    def optimize(self, feval: Callable[[Array], tuple[float, Any]], x: Array) -> tuple[Array, list[float]]:
+    def optimize(self, feval: Objective, x: Array) -> tuple[Array, list[float]]:
         """Take one step with ``loss, gradient = feval(x)``. Return `x`, and the losses that `feval` gave."""
         self._check_parameters(x)
         loss, gradient = feval(x)
@@ -55,15 +58,24 @@ class Optimizer:
         if not x.flags.writeable:
             raise ValueError(f"{name}: the parameters are read-only; if they have moved, call getParameters() again")
 
+    def _check_gradient(self, x: Array, gradient: Any) -> Array:
+        slope = as_real(gradient, _NATIVE[x.itemsize])
+        if slope.shape != x.shape:
+            raise ValueError(f"{type(self).__name__}: expected a gradient of shape {x.shape}, got {slope.shape}")
+        return slope
+
     def _update(self, x: Array, gradient: Array) -> None:
         """Update the flat `x`, usually through `_apply`."""
         raise NotImplementedError
 
-    def _vector(self, name: str, x: Array) -> Array:
-        """A vector of the state, which starts as zeros."""
+    def _decayed(self, rate: float, decay: float) -> float:
+        return self.rateFactor * rate / (1 + self.evalCounter * decay)
+
+    def _vector(self, name: str, x: Array, initial: float = 0) -> Array:
+        """A vector of the state."""
         vector = self.state.get(name)
         if vector is None:
-            vector = self.state[name] = zeros(x.shape, x.dtype)
+            vector = self.state[name] = fill(empty(x.shape, x.dtype), initial)
         elif vector.shape != x.shape:
             advice = "use a new optimiser for new parameters"
             raise ValueError(f"{type(self).__name__}: expected {vector.size} parameters, got {x.size}; {advice}")
@@ -92,6 +104,10 @@ class Optimizer:
     ) -> None:
         """Run a rule of pyx/optimizers.pyx."""
         kernels[x.itemsize].optimizers.update(rule, x, gradient, vectors, settings, decay, decays)
+
+    def __repr__(self) -> str:
+        args, kwargs = self._arguments
+        return f"{type(self).__name__}({', '.join([*map(repr, args), *(f'{k}={v!r}' for k, v in kwargs.items())])})"
 
 
 def in_range(name: str, value: float, low: float = 0, below: float = float("inf")) -> float:
