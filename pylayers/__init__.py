@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 # Loaded when first used, to keep the import short: name -> the module that holds it.
 _LAZY_FUNCTIONS: dict[str, str] = {
     "load": "._files.loading",
+    "profile": "._inspection",
     "save": "._files.writer",
     "set_winograd": ".ops._convolution",
 }

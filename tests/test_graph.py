@@ -61,7 +61,6 @@ def test_a_hint_is_honoured_with_one_consumer():
     assert np.shares_memory(linear.output, elu.output)
 
 
-@pytest.mark.skipif(not hasattr(nn, "SelectTable"), reason="needs SelectTable")
 def test_split(rng):
     x = nn.Input()
     a, b = nn.ConcatTable(nn.Tanh(), nn.Identity())(x).split(2)

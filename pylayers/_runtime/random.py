@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 _generator: np.random.Generator | None = None  # made on demand, since numpy.random is slow to import
+_private: ContextVar[np.random.Generator | None] = ContextVar("private_stream", default=None)
 
 
 def manual_seed(seed: int) -> None:
@@ -15,6 +20,8 @@ def manual_seed(seed: int) -> None:
 
 def generator() -> np.random.Generator:
     global _generator
+    if (stream := _private.get()) is not None:
+        return stream
     if _generator is None:
         _generator = np.random.default_rng()
     return _generator
@@ -23,3 +30,13 @@ def generator() -> np.random.Generator:
 def new_key() -> int:
     """64 bits from which a kernel derives a whole random array."""
     return int(generator().bit_generator.random_raw())
+
+
+@contextmanager
+def private_stream(stream: np.random.Generator) -> Iterator[None]:
+    """Inside the block this thread draws from `stream`, and the process's own stays where it is."""
+    token = _private.set(stream)
+    try:
+        yield
+    finally:
+        _private.reset(token)

@@ -1,5 +1,6 @@
 """Layers, containers and criteria, under their Torch7 and BigDL names."""
 
+from . import init as init
 from ._activations import *
 from ._batch_normalization import *
 from ._class_criteria import *
@@ -24,6 +25,7 @@ from ._separable_convolution import *
 from ._shapes import *
 from ._slices import *
 from ._softmax import *
+from ._stochastic_gradient import *
 from ._table_arithmetic import *
 from ._tables import *
 

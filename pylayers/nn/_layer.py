@@ -65,6 +65,10 @@ class Layer(Module):
             self._accumulate(x, dy, scale)
         return dx
 
+    def _flops(self, x: Any, y: Any) -> int:
+        """The arithmetic of the forward pass from `x` to `y`, in which a multiply-add counts 2."""
+        return usual_flops(self, x, y)
+
     def updateOutput(self, input: Activity) -> Activity:
         try:
             if self._unchecked:
@@ -169,6 +173,19 @@ class Layer(Module):
         for array in (getattr(self, name) for name in names or self.parameterNames):
             if array is not None:
                 array[...] = generator().uniform(-bound, bound, array.shape)
+
+
+def usual_flops(module: Module, x: Activity, y: Activity) -> int:
+    """One for each element of the output; none for a view of the input, or where children do the work."""
+    inputs = [] if getattr(module, "inplace", False) else arrays_in(x)
+    made = [out for out in arrays_in(y) if not any(np.may_share_memory(out, given) for given in inputs)]
+    return 0 if module.modules else sum(out.size for out in made)
+
+
+def arrays_in(value: Activity) -> list[Array]:
+    if isinstance(value, (list, tuple)):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
 
 
 def _is_writable(array: Array) -> bool:

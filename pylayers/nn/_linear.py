@@ -46,6 +46,9 @@ class Linear(Layer):
         y = matmul(rows(x), weight.T, bias=self.bias)
         return y if x.ndim == 2 else y.reshape(*x.shape[:-1], len(weight))
 
+    def _flops(self, x: Array, y: Array) -> int:
+        return 2 * y.size * x.shape[-1]
+
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         dy = rows(dy)
         dx = matmul(dy, self.weight).reshape(x.shape) if propagate else None

@@ -12,10 +12,11 @@ import numpy as np
 
 from .._kernels.arrays import shape_of
 from .._types import Activity, Array
-from ..ops._compute import accumulate, fill
+from ..ops._compute import fill
+from . import _updates
 from ._errors import REFUSALS, name_layer
 from ._node import Node, holds_nodes
-from ._parameters import Flat, Pickled, Tracked, cast, flatten, gradient_name, identity, retire
+from ._parameters import Flat, Pickled, Tracked, as_dtype, cast, dtype_of, flatten, gradient_name, retire, share
 from ._state import assign_state, named_arrays
 
 __all__ = ["Module"]
@@ -225,9 +226,26 @@ class Module:
 
     def updateParameters(self, learningRate: builtins.float) -> Self:
         """Take one step of plain gradient descent."""
-        trainable = [pair for module in self.listModules() if not module._frozen for pair in module._own_parameters()]
-        for weight, gradient in {identity(gradient): (weight, gradient) for weight, gradient in trainable}.values():
-            accumulate(weight, gradient, -learningRate)
+        _updates.descend(self, learningRate)
+        return self
+
+    def accUpdateGradParameters(self, input: Activity, gradOutput: Activity, learningRate: builtins.float) -> None:
+        """Take a step of plain descent along this one gradient. The accumulated gradients stay as they are."""
+        with _updates.descending(self, learningRate):
+            self.accGradParameters(input, gradOutput, 1)
+
+    def backwardUpdate(self, input: Activity, gradOutput: Activity, learningRate: builtins.float) -> Activity:
+        """:meth:`updateGradInput` and :meth:`accUpdateGradParameters` in one pass."""
+        with _updates.descending(self, learningRate):
+            return self.backward(input, gradOutput)
+
+    def gradParamClip(self, cutoffNorm: builtins.float) -> builtins.float:
+        """Scale the gradients down, if need be, to this joint Euclidean norm. Return the norm that they had."""
+        return _updates.clip_gradients(self, cutoffNorm)
+
+    def maxParamNorm(self, maxOutNorm: builtins.float | None, maxInNorm: builtins.float | None = None) -> Self:
+        """Limit the Euclidean norm of each row, and of each column, of the parameters with two or more dimensions."""
+        _updates.limit_norms(self, maxOutNorm, maxInNorm)
         return self
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
@@ -250,15 +268,20 @@ class Module:
             module.evaluate()
         return self
 
+    def type(self, type: Any = None) -> Any:
+        """Convert to a NumPy type, or a Torch7 one such as ``"torch.FloatTensor"``. Without one, tell the present."""
+        if type is None:
+            return dtype_of(self)
+        cast(self.listModules(), as_dtype(type))
+        return self
+
     def float(self) -> Self:
         """Convert the parameters and buffers to float32."""
-        cast(self.listModules(), np.dtype(np.float32))
-        return self
+        return self.type(np.float32)
 
     def double(self) -> Self:
         """Convert the parameters and buffers to float64."""
-        cast(self.listModules(), np.dtype(np.float64))
-        return self
+        return self.type(np.float64)
 
     def freeze(self) -> Self:
         """Stop training: the parameters leave :meth:`getParameters` and get no gradient."""
@@ -282,30 +305,7 @@ class Module:
 
     def share(self, other: Module, *names: str) -> Self:
         """Use the named arrays of `other`, which is built the same way. Sharing a parameter shares its gradient."""
-        ours, theirs = self.listModules(), other.listModules()
-        if len(ours) != len(theirs):
-            raise ValueError(f"cannot share between models of {len(ours)} and {len(theirs)} modules")
-        for name in names:
-            if not any(hasattr(module, name) for module in theirs):
-                raise ValueError(f"{other._label()} has no {name!r} to share")
-        links = [
-            (module, source, name, value)
-            for module, source in zip(ours, theirs, strict=True)
-            for name, value in source._to_share(names)
-        ]
-        for module, _, name, value in links:
-            own = getattr(module, name, None)
-            if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (value.shape, value.dtype):
-                found = f"{own.dtype} {own.shape}" if isinstance(own, np.ndarray) else "none"
-                raise ValueError(
-                    f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}"
-                )
-        for module, source, name, value in links:
-            setattr(module, name, value)
-            source._partners = group = source._partners or weakref.WeakSet([source])
-            for partner in list(module._partners or [module]) if module._partners is not group else []:
-                partner._partners = group
-                group.add(partner)
+        share(self, other, names)
         return self
 
     def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
@@ -333,7 +333,7 @@ class Module:
             waiting += found[-1].modules[::-1]
         return found
 
-    def findModules(self, cls: type | str) -> list[Module]:
+    def findModules(self, cls: builtins.type | str) -> list[Module]:
         """The modules of a class, given as the class or by name (``"Linear"`` or ``"nn.Linear"``)."""
         if isinstance(cls, str):
             return [module for module in self.listModules() if type(module).__name__ == cls.removeprefix("nn.")]
@@ -369,6 +369,15 @@ class Module:
         self._input_shape = None
         if self._flat is not None and child.parameters()[0]:
             retire([self])
+
+    def summary(self, input_shape: Any) -> str:
+        """A table of the layers, their output shapes, parameters and FLOPs. See :ref:`inspection`.
+
+        `input_shape` includes the batch. It may be a table of shapes, or a real input. A copy of the model is run.
+        """
+        from .._inspection import summarize
+
+        return summarize(self, input_shape)
 
     def to_dot(self) -> str:
         """A drawing of the model, as text for Graphviz's ``dot``."""

@@ -140,6 +140,43 @@ def flatten(root: Module) -> tuple[Array, Array]:
     return flat.weights, flat.gradients
 
 
+def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
+    ours, theirs = model.listModules(), other.listModules()
+    if len(ours) != len(theirs):
+        raise ValueError(f"cannot share between models of {len(ours)} and {len(theirs)} modules")
+    for name in names:
+        if not any(hasattr(module, name) for module in theirs):
+            raise ValueError(f"{other._label()} has no {name!r} to share")
+    links = [
+        (module, source, name, value)
+        for module, source in zip(ours, theirs, strict=True)
+        for name, value in source._to_share(names)
+    ]
+    for module, _, name, value in links:
+        own = getattr(module, name, None)
+        if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (value.shape, value.dtype):
+            found = f"{own.dtype} {own.shape}" if isinstance(own, np.ndarray) else "none"
+            raise ValueError(f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}")
+    for module, source, name, value in links:
+        setattr(module, name, value)
+        source._partners = group = source._partners or weakref.WeakSet([source])
+        for partner in list(module._partners or [module]) if module._partners is not group else []:
+            partner._partners = group
+            group.add(partner)
+
+
+def as_dtype(name: Any) -> np.dtype[Any]:
+    for dtype, torch_name in (np.float32, "torch.FloatTensor"), (np.float64, "torch.DoubleTensor"):
+        if name in (dtype, torch_name, dtype.__name__):
+            return np.dtype(dtype)
+    raise TypeError(f"expected float32, float64, 'torch.FloatTensor' or 'torch.DoubleTensor', got {name!r}")
+
+
+def dtype_of(model: Module) -> np.dtype[Any]:
+    weights = model.parameters()[0]
+    return weights[0].dtype if weights else get_default_dtype()
+
+
 def cast(modules: list[Module], dtype: np.dtype[Any]) -> None:
     # Convert everything first, so that running out of memory changes nothing.
     converted: dict[tuple[Any, ...], Array] = {}
