@@ -12,7 +12,7 @@ from .common cimport ceil_div, load_up_to, require, store_up_to
 from .reduction cimport sum_folded
 from .simd cimport INF, LANES, ONE, SINGLE, ZERO, real, real_bits, splat, vec
 
-cdef extern from "winners.h" nogil:
+cdef extern from "pooling.h" nogil:
     vec tag(real_bits position)
     vec if_wins(vec rival, vec best, vec a, vec b)
     vec if_same_tag(vec a, vec b, vec v)

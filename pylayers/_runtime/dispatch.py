@@ -36,7 +36,9 @@ class Kernels:
             pooling,
             product,
             reduction,
+            resampling,
             softmax,
+            winners,
         )
     else:
 

@@ -16,6 +16,8 @@ from ._joining import *
 from ._full_convolution import *
 from ._linear import *
 from ._local_convolution import *
+from ._local_normalization import *
+from ._max_pooling_variants import *
 from ._module import *
 from ._node import *
 from ._pointwise_criteria import *
@@ -26,6 +28,11 @@ from ._shapes import *
 from ._slices import *
 from ._softmax import *
 from ._stochastic_gradient import *
+from ._resampling import *
+from ._shapes import *
+from ._slices import *
+from ._softmax import *
+from ._sum_pooling import *
 from ._table_arithmetic import *
 from ._tables import *
 

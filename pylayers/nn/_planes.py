@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from .._types import Array
-from ._layer import Layer, expect_rank
+from ._layer import Layer
 
-_FORMS = {1: "frames, features", 2: "planes, height, width", 3: "planes, time, height, width"}
+_AXES = {1: "frames", 2: "height, width", 3: "time, height, width"}
 
 
 class PlanarLayer(Layer):
     """A subclass defines `_forward_planes` and `_backward_planes`, which always see (batch, planes, ...)."""
 
-    _rank: ClassVar[int] = 2  # the number of axes in a plane; sequences, with 1, have their features last
+    _rank: ClassVar[int] = 2  # the number of axes in a plane
     _output_is_spare = _gradient_is_spare = True
 
     def _forward_planes(self, x: Array) -> Array:
@@ -22,17 +22,21 @@ class PlanarLayer(Layer):
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         raise NotImplementedError
 
+    def _has_planes_last(self) -> bool:
+        return self._rank == 1
+
     def _as_planes(self, x: Array) -> Array:
         batch = x if x.ndim == self._rank + 2 else x[None]
-        return batch.swapaxes(1, 2) if self._rank == 1 else batch
+        return batch.transpose(0, -1, *range(1, batch.ndim - 1)) if self._has_planes_last() else batch
 
     def _as_given(self, planes: Array, given: Array) -> Array:
-        batch = planes.swapaxes(1, 2) if self._rank == 1 else planes
+        batch = planes.transpose(0, *range(2, planes.ndim), 1) if self._has_planes_last() else planes
         return batch if given.ndim == batch.ndim else batch[0]
 
     def _forward(self, x: Array) -> Array:
         if not 1 <= x.ndim - self._rank <= 2:
-            expect_rank(x, form=f"([batch,] {_FORMS[self._rank]})")
+            form = f"{_AXES[self._rank]}, features" if self._has_planes_last() else f"planes, {_AXES[self._rank]}"
+            raise ValueError(f"expected an input of shape ([batch,] {form}), got {x.shape}")
         return self._as_given(self._forward_planes(self._as_planes(x)), x)
 
     def _backward(self, x: Array, dy: Array) -> Array:

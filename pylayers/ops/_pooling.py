@@ -61,7 +61,7 @@ def pool(x: Array, method: Method, axes: tuple[Axis, ...]) -> tuple[Array, Array
         pixels = math.prod(x.shape[2:])
         return sum_axis(x.reshape(-1, pixels), 1, 1 / pixels).reshape(shape), None
     y = empty(shape, x.dtype, True)
-    winners = empty((y.size,), _POSITION_TYPES[x.itemsize]) if method == Method.MAXIMUM else None
+    winners = empty((y.size,), POSITION_TYPES[x.itemsize]) if method == Method.MAXIMUM else None
     if y.size:
         kernels[x.itemsize].pooling.forward(method, axes, pixel_rows(x), pixel_rows(y), winners)
     return y, winners
@@ -78,4 +78,4 @@ def _is_global(axis: Axis) -> bool:
     return axis.outputs == 1 and axis.kernel in (0, axis.size) and axis.before == 0
 
 
-_POSITION_TYPES = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+POSITION_TYPES = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}

@@ -1,0 +1,332 @@
+"""Layers that pad, crop, enlarge or rearrange planes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+from .._kernels.arrays import empty_like
+from .._types import Array, Shape
+from ..ops._compute import copy
+from ..ops._resampling import Rule, Taps, interpolated, reflected, repeated, replicated, resample, zero_padded
+from ._arguments import whole
+from ._layer import expect_rank
+from ._planes import PlanarLayer
+
+__all__ = [
+    "Cropping2D",
+    "Cropping3D",
+    "PixelShuffle",
+    "ResizeBilinear",
+    "SpatialReflectionPadding",
+    "SpatialReplicationPadding",
+    "SpatialUpSamplingBilinear",
+    "SpatialUpSamplingNearest",
+    "SpatialZeroPadding",
+    "UpSampling",
+    "UpSampling1D",
+    "UpSampling2D",
+    "UpSampling3D",
+    "VolumetricReplicationPadding",
+]
+
+
+class Resampling(PlanarLayer):
+    """A subclass gives a rule for each axis of a plane."""
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        raise NotImplementedError
+
+    def _forward_planes(self, x: Array) -> Array:
+        rules = self._rules(x.shape[2:])
+        y = resample(x, rules)
+        self._saved = rules
+        return y
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        return resample(dy, self._saved, x.shape[2:])
+
+
+def _wholes(name: str, values: Sequence[int], count: int, minimum: int) -> Shape:
+    if not hasattr(values, "__len__") or len(values) != count:
+        raise ValueError(f"expected {name} to hold {count} numbers, got {values!r}")
+    return tuple(whole(name, value, minimum) for value in values)
+
+
+def _one_of(name: str, value: str, *choices: str) -> str:
+    if value not in choices:
+        raise ValueError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def _amounts(padLeft: int, *others: int | None) -> list[int]:
+    return [whole("the padding", padLeft if amount is None else amount) for amount in (padLeft, *others)]
+
+
+class SpatialPadding(Resampling):
+    _rule: ClassVar[Callable[[int, int, int], Taps]]
+
+    def __init__(
+        self, padLeft: int, padRight: int | None = None, padTop: int | None = None, padBottom: int | None = None
+    ) -> None:
+        self.pad_l, self.pad_r, self.pad_t, self.pad_b = _amounts(padLeft, padRight, padTop, padBottom)
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        rule = type(self)._rule
+        return [(rule, self.pad_t, self.pad_b), (rule, self.pad_l, self.pad_r)]
+
+
+class SpatialZeroPadding(SpatialPadding):
+    """Surround each plane of ``([batch,] planes, height, width)`` with zeros.
+
+    The amounts default to `padLeft`, and negative ones crop.
+    """
+
+    _rule = zero_padded
+
+
+class SpatialReflectionPadding(SpatialPadding):
+    """:class:`SpatialZeroPadding` with a mirror image, less the edge itself. It must be smaller than the plane.
+
+    >>> nn.SpatialReflectionPadding(2, 1, 0, 0).forward(np.array([[[1.0, 2, 3]]]))
+    array([[[3., 2., 1., 2., 3., 2.]]])
+    """
+
+    _rule = reflected
+
+
+class SpatialReplicationPadding(SpatialPadding):
+    """:class:`SpatialZeroPadding` with copies of the edge."""
+
+    _rule = replicated
+
+
+class VolumetricReplicationPadding(Resampling):
+    """:class:`SpatialReplicationPadding` for ``([batch,] planes, time, height, width)``; front and back are in time."""
+
+    _rank = 3
+
+    def __init__(
+        self,
+        padLeft: int,
+        padRight: int | None = None,
+        padTop: int | None = None,
+        padBottom: int | None = None,
+        padFront: int | None = None,
+        padBack: int | None = None,
+    ) -> None:
+        amounts = _amounts(padLeft, padRight, padTop, padBottom, padFront, padBack)
+        self.pleft, self.pright, self.ptop, self.pbottom, self.pfront, self.pback = amounts
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        pairs = (self.pfront, self.pback), (self.ptop, self.pbottom), (self.pleft, self.pright)
+        return [(replicated, *pair) for pair in pairs]
+
+
+class Cropping2D(Resampling):
+    """Remove ``[leading, trailing]`` rows and columns from images, whose `dataFormat` is ``"NCHW"`` or ``"NHWC"``."""
+
+    def __init__(self, heightCrop: Sequence[int], widthCrop: Sequence[int], dataFormat: str = "NCHW") -> None:
+        self.heightCrop = _wholes("heightCrop", heightCrop, 2, 0)
+        self.widthCrop = _wholes("widthCrop", widthCrop, 2, 0)
+        self.dataFormat = _one_of("dataFormat", dataFormat, "NCHW", "NHWC")
+
+    def _has_planes_last(self) -> bool:
+        return self.dataFormat == "NHWC"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(zero_padded, -leading, -trailing) for leading, trailing in (self.heightCrop, self.widthCrop)]
+
+
+class Cropping3D(Resampling):
+    """:class:`Cropping2D` for volumes, whose `dataFormat` is ``"channel_first"`` or ``"channel_last"``."""
+
+    _rank = 3
+
+    def __init__(
+        self,
+        dim1Crop: Sequence[int],
+        dim2Crop: Sequence[int],
+        dim3Crop: Sequence[int],
+        dataFormat: str = "channel_first",
+    ) -> None:
+        self.dim1Crop = _wholes("dim1Crop", dim1Crop, 2, 0)
+        self.dim2Crop = _wholes("dim2Crop", dim2Crop, 2, 0)
+        self.dim3Crop = _wholes("dim3Crop", dim3Crop, 2, 0)
+        self.dataFormat = _one_of("dataFormat", dataFormat, "channel_first", "channel_last")
+
+    def _has_planes_last(self) -> bool:
+        return self.dataFormat == "channel_last"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        crops = self.dim1Crop, self.dim2Crop, self.dim3Crop
+        return [(zero_padded, -leading, -trailing) for leading, trailing in crops]
+
+
+class Enlargement(Resampling):
+    """Torch7's up-sampling: by a whole factor or, with interpolation, to given sizes."""
+
+    mode = "nearest"
+    scale_factor: int | None = None
+    odepth: int | None = None
+    oheight: int | None = None
+    owidth: int | None = None
+
+    def _set_scale(self, scale: int | Mapping[str, int] | None, **lengths: int | None) -> None:
+        given = {name: value for name, value in lengths.items() if value is not None}
+        if isinstance(scale, Mapping):
+            scale, given = None, given | dict(scale)
+        if not given:
+            self.scale_factor = whole("scale", scale, 1)
+        elif self.mode == "nearest":
+            raise ValueError(f"expected a scale for nearest-neighbour up-sampling, got {given}")
+        elif scale is not None or not {"oheight", "owidth"} <= given.keys() <= lengths.keys():
+            raise ValueError(f"expected either a scale or the sizes {', '.join(lengths)}, got {scale} and {given}")
+        for name, value in given.items():
+            setattr(self, name, whole(name, value, 1))
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        if self.mode == "nearest":
+            return [(repeated, self.scale_factor)] * len(sizes)
+        if self.scale_factor is not None:
+            return [(interpolated, size * self.scale_factor, True) for size in sizes]
+        if len(sizes) == 3 and self.odepth is None:
+            raise ValueError(f"expected images, since no odepth was given, got volumes of shape {sizes}")
+        return [(interpolated, length, True) for length in (self.odepth, self.oheight, self.owidth)[-len(sizes) :]]
+
+
+class SpatialUpSamplingNearest(Enlargement):
+    """Repeat each pixel of ``([batch,] planes, height, width)`` `scale` times in both directions."""
+
+    def __init__(self, scale: int) -> None:
+        self._set_scale(scale)
+
+
+class SpatialUpSamplingBilinear(Enlargement):
+    """Interpolate ``([batch,] planes, height, width)`` to `scale` times its size, keeping the corners in place.
+
+    Instead of a scale it takes `oheight` and `owidth`, as keywords or in a dict.
+    """
+
+    mode = "linear"
+
+    def __init__(
+        self, scale: int | Mapping[str, int] | None = None, *, oheight: int | None = None, owidth: int | None = None
+    ) -> None:
+        self._set_scale(scale, oheight=oheight, owidth=owidth)
+
+
+class UpSampling(Enlargement):
+    """Enlarge a batch of images or of volumes, ``(batch, planes, [depth,] height, width)``.
+
+    The `mode` ``"nearest"`` repeats elements. ``"linear"`` (or ``"bilinear"`` or ``"trilinear"``) interpolates as
+    :class:`SpatialUpSamplingBilinear` does, and also takes `odepth`, `oheight` and `owidth` in place of a scale.
+    """
+
+    def __init__(
+        self,
+        scale: int | Mapping[str, int] | None = None,
+        mode: str | None = "nearest",
+        *,
+        odepth: int | None = None,
+        oheight: int | None = None,
+        owidth: int | None = None,
+    ) -> None:
+        if _one_of("mode", mode or "nearest", "nearest", "linear", "bilinear", "trilinear") != "nearest":
+            self.mode = "linear"
+        self._set_scale(scale, odepth=odepth, oheight=oheight, owidth=owidth)
+
+    def _forward(self, x: Array) -> Array:
+        expect_rank(x, 4, 5, form="(batch, planes, [depth,] height, width)")
+        return self._forward_planes(x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return self._backward_planes(x, dy)
+
+
+class UpSampling1D(Resampling):
+    """Repeat each frame of ``([batch,] frames, features)`` `length` times."""
+
+    _rank = 1
+
+    def __init__(self, length: int) -> None:
+        self.length = whole("length", length, 1)
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, self.length)]
+
+
+class UpSampling2D(Resampling):
+    """Repeat rows ``size[0]`` and columns ``size[1]`` times, in images whose `format` is ``"NCHW"`` or ``"NHWC"``."""
+
+    def __init__(self, size: Sequence[int], format: str = "NCHW") -> None:
+        self.size = _wholes("size", size, 2, 1)
+        self.format = _one_of("format", format, "NCHW", "NHWC")
+
+    def _has_planes_last(self) -> bool:
+        return self.format == "NHWC"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, times) for times in self.size]
+
+
+class UpSampling3D(Resampling):
+    """Repeat the elements of ``([batch,] planes, depth, height, width)`` along its last three dimensions."""
+
+    _rank = 3
+
+    def __init__(self, size: Sequence[int]) -> None:
+        self.size = _wholes("size", size, 3, 1)
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, times) for times in self.size]
+
+
+class ResizeBilinear(Resampling):
+    """Interpolate images, whose `dataFormat` is ``"NCHW"`` or ``"NHWC"``, to a given size.
+
+    Output row ``i`` lies at ``i * height / outputHeight`` or, with `alignCorners`, at
+    ``i * (height - 1) / (outputHeight - 1)``. There is no half-pixel offset, and no smoothing before shrinking.
+    """
+
+    def __init__(
+        self, outputHeight: int, outputWidth: int, alignCorners: bool = False, dataFormat: str = "NCHW"
+    ) -> None:
+        self.outputHeight = whole("outputHeight", outputHeight, 1)
+        self.outputWidth = whole("outputWidth", outputWidth, 1)
+        self.alignCorners = bool(alignCorners)
+        self.dataFormat = _one_of("dataFormat", dataFormat, "NCHW", "NHWC")
+
+    def _has_planes_last(self) -> bool:
+        return self.dataFormat == "NHWC"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(interpolated, length, self.alignCorners) for length in (self.outputHeight, self.outputWidth)]
+
+
+class PixelShuffle(PlanarLayer):
+    """Rearrange ``([batch,] planes * r * r, height, width)`` into ``([batch,] planes, height * r, width * r)``."""
+
+    def __init__(self, r: int) -> None:
+        self.upscaleFactor = whole("r", r, 1)
+
+    def _forward_planes(self, x: Array) -> Array:
+        r, (batch, planes, height, width) = self.upscaleFactor, x.shape
+        if planes % (r * r):
+            raise ValueError(f"expected a multiple of {r * r} planes, got {planes}")
+        y = empty_like(x, (batch, planes // (r * r), height * r, width * r))
+        copy(*_paired_views(x, y, r))
+        self._saved = r
+        return y
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        dx = empty_like(dy, x.shape)
+        copy(*_paired_views(dx, dy, self._saved)[::-1])
+        return dx
+
+
+def _paired_views(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
+    """Both with the same index for the same element. Splitting an axis never copies."""
+    batch, planes, height, width = *wide.shape[:2], *deep.shape[2:]
+    tiles = wide.reshape(batch, planes, height, r, width, r)
+    return deep.reshape(batch, planes, r, r, height, width), tiles.transpose(0, 1, 3, 5, 2, 4)

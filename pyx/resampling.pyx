@@ -1,0 +1,171 @@
+"""A sparse linear map along each of three axes of (batch, frames, lines, columns, inner).
+
+Padding, cropping, up-sampling, resizing and sums over windows are such maps, and their gradients are the transposes.
+"""
+
+from cython.parallel cimport prange, threadid
+
+from ..memory cimport acquire, release
+from ..threads cimport threads_for
+from .common cimport require, round_up, scratch
+from .simd cimport LANES, ONE, ZERO, load, real, splat, store, vec
+
+cdef struct Tap:
+    Py_ssize_t source
+    real weight
+
+cdef struct Target:
+    Tap* taps
+    Py_ssize_t count
+    Py_ssize_t run  # this many targets, from here on, have the same taps, each moved on by one
+
+cdef struct Table:
+    Py_ssize_t sources, length, most_taps
+    Target* targets
+
+
+cdef class Map:
+    """From `size` elements to `length`: each target is the sum of its sources, times their weights."""
+
+    cdef Table table
+    cdef Tap* taps
+
+    def __cinit__(
+        self, Py_ssize_t size, Py_ssize_t length, const Py_ssize_t[:] targets not None,
+        const Py_ssize_t[:] sources not None, const double[:] weights not None,
+    ):
+        cdef Py_ssize_t count = targets.shape[0], i
+        require(size > 0 and length > 0 and sources.shape[0] == weights.shape[0] == count)
+        for i in range(count):
+            require(0 <= sources[i] < size and (targets[i - 1] if i else 0) <= targets[i] < length)
+        self.taps = <Tap*>acquire(count + 1, sizeof(Tap))
+        self.table = Table(size, length, 1, <Target*>acquire(length, sizeof(Target)))
+        cdef Target* entries = self.table.targets
+        for i in range(length):
+            entries[i] = Target(self.taps, 0, 1)
+        for i in range(count - 1, -1, -1):
+            self.taps[i] = Tap(sources[i], <real>weights[i])
+            entries[targets[i]].taps = self.taps + i
+            entries[targets[i]].count += 1
+            self.table.most_taps = max(self.table.most_taps, entries[targets[i]].count)
+        for i in range(length - 2, -1, -1):
+            if continues(entries[i], entries[i + 1]):
+                entries[i].run += entries[i + 1].run
+
+    def __dealloc__(self):
+        if self.taps:
+            release(self.taps)
+        if self.table.targets:
+            release(self.table.targets)
+
+    @property
+    def length(self):
+        return self.table.length
+
+
+cdef bint continues(Target a, Target b) noexcept:
+    cdef Py_ssize_t k
+    if a.count != b.count:
+        return False
+    for k in range(a.count):
+        if a.taps[k].source + 1 != b.taps[k].source or a.taps[k].weight != b.taps[k].weight:
+            return False
+    return True
+
+
+cdef inline void combine_vectors(
+    const real* x, const Tap* taps, Py_ssize_t count, Py_ssize_t step, real* y, Py_ssize_t width
+) noexcept nogil:
+    """The last vector overlaps the one before it, where they do not come out even."""
+    cdef Py_ssize_t j = 0, k
+    cdef vec total
+    while True:
+        total = load(x + taps[0].source * step + j) * splat(taps[0].weight) if count else splat(ZERO)
+        for k in range(1, count):
+            total += load(x + taps[k].source * step + j) * splat(taps[k].weight)
+        store(y + j, total)
+        if j + LANES >= width:
+            return
+        j = min(j + LANES, width - LANES)
+
+
+cdef inline void combine(
+    const real* x, const Tap* taps, Py_ssize_t count, Py_ssize_t step, real* y, Py_ssize_t width
+) noexcept nogil:
+    """y[j] is the weighted sum of x[source * step + j], for j below `width`."""
+    cdef Py_ssize_t j, k
+    cdef real total
+    cdef Tap few[2]  # which the compiler keeps in registers
+    if width < LANES:
+        for j in range(width):
+            total = ZERO
+            for k in range(count):
+                total += x[taps[k].source * step + j] * taps[k].weight
+            y[j] = total
+    elif count == 1:
+        few[0] = taps[0]
+        combine_vectors(x, few, 1, step, y, width)
+    elif count == 2:
+        few[0], few[1] = taps[0], taps[1]
+        combine_vectors(x, few, 2, step, y, width)
+    else:
+        combine_vectors(x, taps, count, step, y, width)
+
+
+cdef void map_row(
+    const Table* tables, const real* x, real* y, Py_ssize_t inner, Py_ssize_t index, Tap* taps, real* blend
+) noexcept nogil:
+    """Blend the source rows first, and then map the columns. `taps` and `blend` are scratch."""
+    cdef Py_ssize_t outer = index // tables[1].length, width = tables[2].sources * inner, count = 0, i, k
+    cdef Target frame = tables[0].targets[outer % tables[0].length], line = tables[1].targets[index % tables[1].length]
+    cdef Target column
+    x += outer // tables[0].length * tables[0].sources * tables[1].sources * width
+    y += index * tables[2].length * inner
+    for i in range(frame.count):
+        for k in range(line.count):
+            taps[count].source = frame.taps[i].source * tables[1].sources + line.taps[k].source
+            taps[count].weight = frame.taps[i].weight * line.taps[k].weight
+            count += 1
+    if count == 1 and taps[0].weight == ONE:
+        x += taps[0].source * width
+    else:
+        combine(x, taps, count, width, blend, width)
+        x = blend
+    i = 0
+    while i < tables[2].length:
+        column = tables[2].targets[i]
+        if column.run * inner == 1:
+            combine(x, column.taps, column.count, 1, y + i, 1)
+            i += 1
+        else:
+            combine(x, column.taps, column.count, inner, y + i * inner, column.run * inner)
+            i += column.run
+
+
+def apply(
+    const real[:, :, ::1] x not None, real[:, :, ::1] y not None, Map frames not None, Map lines not None,
+    Map columns not None,
+):
+    """The arrays are (batch, pixels, inner)."""
+    cdef Table tables[3]
+    tables[0], tables[1], tables[2] = frames.table, lines.table, columns.table
+    cdef Py_ssize_t batch = x.shape[0], inner = x.shape[2], index
+    require(batch == y.shape[0] > 0 and inner == y.shape[2] > 0)
+    require(x.shape[1] == <double>tables[0].sources * tables[1].sources * tables[2].sources)
+    require(y.shape[1] == <double>tables[0].length * tables[1].length * tables[2].length)
+    cdef int threads = threads_for(<double>batch * inner * (x.shape[1] + y.shape[1]))
+    # Each thread's scratch keeps clear of the next one's cache lines.
+    cdef Py_ssize_t tap_room = tables[0].most_taps * tables[1].most_taps + 16
+    cdef Py_ssize_t row_room = round_up(tables[2].sources * inner, 32) + 32
+    cdef real* blends = scratch(threads * row_room)
+    cdef Tap* taps
+    try:
+        taps = <Tap*>acquire(threads * tap_room, sizeof(Tap))
+        for index in prange(batch * tables[0].length * tables[1].length, nogil=True, schedule="static", num_threads=threads):
+            map_row(
+                tables, &x[0, 0, 0], &y[0, 0, 0], inner, index, taps + threadid() * tap_room,
+                blends + threadid() * row_room,
+            )
+        release(taps)
+    finally:
+        release(blends)
