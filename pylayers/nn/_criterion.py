@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .._kernels.arrays import as_real
 from .._types import Activity, Array
+from ..ops._compute import total
 from ._errors import REFUSALS, name_layer
 
 __all__ = ["Criterion"]
@@ -93,3 +94,16 @@ def paired(x: Array, other: Activity, what: str = "a target") -> Array:
     if array.squeeze().shape != x.squeeze().shape:
         raise ValueError(f"expected {what} of shape {x.shape}, got {array.shape}")
     return array.reshape(x.shape)
+
+
+def signs(x: Array, target: Activity) -> Array:
+    """A target of 1 and -1 that is paired with `x`."""
+    array = paired(x, target)
+    if total("not_a_sign", array):
+        raise ValueError(f"expected each target to be 1 or -1, got {array[abs(array) != 1][0]:g}")
+    return array
+
+
+def per_sample(x: Array, sizeAverage: bool = True) -> float:
+    """The factor that averages over the first dimension."""
+    return 1 / len(x) if sizeAverage and x.ndim and len(x) else 1

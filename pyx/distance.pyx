@@ -1,0 +1,137 @@
+"""Dot products, cosines and distances between the rows of matrices."""
+
+from cython.parallel cimport prange
+from libc.math cimport sqrt
+
+from ..memory cimport release
+from ..threads cimport threads_for
+from .common cimport ceil_div, load_up_to, require, scratch, store_up_to
+from .simd cimport LANES, ZERO, lane_sum, load, real, splat, vec
+
+cdef enum:
+    STRETCH = 1024  # elements that are added before their total is widened
+    TILE_ROWS = 4
+
+
+cdef double dot(const real* a, const real* b, Py_ssize_t count) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i = 0, end
+    cdef vec even, odd
+    while i < count:
+        end, even, odd = min(count, i + STRETCH), splat(ZERO), splat(ZERO)
+        while i + 2 * LANES <= end:
+            even += load(a + i) * load(b + i)
+            odd += load(a + i + LANES) * load(b + i + LANES)
+            i += 2 * LANES
+        while i < end:
+            even += load_up_to(a + i, end - i) * load_up_to(b + i, end - i)
+            i += LANES
+        total += lane_sum(even + odd)
+    return total
+
+
+def dots(const real[:, :, ::1] a, const real[:, ::1] b, real[:, ::1] out):
+    """out[n, i] is the dot product of a[n, i] and b[n]."""
+    cdef Py_ssize_t batch = a.shape[0], rows = a.shape[1], width = a.shape[2], i
+    cdef const real* left = <real*>a._data
+    cdef const real* right = <real*>b._data
+    cdef real* result = <real*>out._data
+    require(b.shape[0] == batch == out.shape[0] and b.shape[1] == width and out.shape[1] == rows)
+    for i in prange(batch * rows, nogil=True, schedule="static", num_threads=threads_for(batch * rows * width)):
+        result[i] = <real>dot(left + i * width, right + i // rows * width, width)
+
+
+def cosines(const real[:, ::1] a, const real[:, ::1] b, real[:, ::1] out):
+    """The three rows of `out` get the cosines, and the inverse lengths of the rows of `a` and of `b`."""
+    cdef Py_ssize_t rows = a.shape[0], width = a.shape[1], i
+    cdef const real* left
+    cdef const real* right
+    cdef double one, other
+    require(b.shape[0] == rows == out.shape[1] and b.shape[1] == width and out.shape[0] == 3)
+    for i in prange(rows, nogil=True, schedule="static", num_threads=threads_for(2 * rows * width)):
+        left, right = <real*>a._data + i * width, <real*>b._data + i * width
+        one, other = 1 / sqrt(dot(left, left, width) + 1e-12), 1 / sqrt(dot(right, right, width) + 1e-12)
+        out[0, i], out[1, i], out[2, i] = <real>(dot(left, right, width) * one * other), <real>one, <real>other
+
+
+def cosine_gradient(
+    const real[:, ::1] a, const real[:, ::1] b, const real[:, ::1] measured, const real[:] dy, real[:, ::1] da,
+    real[:, ::1] db
+):
+    """`measured` is what `cosines` gave. `db` may be None."""
+    cdef Py_ssize_t rows = a.shape[0], width = a.shape[1], i, j
+    cdef bint both = db is not None
+    cdef real across, along
+    require(b.shape[0] == rows == measured.shape[1] == dy.shape[0] == da.shape[0] and measured.shape[0] == 3)
+    require(b.shape[1] == width == da.shape[1] and (not both or db.shape[0] == rows and db.shape[1] == width))
+    for i in prange(rows, nogil=True, schedule="static", num_threads=threads_for(2 * rows * width)):
+        across = dy[i] * measured[1, i] * measured[2, i]
+        along = dy[i] * measured[0, i] * measured[1, i] * measured[1, i]
+        for j in range(width):
+            da[i, j] = across * b[i, j] - along * a[i, j]
+        along = dy[i] * measured[0, i] * measured[2, i] * measured[2, i]
+        for j in range(width if both else 0):
+            db[i, j] = across * a[i, j] - along * b[i, j]
+
+
+cdef inline void distance_tile(
+    const real* x, Py_ssize_t rows, Py_ssize_t depth, const real* centres, const real* stretches, Py_ssize_t step,
+    Py_ssize_t width, real* out
+) noexcept nogil:
+    """A few rows against up to two vectors of centres. Missing rows repeat the last one, and are not stored."""
+    cdef vec sums[TILE_ROWS][2]
+    cdef vec totals[TILE_ROWS][2]
+    cdef const real* starts[TILE_ROWS]
+    cdef vec centre, stretch, gap
+    cdef Py_ssize_t top, d
+    cdef int i, half
+    for i in range(TILE_ROWS):
+        starts[i], totals[i][0], totals[i][1] = x + min(i, rows - 1) * depth, splat(ZERO), splat(ZERO)
+    for top from 0 <= top < depth by STRETCH:
+        for i in range(TILE_ROWS):
+            sums[i][0], sums[i][1] = splat(ZERO), splat(ZERO)
+        for d in range(top, min(depth, top + STRETCH)):
+            for half in range(2):
+                centre = load(centres + d * 2 * LANES + half * LANES)
+                stretch = load(stretches + d * 2 * LANES + half * LANES) if stretches else centre
+                for i in range(TILE_ROWS):
+                    gap = splat(starts[i][d]) - centre
+                    gap = gap * stretch if stretches else gap
+                    sums[i][half] += gap * gap
+        for i in range(TILE_ROWS):
+            totals[i][0], totals[i][1] = totals[i][0] + sums[i][0], totals[i][1] + sums[i][1]
+    for i in range(rows):
+        for half in range(ceil_div(width, LANES)):
+            store_up_to(out + i * step + half * LANES, totals[i][half], width - half * LANES)
+
+
+cdef void pack_columns(const real[:, :] matrix, Py_ssize_t first, Py_ssize_t width, real* panel) noexcept nogil:
+    cdef Py_ssize_t d, j
+    for d in range(matrix.shape[0]):
+        for j in range(2 * LANES):
+            panel[d * 2 * LANES + j] = matrix[d, first + j] if j < width else ZERO
+
+
+def squared_distances(const real[:, ::1] x, const real[:, :] centres, const real[:, :] stretches, real[:, ::1] out):
+    """out[n, k] is the sum of the squares of stretches[:, k] * (x[n] - centres[:, k]); `stretches` may be None.
+
+    The differences are taken first: a matrix product would lose the distances that are small beside the lengths.
+    """
+    cdef Py_ssize_t rows = x.shape[0], depth = x.shape[1], count = centres.shape[1], size = 2 * LANES * depth
+    cdef Py_ssize_t panels = ceil_div(count, 2 * LANES), tiles = ceil_div(rows, TILE_ROWS), task, panel, top
+    cdef bint stretched = stretches is not None
+    require(centres.shape[0] == depth > 0 and out.shape[0] == rows and out.shape[1] == count)
+    require(not stretched or stretches.shape[0] == depth and stretches.shape[1] == count)
+    cdef real* packed = scratch((1 + stretched) * panels * size)
+    for panel in prange(panels, nogil=True, schedule="static", num_threads=threads_for(4 * panels * size)):
+        pack_columns(centres, panel * 2 * LANES, count - panel * 2 * LANES, packed + panel * size)
+        if stretched:
+            pack_columns(stretches, panel * 2 * LANES, count - panel * 2 * LANES, packed + (panels + panel) * size)
+    for task in prange(panels * tiles, nogil=True, schedule="static", num_threads=threads_for(rows * panels * size / 4)):
+        panel, top = task // tiles, task % tiles * TILE_ROWS
+        distance_tile(
+            &x[top, 0], min(<Py_ssize_t>TILE_ROWS, rows - top), depth, packed + panel * size,
+            packed + (panels + panel) * size if stretched else NULL, count,
+            min(<Py_ssize_t>(2 * LANES), count - panel * 2 * LANES), &out[top, panel * 2 * LANES],
+        )
+    release(packed)

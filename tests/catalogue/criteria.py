@@ -1,0 +1,226 @@
+import numpy as np
+from support import Case, integers, uniform
+
+from pylayers import nn
+
+from .activations import softmax
+from .core import likelihood
+from .dense import cosine
+
+SMALL, LARGE = (5, 7), (301, 257)
+
+
+def signs(shape):
+    return lambda rng: rng.choice([-1.0, 1.0], shape)
+
+
+def normal(shape):
+    return shape
+
+
+def chances(shape):
+    return uniform(0.1, 0.9, shape)
+
+
+def pointwise(make, loss, input=normal, target=normal):
+    """A criterion that is the mean or the sum of loss(x, t)."""
+
+    def reference(c, x, t):
+        return loss(x, t).mean() if c.sizeAverage else loss(x, t).sum()
+
+    large = input(LARGE), target(LARGE)
+    return Case(make, input(SMALL), reference, target(SMALL), large=large, refuses=(input((7, 5)),))
+
+
+def hinge(x):
+    return np.maximum(x, 0)
+
+
+def by_position(x):
+    return np.moveaxis(x, 1, -1).reshape(-1, x.shape[1])
+
+
+def spatial_likelihood(c, x, t):
+    return likelihood(c, by_position(x), t.ravel())
+
+
+def ignoring_two(divisor):
+    def reference(c, x, t):
+        losses = -np.log(by_position(softmax(x, 1)))[np.arange(t.size), t.ravel() - 1]
+        return losses[t.ravel() != 2].sum() / divisor(t)
+
+    return reference
+
+
+def multi_margin(c, x, t):
+    rows, weights = np.arange(len(x)), 1 if c.weights is None else c.weights[t - 1]
+    terms = hinge(c.margin - x[rows, t - 1, None] + x) ** c.p
+    return ((terms.sum(1) - c.margin**c.p) * weights).sum() / x.size
+
+
+def multi_label_margin(c, x, t):
+    loss = 0
+    for scores, labels in zip(x, t, strict=True):
+        own = labels[np.cumprod(labels != 0) > 0] - 1
+        loss += hinge(1 - scores[own, None] + np.delete(scores, own)).sum()
+    return loss / x.size
+
+
+def dice(c, x, t):
+    return (1 - (2 * (x * t).sum((1, 2)) + c.epsilon) / ((x + t).sum((1, 2)) + c.epsilon)).mean()
+
+
+PAIR, WEIGHTS = [SMALL, SMALL], np.arange(1.0, 8)
+
+CASES = [
+    pointwise(nn.AbsCriterion, lambda x, t: abs(x - t)),
+    pointwise(
+        lambda: nn.SmoothL1Criterion(False), lambda x, t: np.where(abs(x - t) < 1, (x - t) ** 2 / 2, abs(x - t) - 0.5)
+    ),
+    pointwise(nn.MeanAbsolutePercentageCriterion, lambda x, t: 100 * abs(x / t - 1)),
+    pointwise(
+        nn.MeanSquaredLogarithmicCriterion,
+        lambda x, t: np.log((1 + np.maximum(x, 1e-7)) / (1 + np.maximum(t, 1e-7))) ** 2,
+    ),
+    pointwise(nn.PoissonCriterion, lambda x, t: x - t * np.log(x + 1e-7), chances, chances),
+    pointwise(nn.DotProductCriterion, lambda x, t: x * t),
+    pointwise(nn.DistKLDivCriterion, lambda x, t: hinge(t) * (np.log(abs(t)) - x)),
+    pointwise(nn.MultiLabelSoftMarginCriterion, lambda x, t: np.logaddexp(0, x) - t * x, target=chances),
+    pointwise(lambda: nn.MarginCriterion(0.5), lambda x, t: hinge(0.5 - x * t), target=signs),
+    pointwise(nn.SoftMarginCriterion, lambda x, t: np.logaddexp(0, -x * t), target=signs),
+    pointwise(lambda: nn.HingeEmbeddingCriterion(0.5), lambda x, t: np.where(t > 0, x, hinge(0.5 - x)), target=signs),
+    Case(nn.L1Cost, SMALL, lambda c, x, t: abs(x).sum()),
+    Case(
+        lambda: nn.MultiLabelSoftMarginCriterion(WEIGHTS, False),
+        SMALL,
+        lambda c, x, t: (WEIGHTS * (np.logaddexp(0, x) - t * x)).sum(),
+        integers(0, 1, SMALL),
+    ),
+    Case(lambda: nn.WeightedMSECriterion(WEIGHTS), SMALL, lambda c, x, t: ((x - WEIGHTS * t) ** 2).mean(), SMALL),
+    Case(
+        nn.SpatialAutoCropMSECriterion,
+        (2, 3, 2),
+        lambda c, x, t: ((x - t[:, 1:4, 1:3]) ** 2).mean(),
+        (2, 6, 4),
+        refuses=((2, 7, 2), (1, 3, 2), (6, 4)),
+    ),
+    Case(
+        nn.KullbackLeiblerDivergenceCriterion,
+        uniform(0.1, 1.5, SMALL),
+        lambda c, x, t: (t * np.log(t / np.minimum(x, 1))).sum() / len(x),
+        chances(SMALL),
+    ),
+    Case(
+        lambda: nn.SpatialClassNLLCriterion([1.0, 2, 3]),
+        (2, 3, 4, 5),
+        spatial_likelihood,
+        integers(1, 3, (2, 4, 5)),
+        large=((5, 3, 70, 61), integers(1, 3, (5, 70, 61))),
+        refuses=((2, 3, 5, 4), (40,)),
+    ),
+    *(
+        Case(
+            lambda mode=mode: nn.SoftmaxWithCriterion(2, mode),
+            (2, 3, 4, 5),
+            ignoring_two(divisor),
+            integers(1, 3, (2, 1, 4, 5)),
+            large=((5, 3, 70, 61), integers(1, 3, (5, 70, 61))),
+        )
+        for mode, divisor in {
+            "VALID": lambda t: (t != 2).sum(),
+            "FULL": np.size,
+            "BATCH_SIZE": len,
+            "NONE": lambda t: 1,
+        }.items()
+    ),
+    Case(nn.MultiMarginCriterion, SMALL, multi_margin, integers(1, 7, 5), large=(LARGE, integers(1, 257, 301))),
+    Case(
+        lambda: nn.MultiMarginCriterion(2, WEIGHTS, 0.5),
+        SMALL,
+        multi_margin,
+        integers(1, 7, 5),
+        refuses=((5, 8), (4, 7)),
+    ),
+    Case(
+        nn.MultiLabelMarginCriterion,
+        SMALL,
+        multi_label_margin,
+        integers(0, 4, SMALL),
+        large=(LARGE, integers(0, 9, LARGE)),
+        refuses=((7, 5),),
+    ),
+    Case(
+        lambda: nn.ClassSimplexCriterion(7),
+        SMALL,
+        lambda c, x, t: ((x - c.simplex[t - 1]) ** 2).mean(),
+        integers(1, 7, 5),
+        refuses=((5, 6), (4, 7)),
+    ),
+    Case(
+        lambda: nn.MarginRankingCriterion(0.5),
+        [(9,), (9, 1)],
+        lambda c, x, t: hinge(0.5 - t * (x[0] - x[1][:, 0])).mean(),
+        signs(9),
+        refuses=([(9,), (8,)], (2, 9)),
+    ),
+    Case(nn.DistanceRatioCriterion, PAIR, lambda c, x, t: np.logaddexp(0, x[0] - x[1]).sum() / 5, refuses=([SMALL],)),
+    Case(nn.L1HingeEmbeddingCriterion, [(7,)] * 2, lambda c, x, t: abs(x[0] - x[1]).sum(), integers(1, 1, ())),
+    Case(
+        lambda: nn.L1HingeEmbeddingCriterion(30),
+        [(7,)] * 2,
+        lambda c, x, t: 30 - abs(x[0] - x[1]).sum(),
+        integers(-1, -1, ()),
+    ),
+    Case(
+        lambda: nn.CosineEmbeddingCriterion(0.1),
+        [(19, 3)] * 2,
+        lambda c, x, t: np.where(t > 0, 1 - cosine(*x), hinge(cosine(*x) - 0.1)).mean(),
+        signs(19),
+        large=([LARGE] * 2, signs(301)),
+        refuses=([(18, 3)] * 2,),
+    ),
+    Case(nn.KLDCriterion, PAIR, lambda c, x, t: (x[0] ** 2 + np.exp(x[1]) - 1 - x[1]).sum() / 10),
+    Case(
+        nn.GaussianCriterion,
+        PAIR,
+        lambda c, x, t: (np.log(2 * np.pi) + x[1] + (t - x[0]) ** 2 / np.exp(x[1])).sum() / 2,
+        SMALL,
+        refuses=([(7, 5)] * 2,),
+    ),
+    Case(
+        nn.CosineProximityCriterion,
+        (2, 3, 7),
+        lambda c, x, t: -cosine(x, t).mean() / 7,
+        (2, 3, 7),
+        large=(LARGE, LARGE),
+    ),
+    Case(nn.CosineDistanceCriterion, SMALL, lambda c, x, t: (1 - cosine(x, t)).mean(), SMALL, refuses=((7, 5),)),
+    Case(lambda: nn.DiceCoefficientCriterion(True, 0.5), chances((2, 3, 7)), dice, integers(0, 1, (2, 3, 7))),
+    Case(
+        nn.CategoricalCrossEntropy,
+        chances(SMALL),
+        lambda c, x, t: -np.log(x[range(5), t.argmax(1)] / x.sum(1)).mean(),
+        SMALL,
+        refuses=((7, 5),),
+    ),
+    Case(
+        lambda: nn.MultiCriterion().add(nn.MSECriterion(), 0.5).add(nn.AbsCriterion()),
+        SMALL,
+        lambda c, x, t: ((x - t) ** 2 / 2 + abs(x - t)).mean(),
+        SMALL,
+        refuses=((7, 5),),
+    ),
+    Case(
+        lambda: nn.ParallelCriterion().add(nn.KLDCriterion(False), 2).add(nn.AbsCriterion()),
+        [PAIR, (3,)],
+        lambda c, x, t: (x[0][0] ** 2 + np.exp(x[0][1]) - 1 - x[0][1]).sum() + abs(x[1] - t[1]).mean(),
+        [None, (3,)],
+        refuses=([PAIR], [PAIR, (4,)]),
+    ),
+    Case(
+        lambda: nn.ModuleCriterion(nn.MSECriterion(), nn.Tanh(), nn.Abs()),
+        SMALL,
+        lambda c, x, t: ((np.tanh(x) - abs(t)) ** 2).mean(),
+        SMALL,
+    ),
+]
