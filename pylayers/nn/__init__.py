@@ -3,6 +3,8 @@
 from . import init as init
 from ._activations import *
 from ._batch_normalization import *
+from ._cell import *
+from ._cells import *
 from ._class_criteria import *
 from ._combined_criteria import *
 from ._concatenation import *
@@ -13,6 +15,7 @@ from ._convolution import *
 from ._criterion import *
 from ._distances import *
 from ._dropout import *
+from ._feature_norms import *
 from ._graph import *
 from ._joining import *
 from ._full_convolution import *
@@ -27,6 +30,7 @@ from ._pair_criteria import *
 from ._pointwise_criteria import *
 from ._pooling import *
 from ._products import *
+from ._recurrent import *
 from ._reductions import *
 from ._separable_convolution import *
 from ._shapes import *
@@ -47,5 +51,6 @@ from ._sparse import *
 from ._table_arithmetic import *
 from ._tables import *
 from ._weight_norm import *
+from ._time_distributed import *
 
 __all__ = [name for name in dir() if not name.startswith("_")]

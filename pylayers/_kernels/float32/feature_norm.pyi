@@ -1,0 +1,19 @@
+from ..._types import Array
+
+def rows_forward(
+    x: Array, y: Array, statistics: Array, weight: Array, bias: Array, eps: float, centred: bool
+) -> None: ...
+def rows_backward(
+    x: Array, dy: Array, dx: Array, statistics: Array, weight: Array, partial: Array, centred: bool
+) -> None: ...
+def groups(
+    x: Array,
+    dy: Array | None,
+    out: Array,
+    statistics: Array,
+    weight: Array,
+    bias: Array,
+    partial: Array | None,
+    eps: float,
+    planar: bool,
+) -> None: ...

@@ -1,0 +1,167 @@
+import numpy as np
+from support import Case, integers
+
+from pylayers import nn
+
+from .core import linear
+
+FUNCTIONS = {
+    "Tanh": np.tanh,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "ReLU": lambda x: np.maximum(x, 0),
+    "SoftPlus": lambda x: np.logaddexp(x, 0),
+    "HardSigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
+}
+
+
+def activations(m):
+    return FUNCTIONS[type(m.activation).__name__], FUNCTIONS[type(m.innerActivation).__name__]
+
+
+def plain_step(m, x, h):
+    h = activations(m)[0](linear(m, x) + h @ m.recurrentWeight.T + (0 if m.recurrentBias is None else m.recurrentBias))
+    return h, h
+
+
+def lstm_step(m, x, state):
+    (outer, inner), (h, c) = activations(m), state
+    i, g, f, o = np.split(linear(m, x) + h @ m.recurrentWeight.T, 4, 1)
+    c = inner(f) * c + inner(i) * outer(g)
+    return inner(o) * outer(c), [inner(o) * outer(c), c]
+
+
+def peephole_step(m, x, state):
+    (tanh, s), (h, c) = activations(m), state
+    i, f, g, o = np.split(linear(m, x), 4, 1)
+    forget = s(f + h @ m.forgetWeight.T + m.forgetPeephole * c)
+    let_in = s(i + h @ m.inputWeight.T + m.inputPeephole * c)
+    c = forget * c + let_in * tanh(g + h @ m.candidateWeight.T)
+    h = s(o + h @ m.outputWeight.T + m.outputPeephole * c) * tanh(c)
+    return h, [h, c]
+
+
+def gru_step(m, x, h):
+    outer, inner = activations(m)
+    gates, n = np.split(linear(m, x), [2 * m.hiddenSize], 1)
+    r, z = np.split(inner(gates + h @ m.recurrentWeight.T), 2, 1)
+    h = (1 - z) * outer(n + (r * h) @ m.candidateWeight.T) + z * h
+    return h, h
+
+
+def stacked_step(m, x, states):
+    new = []
+    for cell, state in zip(m.modules, states, strict=True):
+        x, state = step(cell, x, state)
+        new.append(state)
+    return x, new
+
+
+STEPS = {
+    "RnnCell": plain_step,
+    "LSTM": lstm_step,
+    "LSTMPeephole": peephole_step,
+    "GRU": gru_step,
+    "MultiRNNCell": stacked_step,
+}
+
+
+def step(cell, x, state):
+    return STEPS[type(cell).__name__](cell, x, state)
+
+
+def one_step(cell, table):
+    return list(step(cell, *table))
+
+
+def zero_state(cell, x):
+    if isinstance(cell, nn.MultiRNNCell):
+        return [zero_state(inner, x) for inner in cell.modules]
+    h = np.zeros((len(x), cell.hiddenSize, *x.shape[2:]))
+    return [h, h] if "LSTM" in type(cell).__name__ else h
+
+
+def unrolled(m, x):
+    state, outputs = zero_state(m[0], x[:, 0]), []
+    for t in range(x.shape[1]):
+        y, state = step(m[0], x[:, t], state)
+        outputs.append(y)
+    return np.stack(outputs, 1)
+
+
+def decoded(m, x):
+    state, outputs = zero_state(m[0], x), []
+    for _ in range(m.seqLength):
+        x, state = step(m[0], x, state)
+        outputs.append(x)
+    return np.stack(outputs, 1)
+
+
+def both_ways(m, x):
+    first, second = np.split(x, 2, 2) if m.isSplitInput else (x, x)
+    pair = unrolled(m.modules[0], first), unrolled(m.modules[1], second[:, ::-1])[:, ::-1]
+    return sum(pair) if isinstance(m.modules[2], nn.CAddTable) else np.concatenate(pair, 2)
+
+
+def recurrent(make_cell):
+    bad = (3, 5), (3, 4, 6), (3, 4, 5, 1)
+    return Case(
+        lambda: nn.Recurrent().add(make_cell()), (3, 4, 5), unrolled, large=(23, 60, 5), empty=(0, 4, 5), refuses=bad
+    )
+
+
+def stack():
+    return nn.MultiRNNCell([nn.LSTM(5, 4), nn.GRU(4, 5)])
+
+
+def masked_likelihood(c, x, labels):
+    return -np.mean([x[n, t, label - 1] for (n, t), label in np.ndenumerate(labels) if label])
+
+
+CASES = [
+    Case(lambda: nn.RnnCell(5, 4), [(3, 5), (3, 4)], one_step, refuses=((3, 5), [(3, 5), (2, 4)], [(5,), (4,)])),
+    Case(lambda: nn.LSTM(40, 19), [(3, 40), [(3, 19), (3, 19)]], one_step, refuses=([(3, 40), (3, 19)],)),
+    Case(lambda: nn.LSTMPeephole(5, 4), [(9, 5), [(9, 4), (9, 4)]], one_step),
+    Case(lambda: nn.GRU(5, 19), [(3, 5), (3, 19)], one_step, large=[(500, 5), (500, 19)], empty=[(0, 5), (0, 19)]),
+    Case(stack, [(3, 5), [[(3, 4), (3, 4)], (3, 5)]], one_step),
+    recurrent(lambda: nn.RnnCell(5, 19, nn.SoftPlus(), False)),
+    recurrent(lambda: nn.LSTM(5, 19)),
+    recurrent(lambda: nn.LSTM(5, 7, 0, nn.SoftPlus(), nn.HardSigmoid())),
+    recurrent(lambda: nn.LSTMPeephole(5, 9)),
+    recurrent(lambda: nn.GRU(5, 19, 0, nn.ReLU(), nn.HardSigmoid())),
+    recurrent(stack),
+    Case(lambda: nn.RecurrentDecoder(3).add(stack()), (2, 5), decoded, empty=(0, 5), refuses=((5,), (2, 4))),
+    Case(lambda: nn.BiRecurrent().add(nn.GRU(5, 3)), (3, 4, 5), both_ways, empty=(0, 4, 5), refuses=((3, 5),)),
+    Case(
+        lambda: nn.BiRecurrent(nn.JoinTable(3), isSplitInput=True).add(nn.LSTM(2, 3)),
+        (3, 5, 4),
+        both_ways,
+        refuses=((3, 5, 5),),
+    ),
+    Case(
+        lambda: nn.TimeDistributed(nn.Linear(5, 2), True),
+        (3, 4, 5),
+        lambda m, x: linear(m.modules[0], x),
+        empty=(0, 4, 5),
+        refuses=((5,), (3, 4, 6)),
+    ),
+    Case(
+        lambda: nn.TimeDistributedCriterion(nn.MSECriterion()),
+        (3, 4, 5),
+        lambda c, x, t: 4 * ((x - t) ** 2).mean(),
+        (3, 4, 5),
+        refuses=((3, 5, 5), (3, 4, 6), (3,)),
+    ),
+    Case(
+        lambda: nn.TimeDistributedCriterion(nn.ClassNLLCriterion(), True, axis=0),
+        (3, 4, 5),
+        masked_likelihood,
+        integers(1, 5, (3, 4)),
+    ),
+    Case(
+        lambda: nn.TimeDistributedMaskCriterion(nn.ClassNLLCriterion(None, False)),
+        (3, 6, 2),
+        masked_likelihood,
+        integers(0, 2, (3, 6)),
+        refuses=((3, 5, 2),),
+    ),
+]
