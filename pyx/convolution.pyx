@@ -17,6 +17,7 @@ from .matrix cimport (
     TILE_ROWS,
     Matrix,
     multiply,
+    multiply_many,
     multiply_packed,
     multiply_serial,
     pack,

@@ -54,9 +54,13 @@ cdef inline Finish plain(bint accumulate) noexcept nogil:
 
 
 cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil
-# In these three, a is m x k, b is k x n, and c is m x n.
+# In these, a is m x k, b is k x n, and c is m x n.
 cdef void multiply_packed(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+) noexcept nogil
+cdef void multiply_many(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate, int count,
+    Py_ssize_t a_step, Py_ssize_t b_step, Py_ssize_t c_step
 ) noexcept nogil
 cdef void multiply_serial(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace

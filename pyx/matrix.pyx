@@ -107,16 +107,16 @@ cdef void multiply_block(
 ) noexcept nogil:
     cdef unsigned state = flush_denormals()
     if a.columns:
-        strips(True, &a, &b, &c, m, n, depth, &finish)
+        strips(INDEXED, &a, &b, &c, m, n, depth, &finish)
     else:
-        strips(False, &a, &b, &c, m, n, depth, &finish)
+        strips(STEPPED, &a, &b, &c, m, n, depth, &finish)
     restore_denormals(state)
 
 
 cdef void multiply_by_dots(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
 ) noexcept nogil:
-    cdef Py_ssize_t start, column, i
+    cdef Py_ssize_t start, column
     cdef Matrix left, right
     cdef Finish stage
     cdef unsigned state = flush_denormals()
@@ -126,8 +126,7 @@ cdef void multiply_by_dots(
             dot_columns(4, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
         for column in range(n - n % 4, n):
             dot_columns(1, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
-    for i in range(m):
-        finish_row(row_of(&c, i), &c, n, &finish)
+    finish_rows(&c, 0, m, n, &finish)
     restore_denormals(state)
 
 
@@ -184,14 +183,35 @@ cdef void multiply_in_blocks(
         column += width
 
 
+cdef inline bint fits_one_block(Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    return k * sizeof(real) <= DEPTH_BYTES and k * n * sizeof(real) <= BLOCK_BYTES
+
+
 cdef void multiply_packed(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
 ) noexcept nogil:
     """On the calling thread, for a b from `packed` or `padded_rows`."""
-    if k * sizeof(real) <= DEPTH_BYTES and k * n * sizeof(real) <= BLOCK_BYTES:
+    if fits_one_block(n, k):
         multiply_block(a, b, c, m, n, k, finish)
     elif n:
         multiply_in_blocks(a, b, c, m, n, k, finish, NULL)
+
+
+cdef void multiply_many(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate, int count,
+    Py_ssize_t a_step, Py_ssize_t b_step, Py_ssize_t c_step
+) noexcept nogil:
+    """`count` products as in `multiply_packed`, of matrices without tables that follow one another at these steps."""
+    cdef Finish finish = plain(accumulate)
+    cdef unsigned state = flush_denormals()
+    cdef int _product
+    for _product in range(count):
+        if fits_one_block(n, k):
+            strips(BARE, &a, &b, &c, m, n, k, &finish)
+        else:
+            multiply_packed(a, b, c, m, n, k, plain(accumulate))
+        a.data, b.data, c.data = a.data + a_step, b.data + b_step, c.data + c_step
+    restore_denormals(state)
 
 
 cdef inline bint suits_dots(Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:

@@ -1,116 +1,140 @@
-# The register tiles of the matrix product. They are inlined with constant `rows`, `vectors` and `indexed`,
+# The register tiles of the matrix product. They are inlined with constant `rows`, `vectors` and `access`,
 # so their small loops unroll and `sums` lives in registers.
+
+cdef enum Access:
+    BARE  # no tables, no bias and a scale of 1: short products spend much of their time on those
+    STEPPED  # the columns of a are a step apart
+    INDEXED  # they come from a table
 
 
 cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
     return matrix.data + (matrix.rows[i] if matrix.rows else i * matrix.row_step)
 
 
+cdef void store_edge(
+    const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, bint accumulate
+) noexcept nogil:
+    """A tile that overhangs the last column."""
+    cdef Py_ssize_t j
+    cdef real* target
+    cdef vec value
+    cdef int i
+    for i in range(rows):
+        target = row_of(c, top + i) + column
+        for j from 0 <= j < width by LANES:
+            value = load(sums + i * PANEL + j)
+            if accumulate:
+                value += load_up_to(target + j, width - j)
+            store_up_to(target + j, value, width - j)
+
+
 cdef inline void tile(
-    int rows, int vectors, bint indexed, real** a, const Matrix* left, const real* b, Py_ssize_t b_step,
-    Py_ssize_t depth, real** c, Py_ssize_t column, Py_ssize_t width, const Finish* finish
+    int rows, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
+    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish
 ) noexcept nogil:
     """Broadcast elements of a, wherever they lie, against one or two vectors of b."""
     cdef vec sums[TILE_ROWS][2]
     cdef vec right[2]
+    cdef real edge[TILE_ROWS * PANEL]
     cdef vec value
-    cdef const Py_ssize_t* offsets = left.columns
-    cdef Py_ssize_t a_step = left.column_step, at = 0, k, count
+    cdef const Py_ssize_t* offsets = a.columns
+    cdef Py_ssize_t a_step = a.column_step, at = 0, k
+    cdef real* target
     cdef int i, v
     for i in range(rows):
         for v in range(vectors):
             sums[i][v] = splat(ZERO)
     for k in range(depth):
-        if indexed:
+        if access == INDEXED:
             at = offsets[k]
         for v in range(vectors):
             right[v] = load(b + v * LANES)
         for i in range(rows):
-            value = splat(a[i][at])
+            value = splat(a_rows[i][at])
             for v in range(vectors):
                 sums[i][v] += value * right[v]
         at += a_step
         b += b_step
 
-    cdef vec scale = splat(finish.scale)
-    cdef bint accumulate = finish.accumulate
-    for v in range(vectors):
-        right[v] = splat(ZERO)
+    for v in range(0 if access == BARE else vectors):
+        value = splat(ZERO)
         if finish.bias:
-            right[v] = load_up_to(finish.bias + column + v * LANES, width - v * LANES)
-    if width >= vectors * LANES and not accumulate:
+            value = load_up_to(finish.bias + column + v * LANES, width - v * LANES)
+        for i in range(rows):
+            sums[i][v] = sums[i][v] * finish.scale + value
+    if width < vectors * LANES:
         for i in range(rows):
             for v in range(vectors):
-                store(c[i] + column + v * LANES, sums[i][v] * scale + right[v])
+                store(&edge[i * PANEL + v * LANES], sums[i][v])
+        store_edge(edge, rows, c, top, column, width, finish.accumulate)
         return
     for i in range(rows):
+        target = (c.data + (top + i) * c.row_step if access == BARE else row_of(c, top + i)) + column
         for v in range(vectors):
-            count = LANES if v < vectors - 1 else width - v * LANES
-            value = sums[i][v] * scale + right[v]
-            if accumulate:
-                value += load_up_to(c[i] + column + v * LANES, count)
-            store_up_to(c[i] + column + v * LANES, value, count)
+            if finish.accumulate:
+                sums[i][v] += load(target + v * LANES)
+            store(target + v * LANES, sums[i][v])
 
 
-cdef inline void finish_row(real* row, const Matrix* c, Py_ssize_t n, const Finish* finish) noexcept nogil:
+cdef void finish_rows(const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Finish* finish) noexcept nogil:
     cdef const real* addend
-    cdef Py_ssize_t j
-    if finish.addend:
-        addend = finish.addend + (row - c.data)
-        for j in range(n):
-            row[j] += addend[j]
-    if finish.activation:
-        finish.activation(row, row, row, row, n, finish.settings)
+    cdef real* row
+    cdef Py_ssize_t i, j
+    if not c.rows and c.row_step == n:
+        n, rows = n * rows, 1
+    for i in range(top, top + rows):
+        row = row_of(c, i)
+        if finish.addend:
+            addend = finish.addend + (row - c.data)
+            for j in range(n):
+                row[j] += addend[j]
+        if finish.activation:
+            finish.activation(row, row, row, row, n, finish.settings)
 
 
 cdef inline void strip(
-    int rows, bint indexed, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
+    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
     Py_ssize_t depth, const Finish* finish
 ) noexcept nogil:
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
-    cdef real* c_rows[TILE_ROWS]
     cdef const real* panel = b.data
     cdef Py_ssize_t column = 0
     cdef int i
     for i in range(rows):
-        a_rows[i] = row_of(a, top + i)
-        c_rows[i] = row_of(c, top + i)
+        a_rows[i] = a.data + (top + i) * a.row_step if access == BARE else row_of(a, top + i)
     while n - column > LANES:
-        for i in range(rows):
-            prefetch(c_rows[i] + column + PANEL - 1)
-        tile(rows, 2, indexed, a_rows, a, panel, b.row_step, depth, c_rows, column, n - column, finish)
+        if depth > 32:
+            for i in range(rows):
+                prefetch(row_of(c, top + i) + column + PANEL - 1)
+        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish)
         column += PANEL
         panel += b.panel_step
     if column < n:
-        tile(rows, 1, indexed, a_rows, a, panel, b.row_step, depth, c_rows, column, n - column, finish)
+        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish)
+    if access != BARE and (finish.addend or finish.activation):
+        finish_rows(c, top, rows, n, finish)
 
 
 cdef inline void strips(
-    bint indexed, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
+    Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
     const Finish* finish
 ) noexcept nogil:
-    cdef Py_ssize_t top = 0, left, rows, i
-    while top < m:
-        # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
-        left = m - top
-        rows = 4 if left == 7 or left == 8 else min(left, <Py_ssize_t>TILE_ROWS)
-        if rows == 6:
-            strip(6, indexed, a, b, c, top, n, depth, finish)
-        elif rows == 5:
-            strip(5, indexed, a, b, c, top, n, depth, finish)
-        elif rows == 4:
-            strip(4, indexed, a, b, c, top, n, depth, finish)
-        elif rows == 3:
-            strip(3, indexed, a, b, c, top, n, depth, finish)
-        elif rows == 2:
-            strip(2, indexed, a, b, c, top, n, depth, finish)
-        else:
-            strip(1, indexed, a, b, c, top, n, depth, finish)
-        if finish.addend or finish.activation:
-            for i in range(top, top + rows):
-                finish_row(row_of(c, i), c, n, finish)
-        top += rows
+    cdef Py_ssize_t top = 0
+    # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
+    while m - top == TILE_ROWS or m - top > 8:
+        strip(TILE_ROWS, access, a, b, c, top, n, depth, finish)
+        top += TILE_ROWS
+    while m - top == 4 or m - top > 5:
+        strip(4, access, a, b, c, top, n, depth, finish)
+        top += 4
+    if m - top >= 3:
+        strip(3, access, a, b, c, top, n, depth, finish)
+        top += 3
+    if m - top == 2:
+        strip(2, access, a, b, c, top, n, depth, finish)
+    elif m - top == 1:
+        strip(1, access, a, b, c, top, n, depth, finish)
 
 
 cdef inline void dot_tile(

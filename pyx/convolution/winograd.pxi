@@ -174,13 +174,14 @@ cdef void transform_filters(const Geometry* g, const real* weight, real* points,
         transform_panel_row(g, weight, points, transposed, i)
 
 
-cdef void multiply_point(const Block* block, const real* filters, int point) noexcept nogil:
+cdef void multiply_points(const Block* block, const real* filters, int first, int end) noexcept nogil:
     cdef const Geometry* g = block.g
-    multiply_packed(
-        strided(block.inputs + point * block.input_step, row_length(g.channels), 1),
-        packed(filters + point * filter_step(g.channels, g.filters), g.channels),
-        strided(block.outputs + point * block.output_step, row_length(g.filters), 1),
-        block.count, round_up(g.filters, LANES), g.channels, plain(False),
+    cdef Py_ssize_t step = filter_step(g.channels, g.filters)
+    multiply_many(
+        strided(block.inputs + first * block.input_step, row_length(g.channels), 1),
+        packed(filters + first * step, g.channels),
+        strided(block.outputs + first * block.output_step, row_length(g.filters), 1), block.count,
+        round_up(g.filters, LANES), g.channels, False, end - first, block.input_step, step, block.output_step,
     )
 
 
@@ -189,19 +190,17 @@ cdef void forward_tiles(
     Py_ssize_t end
 ) noexcept nogil:
     cdef Block block
-    cdef int point
     while first < end:
         block = placed(plan, memory, first, end)
         spread_inputs(&block, x, 0, block.count)
-        for point in range(points_of(plan.g) ** 2):
-            multiply_point(&block, filters, point)
+        multiply_points(&block, filters, 0, points_of(plan.g) ** 2)
         combine_outputs(&block, y, finish, 0, block.count)
         first += block.count
 
 
 cdef int winograd_forward(const Geometry* g, const real* x, const real* filters, real* y, Finish finish) except -1 nogil:
     cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first = 0
-    cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2, point
+    cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
     cdef Py_ssize_t filter_bytes = points * g.channels * g.filters * sizeof(real)
     cdef bint shared = filter_bytes > 1 << 20 or (threads > 1 and tiles < 3 * TILE_ROWS * threads)
     cdef Block plan = plan_block(g, tiles if shared else ceil_div(tiles, threads), shared), block
@@ -216,8 +215,8 @@ cdef int winograd_forward(const Geometry* g, const real* x, const real* filters,
         block = placed(plan, memory, first, tiles)
         for thread in prange(threads, num_threads=threads):
             spread_inputs(&block, x, block.count * thread // threads, block.count * (thread + 1) // threads)
-        for point in prange(points, schedule="static", num_threads=threads):
-            multiply_point(&block, filters, point)
+        for thread in prange(threads, num_threads=threads):
+            multiply_points(&block, filters, points * thread // threads, points * (thread + 1) // threads)
         for thread in prange(threads, num_threads=threads):
             combine_outputs(&block, y, &finish, block.count * thread // threads, block.count * (thread + 1) // threads)
         first += block.count
@@ -237,22 +236,23 @@ cdef void transform_for_gradients(
         spread_inputs(block, job.x, first, end)
 
 
-cdef void gradients_at_point(const Block* block, const Gradients* job, int point, bint accumulate) noexcept nogil:
+cdef void gradients_at_points(const Block* block, const Gradients* job, int first, int count, bint accumulate) noexcept nogil:
     """The inputs' gradient takes the inputs' place once the filters' gradient has used them."""
     cdef const Geometry* g = block.g
-    cdef real* inputs = block.inputs + point * block.input_step
-    cdef real* outputs = block.outputs + point * block.output_step
-    cdef Py_ssize_t filters = round_up(g.filters, LANES)
+    cdef real* inputs = block.inputs + first * block.input_step
+    cdef real* outputs = block.outputs + first * block.output_step
+    cdef Py_ssize_t filters = round_up(g.filters, LANES), step = filter_step(g.filters, g.channels)
     if job.sums:
-        multiply_packed(
+        multiply_many(
             strided(inputs, 1, row_length(g.channels)), padded_rows(outputs, row_length(g.filters)),
-            strided(job.sums + point * sum_step(g), filters, 1), g.channels, filters, block.count, plain(accumulate),
+            strided(job.sums + first * sum_step(g), filters, 1), g.channels, filters, block.count, accumulate, count,
+            block.input_step, block.output_step, sum_step(g),
         )
     if job.dx:
-        multiply_packed(
-            strided(outputs, row_length(g.filters), 1),
-            packed(job.filters + point * filter_step(g.filters, g.channels), g.filters),
-            strided(inputs, row_length(g.channels), 1), block.count, round_up(g.channels, LANES), g.filters, plain(False),
+        multiply_many(
+            strided(outputs, row_length(g.filters), 1), packed(job.filters + first * step, g.filters),
+            strided(inputs, row_length(g.channels), 1), block.count, round_up(g.channels, LANES), g.filters, False,
+            count, block.output_step, step, block.input_step,
         )
 
 
@@ -268,8 +268,8 @@ cdef void backward_lane(Block plan, real* memory, Gradients job, Py_ssize_t lane
     while first < end:
         block = placed(plan, memory, first, end)
         transform_for_gradients(&block, &job, 0, block.count)
-        for point in range(points_of(g) ** 2):
-            gradients_at_point(&block, &job, point, first > start)
+        for point in range(0, points_of(g) ** 2, 4):
+            gradients_at_points(&block, &job, point, 4, first > start)
         if job.dx:
             collect_gradients(&block, job.dx, 0, block.count)
         first += block.count
@@ -284,7 +284,7 @@ cdef void backward_shared(Block plan, real* memory, const Gradients* job, int th
         for thread in prange(threads, num_threads=threads):
             transform_for_gradients(&block, job, block.count * thread // threads, block.count * (thread + 1) // threads)
         for point in prange(points_of(plan.g) ** 2, schedule="static", num_threads=threads):
-            gradients_at_point(&block, job, point, first > 0)
+            gradients_at_points(&block, job, point, 1, first > 0)
         if job.dx:
             for image in prange(first // each, ceil_div(first + block.count, each), schedule="static", num_threads=threads):
                 collect_gradients(&block, job.dx, max(image * each - first, 0), min((image + 1) * each - first, block.count))
