@@ -7,6 +7,7 @@ PYLAYERS_SANITIZE   1 for bounds checks, AddressSanitizer and UBSan
 import os
 import platform
 import re
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -151,6 +152,8 @@ class BuildKernels(build_ext):
         super().build_extensions()
 
     def copy_extensions_to_source(self) -> None:
+        for isa in set(ISA_FLAGS) - set(instruction_sets()):  # or the import might pick a stale build
+            shutil.rmtree(Path(*PACKAGE.split("."), isa.replace("-", "_")), ignore_errors=True)
         for extension in self.extensions:
             Path(*extension.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()

@@ -1,5 +1,7 @@
 /* OpenMP's calls, with stand-ins for a compiler that has none. */
 #pragma once
+#include <sched.h>
+
 #ifdef _OPENMP
 #include <omp.h>
 enum { HAS_OPENMP = 1 };
@@ -13,5 +15,29 @@ static void stop_workers(void) { omp_pause_resource_all(omp_pause_soft); }
 enum { HAS_OPENMP = 0 };
 static int omp_get_max_threads(void) { return 1; }
 static int omp_get_num_procs(void) { return 1; }
+static int omp_in_parallel(void) { return 0; }
+static double omp_get_wtime(void) { return 0; }
 static void stop_workers(void) {}
 #endif
+
+/* The number of different cores that a team of `threads` finds itself on. */
+static int roll_call(int threads) {
+#if defined(_OPENMP) && defined(__linux__)
+    int cores[threads];
+#pragma omp parallel for num_threads(threads)
+    for (int i = 0; i < threads; i++) cores[i] = sched_getcpu();
+    cpu_set_t found;
+    CPU_ZERO(&found);
+    for (int i = 0; i < threads; i++) {
+        if (cores[i] < 0 || cores[i] >= CPU_SETSIZE) return threads;
+        CPU_SET(cores[i], &found);
+    }
+    return CPU_COUNT(&found);
+#else
+    return threads;
+#endif
+}
+
+/* What a calling thread has learnt of its team. */
+typedef struct { double until, pause; int limit; } Crowding;
+static _Thread_local Crowding crowding;

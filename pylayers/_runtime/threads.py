@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 MAX_THREADS = 1024
 # By default an idle worker spins for milliseconds, and starves whatever else wants its core.
-_SHORT_WAIT = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
+# This is just long enough that it stays awake between the kernels of a training step.
+_SHORT_WAIT = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "0"}
 
 
 def _load_openmp() -> object:
@@ -72,7 +73,8 @@ def set_num_threads(count: int | None) -> None:
     the cgroup quota allow.
     """
     if count is None:
-        _team.set_count(min(_team.openmp_count(), MAX_THREADS) if os.environ.get("OMP_NUM_THREADS") else 0)
+        outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+        _team.set_count(min(int(outermost), MAX_THREADS) if outermost.isdecimal() else 0)
     elif 1 <= operator.index(count) <= MAX_THREADS:
         _team.set_count(count)
     else:

@@ -6,6 +6,7 @@ and the longest idle are freed whenever the pool would otherwise pass one of its
 
 cimport cython
 cimport numpy as cnp
+from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.ref cimport Py_INCREF
 
 cnp.import_array()
@@ -145,6 +146,11 @@ cdef class Lease:
     """The base of an array from the pool."""
 
     cdef void* memory
+    cdef Py_ssize_t size
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        # NumPy asks this before it makes a read-only array writeable again.
+        PyBuffer_FillInfo(view, self, self.memory, self.size, False, flags)
 
     def __dealloc__(self):
         release(self.memory)
@@ -166,7 +172,8 @@ cdef cnp.ndarray new_array(int rank, const cnp.npy_intp* shape, const int* order
         if multiplication_overflows(step, max(shape[axis], 1), &step):
             raise MemoryError("cannot allocate an array larger than the address space")
     cdef Lease lease = Lease.__new__(Lease)
-    lease.memory = acquire(0 if is_empty else step, 1)
+    lease.size = 0 if is_empty else step
+    lease.memory = acquire(lease.size, 1)
     Py_INCREF(dtype)  # NumPy takes over this reference
     array = PyArray_NewFromDescr(cnp.ndarray, dtype, rank, shape, strides, lease.memory, cnp.NPY_ARRAY_WRITEABLE, NULL)
     cnp.set_array_base(array, lease)

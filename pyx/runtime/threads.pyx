@@ -1,10 +1,27 @@
-"""How many threads a kernel gets."""
+"""How many threads a kernel gets.
+
+When other work takes some of the cores, the system stacks our threads on the rest, and there each waits out the
+other's spinning, twice in every kernel. So a team answers a roll call now and then, and shrinks to the cores it has.
+"""
 
 cdef extern from "openmp.h" nogil:
     enum: HAS_OPENMP
     int omp_get_max_threads()
     int omp_get_num_procs()
+    bint omp_in_parallel()
+    double omp_get_wtime()
     void stop_workers()
+    int roll_call(int threads)
+
+    ctypedef struct Crowding:
+        int limit  # the cores found, or 0 if there were enough
+        double pause  # between roll calls; it doubles while the crowding lasts
+        double until
+    Crowding crowding
+
+# In seconds.
+cdef double SHORTEST_PAUSE = 0.002, LONGEST_PAUSE = 0.128
+cdef double SLOW_ANSWER = 15e-6  # a team that is awake, on cores of its own, takes about one microsecond
 
 has_openmp = bool(HAS_OPENMP)
 
@@ -14,20 +31,41 @@ cdef int quota = 1 << 20
 
 
 cdef int allowed() noexcept nogil:
-    if not HAS_OPENMP:
-        return 1
-    # OpenMP's count belongs to the calling thread; it differs from the default under threadpoolctl.
+    # OpenMP's count belongs to the calling thread; threadpoolctl lowers it.
     cdef int requested = omp_get_max_threads()
-    cdef int count = chosen if chosen else min(quota, omp_get_num_procs())
-    return count if requested == openmp_default else min(count, requested)
+    if not chosen:
+        return min(requested, quota, omp_get_num_procs())
+    return chosen if HAS_OPENMP and requested == openmp_default else min(chosen, requested)
+
+
+cdef int crowded_onto(int threads) noexcept nogil:
+    """The number of cores that the team is stacked on, or 0 if it does not suffer from that."""
+    # Whoever asks for more threads than there are cores gets them.
+    if threads > omp_get_num_procs() or roll_call(threads) == threads:
+        return 0
+    cdef double start = omp_get_wtime()
+    cdef int cores = roll_call(threads)
+    return cores if cores < threads and omp_get_wtime() - start > SLOW_ANSWER else 0
 
 
 cdef int team_size() noexcept nogil:
-    return allowed()
+    cdef int threads = allowed()
+    if threads == 1 or omp_in_parallel():
+        return 1
+    if omp_get_wtime() >= crowding.until:
+        crowding.limit = crowded_onto(threads)
+        crowding.pause = min(max(2 * crowding.pause, SHORTEST_PAUSE), LONGEST_PAUSE) if crowding.limit else 0
+        crowding.until = omp_get_wtime() + max(crowding.pause, SHORTEST_PAUSE)
+    return min(threads, crowding.limit) if crowding.limit else threads
 
 
 def get_count():
     return allowed()
+
+
+def next_count():
+    """What a large kernel would get now."""
+    return team_size()
 
 
 def set_count(int count):
@@ -40,9 +78,6 @@ def set_quota(int cores):
     quota = cores
 
 
-def openmp_count():
-    return openmp_default
-
-
 def prepare_for_fork():
+    crowding.until = 0
     stop_workers()
