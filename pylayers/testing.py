@@ -28,7 +28,7 @@ def check_gradients(
     """
     subject, x, rng = module.clone().double(), _copy(input), np.random.default_rng(0)
     bits = generator().bit_generator
-    state = bits.state
+    state, name = bits.state, f"{module._label()}: gradInput"
 
     def run() -> tuple[Activity, Activity]:
         bits.state = state
@@ -39,17 +39,17 @@ def check_gradients(
         given, output = run()
         dy = _map(lambda y: rng.uniform(0.5, 1.5, y.shape) * rng.choice([-1, 1], y.shape), output)
         if isinstance(subject, Criterion):
-            dy, probes = np.ones(()), list(_pairs("gradInput", x, subject.backward(given, target)))
+            dy, probes = np.ones(()), list(_pairs(name, x, subject.backward(given, target)))
         else:
-            probes = list(_pairs("gradInput", x, subject.zeroGradParameters().backward(given, _copy(dy))))
+            probes = list(_pairs(name, x, subject.zeroGradParameters().backward(given, _copy(dy))))
             subject.backward(run()[0], _copy(dy), 0.5)
             probes += _parameter_probes(subject, 1.5)
 
         def objective() -> float:
             return sum(float(np.vdot(y, weights)) for y, weights in zip(_leaves(run()[1]), _leaves(dy), strict=True))
 
-        for name, array, gradient in probes:
-            _compare(f"{module._label()}: {name}", array, gradient, objective, rng, step, tolerance)
+        for probe in probes:
+            _compare(*probe, objective, rng, step, tolerance)
     finally:
         bits.state = state
 
@@ -85,7 +85,7 @@ def _parameter_probes(module: Module, passes: float) -> list[tuple[str, Array, A
     module.getParameters()  # gives shared parameters one gradient
     return [
         (
-            f"the gradient of parameter {i} of {layer._label()}, accumulated with scales 1 and 0.5",
+            f"{layer._label()}: the gradient of parameter {i}, accumulated with scales 1 and 0.5,",
             weight,
             gradient / passes,
         )

@@ -57,7 +57,7 @@ class Parent(Layer):
     ) -> Activity:
         """Run a child backwards, with `scale` and `propagate` as in `_gradients`, and drop its gradInput."""
         child = self.modules[position]
-        child._given_spare = spare
+        child._given_spare = spare and child._takes_spare
         try:
             if scale is not None:
                 dx = child.backward(x, dy, scale, propagateBack=propagate or child.keepGradInput)
@@ -90,8 +90,8 @@ class Container(Parent):
 
     def __init__(self, *children: Module) -> None:
         self.modules = []
-        if children:
-            self._arguments = (), {}  # they may be replaced, and are found in `modules`
+        if type(self).__init__ is Container.__init__:
+            self._arguments = (), {}  # the children may be replaced, and are found in `modules`
         for child in children:
             self.add(child)
 
@@ -180,6 +180,7 @@ class Sequential(Container):
 
     def _forward(self, x: Activity) -> Activity:
         inputs, spare = [], False
+        self._saved = None  # so that each old output is free for reuse as soon as its layer has a new one
         for position, child in enumerate(self.modules):
             inputs.append(x)
             x = self._run(position, x, spare)

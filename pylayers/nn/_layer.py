@@ -33,14 +33,16 @@ class Layer(Module):
     _result: Activity = None
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
-    _is_overridden = False
+    _takes_spare = True
+    _is_overridden = False  # a subclass has public passes of its own
+    _given_shape: Any = None  # of the input of those passes, which may hand the built-in ones something else
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "updateGradInput" in vars(cls) or "accGradParameters" in vars(cls):  # by a user
-            cls._is_overridden = True
+        passes = "updateOutput", "updateGradInput", "accGradParameters"
+        cls._is_overridden = any(getattr(cls, name) is not getattr(Layer, name) for name in passes)
         if not cls.__module__.startswith("pylayers."):  # nothing is known of what a user's subclass keeps
-            cls._output_is_spare = cls._gradient_is_spare = False
+            cls._output_is_spare = cls._gradient_is_spare = cls._takes_spare = False
 
     def _accept(self, input: Activity) -> Activity:
         """Convert the input. By default it is one array."""
@@ -82,7 +84,22 @@ class Layer(Module):
         return y
 
     def forward(self, input: Activity) -> Activity:
-        self.output = output = self.updateOutput(input)
+        if self._is_overridden:
+            return self._forward_overridden(input)
+        return self.updateOutput(input)
+
+    def _forward_overridden(self, input: Activity) -> Activity:
+        self._result = self._input_shape = None
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            self.output = output = self.updateOutput(input)
+            self._given_shape = shape_of(input)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        if self._input_shape is None:  # the built-in pass was not used
+            self._result, self._input_shape = output, self._given_shape
         return output
 
     def _backpropagate(self, input: Activity, gradOutput: Activity, scale: Any, propagate: bool) -> Activity:
@@ -91,7 +108,7 @@ class Layer(Module):
                 self._check_parameters()
             x = self._accept(input)
             if shape_of(x) != self._input_shape:
-                self._check_latest(shape_of(x))
+                self._check_latest(shape_of(x), self._input_shape)
             if self._frozen and not self.modules:
                 scale = None
             return self._gradients(x, self._accept_gradient(gradOutput, x), scale, propagate)
@@ -110,7 +127,7 @@ class Layer(Module):
         self, input: Activity, gradOutput: Activity, scale: builtins.float = 1, *, propagateBack: bool = True
     ) -> Activity:
         if self._is_overridden:
-            return super().backward(input, gradOutput, scale, propagateBack=propagateBack)
+            return self._backward_in_two_passes(input, gradOutput, scale, propagateBack, self._given_shape)
         self.gradInput = gradInput = self._backpropagate(input, gradOutput, float(scale), propagateBack)
         return gradInput
 

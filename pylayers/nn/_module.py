@@ -22,7 +22,7 @@ from ._state import assign_state, named_arrays
 __all__ = ["Module"]
 
 _NOTHING = object()
-_TRANSIENT = ("output", "gradInput", "_input_shape", "_result", "_saved")
+_TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved")
 
 
 class Module:
@@ -63,6 +63,7 @@ class Module:
     _partners: weakref.WeakSet[Module] | None = None  # everything that share() has linked with this module
     # Set by a container while it runs this module: whether the array that it passes may be overwritten.
     _given_spare: bool | None = None
+    _takes_spare = False  # whether a gradOutput is ever offered as spare
     # Whether the output is a new array that backward will not read, and whether the gradInput is a new array.
     _output_is_spare = False
     _gradient_is_spare = False
@@ -133,8 +134,13 @@ class Module:
 
         With ``propagateBack=False`` the input's gradient is not computed, and the result is None.
         """
+        return self._backward_in_two_passes(input, gradOutput, scale, propagateBack, self._input_shape)
+
+    def _backward_in_two_passes(
+        self, input: Activity, gradOutput: Activity, scale: builtins.float, propagateBack: bool, input_shape: Any
+    ) -> Activity:
         try:
-            self._check_latest(shape_of(input))
+            self._check_latest(shape_of(input), input_shape)
             expected, found = shape_of(self.output), shape_of(gradOutput)
             if type(expected) is tuple and found != expected:
                 raise ValueError(f"expected gradOutput of shape {expected}, got {found}")
@@ -146,11 +152,11 @@ class Module:
             raise
         return gradInput
 
-    def _check_latest(self, shape: Any) -> None:
+    def _check_latest(self, shape: Any, expected: Any) -> None:
         if self._input_shape is None:
             raise ValueError("backward needs a forward before it")
-        if shape != self._input_shape:
-            raise ValueError(f"expected the input of the latest forward, of shape {self._input_shape}, got {shape}")
+        if shape != expected:
+            raise ValueError(f"expected the input of the latest forward, of shape {expected}, got {shape}")
 
     def _check_parameters(self) -> None:
         for name, its_gradient in self._gradient_names:

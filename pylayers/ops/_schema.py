@@ -37,8 +37,8 @@ class Schema(NamedTuple):
     check_arguments: Callable[..., None] | None = None
 
     def infer_type(self, *dtypes: Any) -> np.dtype[Any]:
-        """The result's type, for inputs of these types."""
-        return result_type(map(np.dtype, dtypes))
+        """The result's type, for inputs of these types. A `dy` has no say: it is converted."""
+        return result_type(map(np.dtype, dtypes[:-1] if "dy" in self.inputs and len(dtypes) > 1 else dtypes))
 
     def keeps_input(self, *arguments: float) -> bool:
         """Whether the gradient would be lost if the output overwrote the input."""

@@ -61,9 +61,12 @@ cdef void order_axes(cnp.ndarray array, int* order) noexcept:
     cdef int rank = cnp.PyArray_NDIM(array), i, j, count = 0
     cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
     cdef int places[MAX_RANK]
+    cdef bint is_empty = False  # and then no stride means anything
+    for i in range(rank):
+        is_empty |= cnp.PyArray_DIM(array, i) == 0
     for i in range(rank):
         order[i] = rank - 1 - i
-        if cnp.PyArray_DIM(array, order[i]) > 1 and strides[order[i]] != 0:
+        if cnp.PyArray_DIM(array, order[i]) > 1 and strides[order[i]] != 0 and not is_empty:
             places[count] = i
             j = count
             count += 1
