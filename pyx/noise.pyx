@@ -31,17 +31,19 @@ cdef inline int32_t random_bits(uint64_t key, uint32_t index) noexcept nogil:
     return <int32_t>(scramble(scramble(index + <uint32_t>key) ^ <uint32_t>(key >> 32)) >> 1)
 
 
-cdef void bernoulli_block(real* out, int count, uint64_t key, int32_t limit, real value) noexcept nogil:
-    cdef int i
-    for i in range(count):
+cdef void draw_bernoulli(
+    real* out, Py_ssize_t count, uint64_t key, uint64_t block, double chance, real value
+) noexcept nogil:
+    """On the calling thread. Each `block` of a key has a stream of its own."""
+    cdef int32_t limit = <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
+    cdef uint32_t i
+    key = block_key(key, block)
+    for i in range(<uint32_t>count):
         out[i] = value if random_bits(key, i) <= limit else ZERO
 
 
 def bernoulli(real[::1] out, uint64_t key, double chance, real value):
     """Each element is `value` with the given chance, and otherwise 0."""
     cdef Py_ssize_t size = out.shape[0], block
-    cdef int32_t limit = <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
-        bernoulli_block(
-            &out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), block_key(key, block), limit, value
-        )
+        draw_bernoulli(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), key, block, chance, value)

@@ -26,13 +26,14 @@ class Kernels:
 
     if TYPE_CHECKING:
         from .._kernels.float32 import (
+            attention,
             batchnorm,
             classes,
             convolution,
             distance,
             elementwise,
-            lookup,
             feature_norm,
+            lookup,
             matrix,
             noise,
             optimizers,

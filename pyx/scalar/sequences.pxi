@@ -11,3 +11,7 @@ cdef inline real if_present(real mask, real x) noexcept nogil:
 
 cdef inline real if_present_else(real mask, real x, real otherwise) noexcept nogil:
     return otherwise if mask == ZERO else x
+
+
+cdef inline real mask_as_bias(real mask) noexcept nogil:
+    return -INF if mask == ZERO else ZERO

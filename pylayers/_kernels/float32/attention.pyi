@@ -1,0 +1,20 @@
+from ..._types import Array
+
+def forward(
+    q: Array, k: Array, v: Array, y: Array, bias: Array | None, heads: int, causal: bool, chance: float, key: int
+) -> None: ...
+def backward(
+    q: Array,
+    k: Array,
+    v: Array,
+    dy: Array,
+    dq: Array,
+    dk: Array,
+    dv: Array,
+    dbias: Array | None,
+    bias: Array | None,
+    heads: int,
+    causal: bool,
+    chance: float,
+    key: int,
+) -> None: ...
