@@ -189,8 +189,9 @@ def test_an_error_gives_the_position(x):
         model.backward(x, y)
 
 
-def test_a_refused_input_leaves_a_layer_as_it_was(x):
-    layer = nn.Linear(3, 2)
+@pytest.mark.parametrize("make", [lambda: nn.Linear(3, 2), perceptron])
+def test_a_refused_input_leaves_a_layer_as_it_was(make, x):
+    layer = make()
     want = run(layer, x)
     with pytest.raises(ValueError):
         layer.forward(x.T)

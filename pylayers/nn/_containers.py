@@ -179,20 +179,25 @@ class Sequential(Container):
     """
 
     def _forward(self, x: Activity) -> Activity:
-        inputs, spare = [], False
-        self._saved = None  # so that each old output is free for reuse as soon as its layer has a new one
+        outputs: list[Activity] = []
+        spare, earlier_shape = False, self._input_shape
         for position, child in enumerate(self.modules):
-            inputs.append(x)
-            x = self._run(position, x, spare)
+            try:
+                x = self._run(position, x, spare)
+            except REFUSALS:
+                if position == 0 and child._input_shape is not None:  # nothing has moved on
+                    self._input_shape = earlier_shape
+                raise
+            outputs.append(x)
+            self._saved = outputs  # at once, so that each old output is free as soon as its layer has a new one
             spare = child._output_is_spare
-        self._saved = inputs[1:]
         if self._is_built_in():
             self._output_is_spare = spare
         return x
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        modules, inputs, first = self.modules, [x, *self._saved], 0
-        if len(inputs) != len(modules) and modules:
+        modules, inputs, first = self.modules, [x, *(self._saved or ())], 0
+        if len(inputs) != len(modules) + 1 and modules:
             raise ValueError("its modules have changed since the latest forward")
         while not propagate and first < len(modules) - 1 and not modules[first]._needs_backward():
             first += 1
