@@ -38,7 +38,7 @@ def reflected(size: int, before: int, after: int) -> Taps:
 
 
 def repeated(size: int, times: int) -> Taps:
-    return np.arange(size).repeat(times)[:, None], 1
+    return np.arange(size * times)[:, None] // times, 1
 
 
 def interpolated(size: int, length: int, align_corners: bool) -> Taps:
