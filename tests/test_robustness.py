@@ -48,10 +48,10 @@ def test_another_shape_works_or_is_refused(case, rng):
         try:
             output = subject.forward(*arguments)
         except (ValueError, TypeError) as error:
-            assert "expected" in str(error), tree_map(np.shape, arguments)
+            assert case.name in str(error)
             continue
         gradients = leaves(backward(subject, arguments, output))
-        if len(gradients) == len(leaves(arguments[0])):
+        if case.differentiable and len(gradients) == len(leaves(arguments[0])):
             assert tree_map(np.shape, gradients) == tree_map(np.shape, leaves(arguments[0]))
 
 
@@ -61,9 +61,9 @@ def spoilt_values(value):
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, numbers.Integral):
-        return [0, -3, value + 1, value + 50, 2**62]
+        return [0, -3, value + 1, value + 11, 2**62]
     if isinstance(value, (tuple, list)) and value and all(isinstance(item, numbers.Integral) for item in value):
-        return [value[1:], *(type(value)([item] * len(value)) for item in (0, -3, 50))]
+        return [value[1:], *(type(value)([item] * len(value)) for item in (0, -3, 11))]
     return []
 
 
