@@ -12,6 +12,7 @@ from ._concatenation import *
 from ._connection_maps import *
 from ._constants import *
 from ._containers import *
+from ._conv_lstm import *
 from ._convolution import *
 from ._criterion import *
 from ._distances import *

@@ -1,4 +1,5 @@
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from support import Case, integers
 
 from pylayers import nn
@@ -48,6 +49,26 @@ def gru_step(m, x, h):
     return h, h
 
 
+def same_convolution(x, weight, stride=1):
+    """For an odd kernel and, with a stride, an odd size."""
+    pad = weight.shape[2] // 2
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)]), weight.shape[2:], (2, 3))
+    return np.einsum("nchwij,fcij->nfhw", windows[:, :, ::stride, ::stride], weight)
+
+
+def convolutional_step(m, x, state):
+    (outer, inner), (h, c) = activations(m), state
+
+    def total(gate, c):
+        w, b, u, p = (getattr(m, gate + part, None) for part in ("Weight", "Bias", "RecurrentWeight", "Peephole"))
+        peek = 0 if p is None else p[:, None, None] * c
+        return same_convolution(x, w, m.stride) + b[:, None, None] + same_convolution(h, u) + peek
+
+    c = inner(total("forget", c)) * c + inner(total("input", c)) * outer(total("candidate", c))
+    h = inner(total("output", c)) * outer(c)
+    return h, [h, c]
+
+
 def stacked_step(m, x, states):
     new = []
     for cell, state in zip(m.modules, states, strict=True):
@@ -61,6 +82,7 @@ STEPS = {
     "LSTM": lstm_step,
     "LSTMPeephole": peephole_step,
     "GRU": gru_step,
+    "ConvLSTMPeephole": convolutional_step,
     "MultiRNNCell": stacked_step,
 }
 
@@ -76,7 +98,7 @@ def one_step(cell, table):
 def zero_state(cell, x):
     if isinstance(cell, nn.MultiRNNCell):
         return [zero_state(inner, x) for inner in cell.modules]
-    h = np.zeros((len(x), cell.hiddenSize, *x.shape[2:]))
+    h = np.zeros((len(x), cell.hiddenSize if x.ndim == 2 else cell.outputSize, *x.shape[2:]))
     return [h, h] if "LSTM" in type(cell).__name__ else h
 
 
@@ -129,6 +151,15 @@ CASES = [
     recurrent(lambda: nn.LSTMPeephole(5, 9)),
     recurrent(lambda: nn.GRU(5, 19, 0, nn.ReLU(), nn.HardSigmoid())),
     recurrent(stack),
+    Case(lambda: nn.ConvLSTMPeephole(2, 3, 3, 1, 2), [(2, 2, 5, 3), [(2, 3, 3, 2)] * 2], one_step),
+    Case(
+        lambda: nn.Recurrent().add(nn.ConvLSTMPeephole(2, 3, 1, 3, withPeephole=False)),
+        (2, 3, 2, 4, 3),
+        unrolled,
+        large=(3, 2, 2, 30, 31),
+        empty=(0, 3, 2, 4, 3),
+        refuses=((2, 3, 2), (2, 3, 3, 4, 3)),
+    ),
     Case(lambda: nn.RecurrentDecoder(3).add(stack()), (2, 5), decoded, empty=(0, 5), refuses=((5,), (2, 4))),
     Case(lambda: nn.BiRecurrent().add(nn.GRU(5, 3)), (3, 4, 5), both_ways, empty=(0, 4, 5), refuses=((3, 5),)),
     Case(
