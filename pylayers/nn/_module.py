@@ -59,6 +59,7 @@ class Module:
     _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
     _unchecked = False  # a parameter or buffer was replaced since the last pass
     _frozen = False
+    _keeps_type = False  # float() and double() leave this module and those inside it alone
     _flat: Flat | None = None
     _partners: weakref.WeakSet[Module] | None = None  # everything that share() has linked with this module
     # Set by a container while it runs this module: whether the array that it passes may be overwritten.

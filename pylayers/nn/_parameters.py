@@ -178,6 +178,8 @@ def dtype_of(model: Module) -> np.dtype[Any]:
 
 
 def cast(modules: list[Module], dtype: np.dtype[Any]) -> None:
+    kept = {id(inner) for module in modules if module._keeps_type for inner in module.listModules()}
+    modules = [module for module in modules if id(module) not in kept]
     # Convert everything first, so that running out of memory changes nothing.
     converted: dict[tuple[Any, ...], Array] = {}
     changes = []
