@@ -5,10 +5,14 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from ..threads cimport threads_for
 from .common cimport ceil_div
-from .simd cimport ZERO, real
+from .elementary cimport log
+from .simd cimport HALF, ONE, TWO, ZERO, real, sqrt
 
 cdef enum:
     BLOCK = 4096
+
+# Fills one block. The meaning of the two settings is the distribution's own.
+ctypedef void (*Distribution)(real* out, int count, uint64_t key, double first, double second) noexcept nogil
 
 
 cdef inline uint64_t block_key(uint64_t key, uint64_t block) noexcept nogil:
@@ -42,8 +46,64 @@ cdef void draw_bernoulli(
         out[i] = value if random_bits(key, i) <= limit else ZERO
 
 
-def bernoulli(real[::1] out, uint64_t key, double chance, real value):
-    """Each element is `value` with the given chance, and otherwise 0."""
+cdef inline real fraction(int32_t bits) noexcept nogil:
+    """Above 0 and at most 1."""
+    return (<real>bits + HALF) * <real>(1.0 / 2147483648.0)
+
+
+cdef void bernoulli_block(real* out, int count, uint64_t key, double chance, double value) noexcept nogil:
+    draw_bernoulli(out, count, key, 0, chance, <real>value)
+
+
+cdef void uniform_block(real* out, int count, uint64_t key, double low, double high) noexcept nogil:
+    cdef int i
+    for i in range(count):
+        out[i] = <real>low + <real>(high - low) * fraction(random_bits(key, i))
+
+
+cdef inline real series(real square, int first) noexcept nogil:
+    """For a of at most a right angle, cos(a) with `first` 1, and sin(a) / a with 2."""
+    cdef real p = ONE
+    cdef int k
+    for k in range(10, -1, -2):
+        p = ONE - p * square * (ONE / <real>((k + first) * (k + first + 1)))
+    return p
+
+
+cdef void normal_block(real* out, int count, uint64_t key, double mean, double deviation) noexcept nogil:
+    """Box and Muller's pairs: an angle within a half turn, and a radius of either sign."""
+    cdef real values[BLOCK]
+    cdef real radius, angle
+    cdef int32_t bits
+    cdef int i, pairs = (count + 1) // 2
+    for i in range(pairs):
+        bits = random_bits(key, BLOCK + i)
+        radius = sqrt(-TWO * log(fraction(random_bits(key, i)))) * (ONE if bits & 1 else -ONE)
+        angle = (fraction(bits) - HALF) * <real>3.141592653589793
+        values[i] = radius * series(angle * angle, 1)
+        values[pairs + i] = radius * angle * series(angle * angle, 2)
+    for i in range(count):
+        out[i] = <real>mean + <real>deviation * values[i]
+
+
+cdef void draw(Distribution fill, real[::1] out, uint64_t key, double first, double second) noexcept:
     cdef Py_ssize_t size = out.shape[0], block
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
         draw_bernoulli(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), key, block, chance, value)
+
+
+        fill(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), block_key(key, block), first, second)
+
+
+def bernoulli(real[::1] out, uint64_t key, double chance, double value):
+    """Each element is `value` with the given chance, and otherwise 0."""
+    draw(bernoulli_block, out, key, chance, value)
+
+
+def uniform(real[::1] out, uint64_t key, double low, double high):
+    draw(uniform_block, out, key, low, high)
+
+
+def normal(real[::1] out, uint64_t key, double mean, double deviation):
+    draw(normal_block, out, key, mean, deviation)
+>>>>>>> 4ebb889 (Add the remaining layers without weights, and the wrapping containers)

@@ -42,6 +42,7 @@ class Kernels:
             recurrent,
             reduction,
             resampling,
+            selection,
             softmax,
             winners,
         )

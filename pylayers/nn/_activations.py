@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any, ClassVar
 
 from .. import ops
 from .._runtime.dispatch import kernels
 from .._types import Array
+from ..ops._compute import each
 from ._arguments import number
 from ._layer import Layer
 
@@ -15,16 +17,27 @@ __all__ = [
     "ELU",
     "GELU",
     "Abs",
+    "BinaryThreshold",
+    "Clamp",
     "Exp",
+    "HardShrink",
     "HardSigmoid",
     "HardTanh",
     "LeakyReLU",
     "Log",
+    "LogSigmoid",
+    "Power",
     "ReLU",
+    "ReLU6",
     "SiLU",
     "Sigmoid",
     "SoftPlus",
+    "SoftShrink",
+    "SoftSign",
+    "Sqrt",
+    "Square",
     "Tanh",
+    "TanhShrink",
     "Threshold",
 ]
 
@@ -165,3 +178,88 @@ class GELU(Pointwise):
 
 class SiLU(Pointwise, operator="silu"):
     """:math:`x / (1 + e^{-x})`, also known as swish."""
+
+
+class Clamp(HardTanh):
+    """:class:`HardTanh` under another name."""
+
+
+class ReLU6(HardTanh):
+    """:math:`x` clipped to the range from 0 to 6. The slope at the bounds is 0."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0, 6, inplace)
+
+
+class HardShrink(Pointwise, operator="hard_shrink", settings=("lambda_",)):
+    r""":math:`x` where :math:`|x| > \lambda`, and 0 elsewhere."""
+
+    def __init__(self, lambda_: builtins.float = 0.5) -> None:
+        self._configure(lambda_)
+
+
+class SoftShrink(Pointwise, operator="soft_shrink", settings=("lambda_",)):
+    r""":math:`x` moved towards 0 by :math:`\lambda`, but not past it."""
+
+    def __init__(self, lambda_: builtins.float = 0.5) -> None:
+        self._configure(lambda_)
+
+
+class SoftSign(Pointwise, operator="soft_sign"):
+    """:math:`x / (1 + |x|)`."""
+
+
+class TanhShrink(Pointwise, operator="tanh_shrink"):
+    r""":math:`x - \tanh x`, accurate near 0 too."""
+
+
+class LogSigmoid(Pointwise, operator="log_sigmoid"):
+    r""":math:`-\log(1 + e^{-x})`, without overflow."""
+
+
+class BinaryThreshold(Pointwise, operator="binary_threshold", settings=("th",)):
+    """1 where :math:`x` is above `th`, and 0 elsewhere. The gradient is 0."""
+
+    def __init__(self, th: builtins.float = 1e-6, inplace: bool = False) -> None:
+        self._configure(th, inplace=inplace)
+
+
+class Square(Pointwise, operator="square"):
+    """:math:`x^2`."""
+
+
+class Sqrt(Pointwise, operator="square_root"):
+    r""":math:`\sqrt{x}`. The slope at 0 is taken as 0. As in Torch7, `b` has no effect."""
+
+    def __init__(self, b: builtins.float = 0) -> None:
+        self.eps = number("b", b)
+
+
+class Power(Layer):
+    r""":math:`x^p`. Negative :math:`x` give NaN unless `p` is whole.
+
+    Whole powers below 15 in size are products. Others go through the logarithm, and lose about
+    :math:`|p \log x|` units in the last place.
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(self, p: builtins.float) -> None:
+        self.pow = number("p", p)
+
+    def _forward(self, x: Array) -> Array:
+        self._saved = name, settings = power_function(number("p", self.pow))
+        return each(name, x, settings=settings)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        name, settings = self._saved
+        return each(f"{name}_gradient", x, dy, settings=settings, out=dy if self._may_overwrite_gradient(dy) else None)
+
+
+def power_function(p: float) -> tuple[str, tuple[float, ...]]:
+    """The scalar function that suits the exponent, and its settings."""
+    if p == 2:
+        return "square", ()
+    if p % 1 == 0 and abs(p) < 15:
+        return "whole_power", (p,)
+    return "real_power", (p, {0.0: 1, 1.0: -1}.get(p % 2, math.nan))

@@ -1,12 +1,11 @@
 """Layers that join a table into one array, or split one array into a table. The pieces of a split are views."""
 
-from .._kernels.arrays import empty_like
+from .._kernels.arrays import as_real, empty_like, shape_of
 from .._types import Activity, Array
-from ..ops._compute import copy, fill
 from ..ops._product import as_table
-from ._rearranging import AlongDimension, Rearranging, Window, along, join
+from ._rearranging import AlongDimension, Rearranging, along, assemble, join, new_axis, stack, unstack
 
-__all__ = ["BifurcateSplitTable", "JoinTable", "SplitTable"]
+__all__ = ["BifurcateSplitTable", "JoinTable", "Pack", "SplitTable"]
 
 
 class JoinTable(AlongDimension, Rearranging):
@@ -32,6 +31,32 @@ class JoinTable(AlongDimension, Rearranging):
         return [dy[window] for window in self._saved]
 
 
+class Pack(AlongDimension, Rearranging):
+    """Stacks the arrays of a table, or a single array, along a new dimension.
+
+    As in BigDL, a negative `dimension` counts in the input, so -1 inserts before the last, unlike ``axis=-1``.
+    """
+
+    _output_is_spare = True
+
+    def __init__(self, dimension: int | None = None, *, axis: int | None = None) -> None:
+        self._set_dimension(dimension, axis)
+
+    def _accept(self, input: Activity) -> Activity:
+        return as_real(input) if type(shape_of(input)) is tuple else as_table(input)
+
+    def _forward(self, x: Activity) -> Array:
+        arrays = x if isinstance(x, list) else [x]
+        if self.axis is None and self.dimension < 0:
+            self._saved = self._axis_in(arrays[0].shape)
+        else:
+            self._saved = new_axis(arrays[0].shape, self.dimension, self.axis)
+        return stack(arrays, self._saved)
+
+    def _backward(self, x: Activity, dy: Array) -> Activity:
+        return unstack(dy, self._saved) if isinstance(x, list) else dy.squeeze(self._saved)
+
+
 class Splitting(AlongDimension, Rearranging):
     """A layer that is described by the pieces into which it cuts one dimension."""
 
@@ -47,13 +72,6 @@ class Splitting(AlongDimension, Rearranging):
 
     def _backward(self, x: Array, dy: list[Array | None]) -> Array:
         return assemble(empty_like(x), self._saved, dy)
-
-
-def assemble(out: Array, windows: list[Window], pieces: list[Array | None]) -> Array:
-    """Fill each window with its piece. None counts as zeros."""
-    for window, piece in zip(windows, pieces, strict=True):
-        fill(out[window], 0) if piece is None else copy(piece, out[window])
-    return out
 
 
 class SplitTable(Splitting):

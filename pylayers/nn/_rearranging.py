@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,17 @@ class AlongDimension:
         return resolve_axis(shape, self.dimension, self.axis, self.nInputDims)
 
 
-def along(axis: int, index: int | slice) -> Window:
+def along(axis: int, index: int | slice | None) -> Window:
     return (*(slice(None),) * axis, index, ...)
+
+
+def new_axis(shape: Shape, dimension: int, axis: int | None) -> int:
+    """Where a new dimension goes, when the pair gives its place in the result."""
+    try:
+        return resolve_axis((*shape, 1), dimension, axis)
+    except ValueError:
+        place = f"dimension {dimension}" if axis is None else f"axis {axis}"
+        raise ValueError(f"expected an input with room for a new {place}, got shape {shape}") from None
 
 
 def check_index(name: str, index: Any, zeroBased: bool) -> int:
@@ -79,11 +88,37 @@ def join(arrays: Sequence[Array], axis: int, *, centred: bool = False) -> tuple[
     return out, windows
 
 
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    if len({array.shape for array in arrays}) > 1:
+        raise ValueError(f"expected arrays of one shape, got {shape_of(arrays)}")
+    return join([array[along(axis, None)] for array in arrays], axis)[0]
+
+
+def unstack(array: Array, axis: int) -> list[Array]:
+    return [array[along(axis, position)] for position in range(array.shape[axis])]
+
+
+def assemble(out: Array, windows: list[Window], pieces: list[Array | None]) -> Array:
+    """Fill each window with its piece. None counts as zeros."""
+    for window, piece in zip(windows, pieces, strict=True):
+        if piece is None:
+            fill(out[window], 0)
+        else:
+            copy(as_real(piece, out.dtype), out[window])
+    return out
+
+
+def leaves(value: Activity) -> list[Any]:
+    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Activity) -> Activity:
+    return [map_leaves(function, item) for item in value] if isinstance(value, (list, tuple)) else function(value)
+
+
 def zeros_like(value: Activity) -> Activity:
     """The gradient of an array or table that had no effect."""
-    if isinstance(value, list):
-        return [zeros_like(item) for item in value]
-    return fill(empty_like(as_real(value)), 0)
+    return map_leaves(lambda array: fill(empty_like(as_real(array)), 0), value)
 
 
 def expect_table(value: Activity, length: int | None = None) -> None:

@@ -10,9 +10,9 @@ from .._types import Activity, Array, Shape
 from ..ops._compute import contiguous, copy, reshaped
 from ._arguments import check_dimension, resolve_axis, sizes, whole
 from ._layer import as_activity
-from ._rearranging import Rearranging
+from ._rearranging import AlongDimension, Rearranging, new_axis
 
-__all__ = ["Contiguous", "Identity", "Reshape", "Transpose", "View"]
+__all__ = ["Collapse", "Contiguous", "Identity", "InferReshape", "Reshape", "Squeeze", "Transpose", "Unsqueeze", "View"]
 
 
 class Identity(Rearranging):
@@ -165,3 +165,80 @@ class Reshape(Reshaping):
         if remainder or (count > 0 and left_over != 1):
             raise ValueError(f"expected an input or a batch with the elements of shape {self.size}, got {shape}")
         return (*batch, *(left_over if size == -1 else size for size in self.size))
+
+
+class InferReshape(Reshaping):
+    """Gives the input the shape `size`, in which one -1 is inferred and each 0 copies the input's size at that place.
+
+    With `batchMode` the first dimension stays, and `size` describes one sample.
+    """
+
+    def __init__(self, size: Any, batchMode: bool = False) -> None:
+        self.size, self.batchMode = sizes("each size", (size,), -1), bool(batchMode)
+        if self.size.count(-1) > 1:
+            raise ValueError(f"expected at most one -1, got {self.size}")
+
+    def _shape_for(self, shape: Shape) -> Shape:
+        batch = shape[:1] if self.batchMode else ()
+        if 0 in self.size[len(shape) :]:
+            raise ValueError(f"expected an input with a size for each 0 in {self.size}, got {shape}")
+        known = [size or shape[i] for i, size in enumerate(self.size)]
+        count = math.prod(shape[len(batch) :])
+        sample = [count // max(-math.prod(known), 1) if size == -1 else size for size in known]
+        if math.prod(sample) != count:
+            raise ValueError(f"expected an input that fits the shape {self.size}, got {shape}")
+        return (*batch, *sample)
+
+
+class Collapse(Reshaping):
+    """Makes a vector of each sample. If the input has more than `nInputDims` dimensions, the first is a batch."""
+
+    def __init__(self, nInputDims: int) -> None:
+        self.nInputDims = whole("nInputDims", nInputDims, 0)
+
+    def _shape_for(self, shape: Shape) -> Shape:
+        return (shape[0], math.prod(shape[1:])) if len(shape) > self.nInputDims else (math.prod(shape),)
+
+
+class Squeeze(AlongDimension, Reshaping):
+    """Drops `dimension` if its size is 1, or without one all such dimensions, but always leaves one.
+
+    If the input has one dimension more than `nInputDims`, the first is a batch, and stays.
+    """
+
+    def __init__(self, dimension: int | None = None, nInputDims: int | None = None, *, axis: int | None = None) -> None:
+        self.dimension, self.axis = (None, None) if dimension is axis is None else check_dimension(dimension, axis)
+        self.setNumInputDims(nInputDims)
+
+    def setNumInputDims(self, nInputDims: int | None) -> Self:
+        """Say how many dimensions one sample has."""
+        self.nInputDims = None if nInputDims is None else whole("nInputDims", nInputDims)
+        return self
+
+    def _shape_for(self, shape: Shape) -> Shape:
+        every = range(self.nInputDims == len(shape) - 1, len(shape))
+        axes = every if self.dimension is self.axis is None else [self._axis_in(shape)]
+        return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes) or shape[:1]
+
+
+class Unsqueeze(Reshaping):
+    """Inserts a dimension of size 1, which is dimension `pos` of the output.
+
+    With `nInputDims`, the dimensions before one sample's are the batch, and are not counted.
+    """
+
+    def __init__(self, pos: int | None = None, nInputDims: int | None = None, *, axis: int | None = None) -> None:
+        self.pos, self.axis = check_dimension(pos, axis)
+        self.setNumInputDims(nInputDims)
+
+    def setNumInputDims(self, nInputDims: int | None) -> Self:
+        """Say how many dimensions one sample has."""
+        self.nInputDims = None if nInputDims is None else whole("nInputDims", nInputDims, 0)
+        return self
+
+    def _shape_for(self, shape: Shape) -> Shape:
+        batch = 0 if self.nInputDims is None or self.axis is not None else len(shape) - self.nInputDims
+        if batch < 0:
+            raise ValueError(f"expected an input of at least {self.nInputDims} dimensions, got {shape}")
+        axis = batch + new_axis(shape[batch:], self.pos, self.axis)
+        return (*shape[:axis], 1, *shape[axis:])

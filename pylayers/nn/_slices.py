@@ -1,4 +1,4 @@
-"""Layers that take a part of an array. Their output is a view of their input."""
+"""Layers that take a part of an array, or reverse it. Their output is a view of their input."""
 
 from .._kernels.arrays import empty_like
 from .._types import Array
@@ -6,7 +6,7 @@ from ..ops._compute import copy, fill
 from ._arguments import whole
 from ._rearranging import AlongDimension, Rearranging, along, check_index, position_of
 
-__all__ = ["Narrow", "Select"]
+__all__ = ["Narrow", "Reverse", "Select"]
 
 
 class Slicing(AlongDimension, Rearranging):
@@ -92,3 +92,18 @@ class Select(Slicing):
 
     def _forward(self, x: Array) -> Array:
         return super()._forward(x).squeeze(self._saved[0])
+
+
+class Reverse(AlongDimension, Rearranging):
+    """Reverses a dimension. The output is a view, so `inplace` has nothing to save."""
+
+    def __init__(self, dimension: int = 1, inplace: bool = False, *, axis: int | None = None) -> None:
+        self._set_dimension(dimension, axis, default=1)
+        self.inplace = bool(inplace)
+
+    def _forward(self, x: Array) -> Array:
+        self._saved = along(self._axis_in(x.shape), slice(None, None, -1))
+        return x[self._saved]
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return dy[self._saved]

@@ -1,11 +1,11 @@
 """Layers that turn scores into probabilities."""
 
 from .._types import Array
-from ..ops._compute import softmax, softmax_gradient
+from ..ops._compute import scaled, softmax, softmax_gradient
 from ._arguments import resolve_axis, whole
 from ._layer import Layer, expect_rank
 
-__all__ = ["LogSoftMax", "SoftMax"]
+__all__ = ["LogSoftMax", "SoftMax", "SoftMin", "SpatialLogSoftMax", "SpatialSoftMax"]
 
 
 class Normalizing(Layer):
@@ -39,3 +39,22 @@ class LogSoftMax(Normalizing):
     r""":math:`x_i - \log \sum_j e^{x_j}`, over the same dimension as :class:`SoftMax`."""
 
     _logarithm = True
+
+
+class SoftMin(Normalizing):
+    """The :class:`SoftMax` of :math:`-x`."""
+
+    def _forward(self, x: Array) -> Array:
+        return super()._forward(scaled(x, -1))
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        dx = super()._backward(x, dy)
+        return scaled(dx, -1, dx)
+
+
+class SpatialSoftMax(SoftMax):
+    """:class:`SoftMax` under another name: over the channels at each place of an image."""
+
+
+class SpatialLogSoftMax(LogSoftMax):
+    """:class:`LogSoftMax` under another name."""

@@ -1,10 +1,12 @@
 """Layers that pick from tables and regroup them. The arrays themselves are passed on, with their types."""
 
 from .._types import Activity
+from ._arguments import whole
+from ._containers import GradientSum
 from ._layer import as_activity
-from ._rearranging import Rearranging, check_index, expect_table, position_of, zeros_like
+from ._rearranging import Rearranging, check_index, expect_table, leaves, map_leaves, position_of, zeros_like
 
-__all__ = ["SelectTable"]
+__all__ = ["FlattenTable", "NarrowTable", "SelectTable", "ZipTable", "ZipTableOneToMany"]
 
 
 class Regrouping(Rearranging):
@@ -25,3 +27,64 @@ class SelectTable(Regrouping):
 
     def _backward(self, x: list[Activity], dy: Activity) -> list[Activity]:
         return [dy if position == self._saved else zeros_like(item) for position, item in enumerate(x)]
+
+
+class NarrowTable(Regrouping):
+    """The table of `length` items from `offset` on. The other items get gradients of zero.
+
+    A negative `offset` counts from the end, and a negative `length` names the last item to keep, with -1 for the end.
+    """
+
+    def __init__(self, offset: int, length: int = 1, *, zeroBased: bool = False) -> None:
+        self.offset, self.length = check_index("offset", offset, zeroBased), whole("length", length)
+        self.zeroBased = bool(zeroBased)
+
+    def _forward(self, x: list[Activity]) -> list[Activity]:
+        start = position_of(self.offset, len(x), self.zeroBased, "items")
+        end = start + self.length if self.length >= 0 else len(x) + self.length + 1
+        if not start <= end <= len(x):
+            raise ValueError(f"expected enough items for offset {self.offset} and length {self.length}, got {len(x)}")
+        self._saved = start, end
+        return x[start:end]
+
+    def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
+        start, end = self._saved
+        return [*zeros_like(x[:start]), *dy, *zeros_like(x[end:])]
+
+
+class FlattenTable(Regrouping):
+    """The arrays of a nested table as a flat one, depth first."""
+
+    def _forward(self, x: list[Activity]) -> list[Activity]:
+        return leaves(x)
+
+    def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
+        gradients = iter(dy)
+        return map_leaves(lambda _: next(gradients), x)
+
+
+class ZipTable(Regrouping):
+    """From ``[[a1, a2], [b1, b2], [c1, c2]]`` to ``[[a1, b1, c1], [a2, b2, c2]]``."""
+
+    def _forward(self, x: list[Activity]) -> list[Activity]:
+        for row in x:
+            expect_table(row, len(x[0]) if isinstance(x[0], list) else None)
+        return [list(column) for column in zip(*x, strict=True)]
+
+    def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
+        return [[None if column is None else column[i] for column in dy] for i in range(len(x))]
+
+
+class ZipTableOneToMany(Regrouping):
+    """From ``[v, [a, b, c]]`` to ``[[v, a], [v, b], [v, c]]``."""
+
+    def _forward(self, x: list[Activity]) -> list[Activity]:
+        expect_table(x, 2)
+        expect_table(x[1])
+        return [[x[0], item] for item in x[1]]
+
+    def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
+        pairs, total = [pair or (None, None) for pair in dy], GradientSum()
+        for of_common, _ in pairs:
+            total.add(of_common)
+        return [zeros_like(x[0]) if total.value is None else total.value, [of_item for _, of_item in pairs]]

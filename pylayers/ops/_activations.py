@@ -37,3 +37,16 @@ log, log_gradient = _pointwise("log", "log(x)", "input")
 gelu, gelu_gradient = _pointwise("gelu", "x (1 + erf(x / sqrt(2))) / 2", "input")
 gelu_tanh, gelu_tanh_gradient = _pointwise("gelu_tanh", "x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2", "input")
 silu, silu_gradient = _pointwise("silu", "x / (1 + exp(-x))", "input")
+_not_negative = _require(lambda lambda_: lambda_ >= 0, "lambda_ of at least 0")
+hard_shrink, hard_shrink_gradient = _pointwise(
+    "hard_shrink", "x if |x| > lambda_ else 0", "input", lambda_=0.5, check=_not_negative
+)
+soft_shrink, soft_shrink_gradient = _pointwise(
+    "soft_shrink", "sign(x) max(|x| - lambda_, 0)", "input", lambda_=0.5, check=_not_negative
+)
+soft_sign, soft_sign_gradient = _pointwise("soft_sign", "x / (1 + |x|)", "input")
+tanh_shrink, tanh_shrink_gradient = _pointwise("tanh_shrink", "x - tanh(x)", "input")
+log_sigmoid, log_sigmoid_gradient = _pointwise("log_sigmoid", "-log(1 + exp(-x))", "input")
+square, square_gradient = _pointwise("square", "x^2", "input")
+square_root, square_root_gradient = _pointwise("square_root", "sqrt(x)", "output")
+binary_threshold, binary_threshold_gradient = _pointwise("binary_threshold", "1 if x > th else 0", "output", th=1e-6)

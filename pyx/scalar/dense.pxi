@@ -5,10 +5,6 @@ cdef inline real affine_map(real x, real factor, real shift) noexcept nogil:
     return x * factor + shift
 
 
-cdef inline real less_product(real x, real a, real b) noexcept nogil:
-    return x - a * b
-
-
 cdef inline real ratio_or_zero(real a, real b) noexcept nogil:
     cdef real ratio = a / b
     return ZERO if b == ZERO else ratio

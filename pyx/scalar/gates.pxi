@@ -1,6 +1,18 @@
 # Activations of the form x * gate(x). Far out the gate is constant, so x is clamped where it would meet a 0.
 
 
+cdef inline real _rough_exp(real x) noexcept nogil:
+    """exp(x) in half the time, by letting results at the very ends of the range be 0 and infinity."""
+    x = elementary.clamp(x, <real>(-88 if SINGLE else -709), <real>(88.7 if SINGLE else 709.7))
+    cdef real n = elementary._doublings(x)
+    return elementary._power_of_two(n) * (ONE + elementary._excess(x, n))
+
+
+cdef inline real _gate(real x) noexcept nogil:
+    """The sigmoid, to 3 ulp."""
+    return ONE / (ONE + _rough_exp(-x))
+
+
 cdef inline real _mills(real a) noexcept nogil:
     """The standard normal's tail beyond a >= 0, over exp(-a**2 / 2): a Chebyshev fit in u = (a - k) / (a + k)."""
     cdef real k = <real>(4 if SINGLE else 5)
@@ -25,18 +37,18 @@ cdef inline real _bounded(real x) noexcept nogil:
 
 cdef inline real gelu(real x) noexcept nogil:
     cdef real a = fabs(_bounded(x))
-    return (ZERO if x < ZERO else x) - a * _mills(a) * elementary.exp(-HALF * a * a)
+    return (ZERO if x < ZERO else x) - a * _mills(a) * _rough_exp(-HALF * a * a)
 
 
 cdef inline real gelu_gradient(real x, real dy) noexcept nogil:
     cdef real a = fabs(_bounded(x))
-    cdef real left = (_mills(a) - a * <real>0.3989422804014327) * elementary.exp(-HALF * a * a)  # the slope at -a
+    cdef real left = (_mills(a) - a * <real>0.3989422804014327) * _rough_exp(-HALF * a * a)  # the slope at -a
     return dy * (left if x < ZERO else ONE - left)
 
 
 cdef inline real _gelu_tanh_gate(real x) noexcept nogil:
     # (1 + tanh z) / 2 is sigmoid(2 z), which does not cancel below zero.
-    return elementary.sigmoid(x * (<real>1.5957691216057308 + <real>0.07135481627260025 * x * x))
+    return _gate(x * (<real>1.5957691216057308 + <real>0.07135481627260025 * x * x))
 
 
 cdef inline real gelu_tanh(real x) noexcept nogil:
@@ -50,9 +62,19 @@ cdef inline real gelu_tanh_gradient(real x, real dy) noexcept nogil:
 
 
 cdef inline real silu(real x) noexcept nogil:
-    return (<real>-1000 if x < <real>-1000 else x) * elementary.sigmoid(x)
+    return (<real>-1000 if x < <real>-1000 else x) * _gate(x)
 
 
 cdef inline real silu_gradient(real x, real dy) noexcept nogil:
-    cdef real gate = elementary.sigmoid(x)
+    cdef real gate = _gate(x)
     return dy * gate * (ONE + _bounded(x) * (ONE - gate))
+
+
+cdef inline real gated(real x, real gate) noexcept nogil:
+    return x * _gate(gate)
+
+
+cdef inline real gated_gradient(real x, real dy, real gate) noexcept nogil:
+    """With respect to the gate."""
+    gate = _gate(-fabs(gate))
+    return x * dy * gate * (ONE - gate)

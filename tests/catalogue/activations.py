@@ -22,6 +22,20 @@ def softmax(x, axis):
     return powers / powers.sum(axis, keepdims=True)
 
 
+def graded_slopes():
+    layer = nn.PReLU(3)
+    layer.weight[:] = 0.1, -0.5, 2
+    return layer
+
+
+def sloped(m, x):
+    return np.where(x > 0, x, x * m.weight[:, None, None])
+
+
+def gated(x, gate):
+    return x / (1 + np.exp(-gate))
+
+
 CASES = [
     pointwise(nn.HardSigmoid, lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
     pointwise(nn.Abs, np.abs),
@@ -46,6 +60,31 @@ CASES = [
     pointwise(lambda: nn.Negative(True), np.negative),
     pointwise(lambda: nn.AddConstant(0.7, True), lambda x: x + 0.7),
     Case(lambda: nn.AddConstant([1.0, 2, 3]), (3, 3), lambda m, x: x + np.arange(1, 4), refuses=((3, 1), ())),
+    pointwise(lambda: nn.Clamp(0.2, 1.1), lambda x: np.clip(x, 0.2, 1.1)),
+    pointwise(lambda: nn.ReLU6(True), lambda x: np.clip(x, 0, 6), -3, 9),
+    pointwise(lambda: nn.HardShrink(0.7), lambda x: x * (abs(x) > 0.7)),
+    pointwise(nn.SoftShrink, lambda x: x - np.clip(x, -0.5, 0.5)),
+    pointwise(nn.SoftSign, lambda x: x / (1 + abs(x))),
+    pointwise(nn.TanhShrink, lambda x: x - np.tanh(x)),
+    pointwise(nn.LogSigmoid, lambda x: -np.logaddexp(0, -x)),
+    pointwise(lambda: nn.BinaryThreshold(0.5, True), lambda x: 1.0 * (x > 0.5)),
+    pointwise(nn.Square, np.square),
+    pointwise(nn.Sqrt, np.sqrt, 0.1, 5),
+    pointwise(lambda: nn.Power(7), lambda x: x**7),
+    pointwise(lambda: nn.Power(-1.5), lambda x: x**-1.5, 0.3, 5),
+    pointwise(nn.PReLU, lambda x: np.where(x > 0, x, x / 4)),
+    Case(graded_slopes, (3, 3, 4, 5), sloped, large=(9, 3, 50, 60), empty=(0, 3), refuses=((3, 4), ())),
+    pointwise(lambda: nn.RReLU(0.1, 0.5, True).evaluate(), lambda x: np.where(x > 0, x, 0.3 * x)),
+    Case(nn.RReLU, (3, 4, 5), lambda m, x: np.where(x > 0, x, np.clip(m.output, x / 3, x / 8)), large=(301, 257)),
+    Case(lambda: nn.CReLU(3), (2, 3, 4, 5), lambda m, x: np.maximum(np.hstack([x, -x]), 0), large=(3, 7, 50, 60)),
+    Case(nn.GatedLinearUnit, (3, 8), lambda m, x: gated(*np.split(x, 2, -1)), large=(301, 258), refuses=((3, 7),)),
+    Case(lambda: nn.GatedLinearUnit(2), (2, 4, 3), lambda m, x: gated(*np.split(x, 2, 1)), empty=(0, 4, 3)),
+    pointwise(lambda: nn.GradientReversal(0.3), lambda x: x, differentiable=False, returns_view=True),
+    pointwise(nn.ZeroGrad, lambda x: x, differentiable=False, returns_view=True),
+    pointwise(lambda: nn.L1Penalty(0.1, True), lambda x: x, differentiable=False, returns_view=True),
+    Case(nn.SoftMin, (3, 7), lambda m, x: softmax(-x, 1), large=(700, 90), empty=(0, 4)),
+    Case(nn.SpatialSoftMax, (2, 3, 4, 5), lambda m, x: softmax(x, 1)),
+    Case(nn.SpatialLogSoftMax, (3, 4, 5), lambda m, x: np.log(softmax(x, 0))),
     Case(nn.SoftMax, (3, 37), lambda m, x: softmax(x, 1), large=(700, 90), empty=(0, 4), refuses=((), (1,) * 5)),
     Case(nn.SoftMax, (3, 4, 5), lambda m, x: softmax(x, 0), large=(3, 7, 50, 60)),
     Case(lambda: nn.LogSoftMax(axis=-1), (2, 3, 5), lambda m, x: np.log(softmax(x, -1)), large=(9, 5000)),

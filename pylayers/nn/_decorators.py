@@ -1,0 +1,227 @@
+"""Containers that wrap one module, and the aids to debugging among them."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import math
+import time
+from typing import Any, Self
+
+import numpy as np
+
+from .._kernels.arrays import as_real, get_default_dtype, shape_of
+from .._types import Activity, Array
+from ..ops._compute import reshaped, total
+from ._arguments import whole
+from ._containers import Container
+from ._conversion import type_name
+from ._layer import as_activity, conform
+from ._module import Module
+from ._rearranging import leaves, map_leaves
+from ._shapes import Identity
+
+__all__ = ["Bottle", "Decorator", "DontCast", "NaN", "PrintSize", "Profile"]
+
+
+class Decorator(Container):
+    """Behaves as the module that it wraps. It is the base for classes that add something to any module."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self.add(module)
+
+    def insert(self, module: Module, index: int | None = None) -> Self:
+        if self.modules:
+            raise ValueError(f"{type(self).__name__}: expected a single module, got a second")
+        return super().insert(module, index)
+
+    def _forward(self, x: Activity) -> Activity:
+        if len(self.modules) != 1:
+            raise ValueError(f"expected a single module, got {len(self.modules)}")
+        y = self._run(0, x, bool(self._given_spare) and self._is_built_in())
+        self._output_is_spare = self[0]._output_is_spare and self._is_built_in()
+        return y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        dx = self._run_backward(0, x, dy, scale, propagate, bool(self._given_spare) and self._is_built_in())
+        self._gradient_is_spare = self[0]._gradient_is_spare and not self[0].keepGradInput and self._is_built_in()
+        return dx
+
+
+class Bottle(Decorator):
+    """Lets a module that takes `nInputDims` dimensions, the first a batch, take more: the extra ones join the batch.
+
+    The module returns `nOutputDim` dimensions, by default as many as it takes.
+
+    >>> nn.Bottle(nn.SoftMax()).forward(np.ones((4, 5, 3, 10))).shape
+    (4, 5, 3, 10)
+    """
+
+    def __init__(self, module: Module, nInputDims: int = 2, nOutputDim: int | None = None) -> None:
+        super().__init__(module)
+        self.nInputDims = whole("nInputDims", nInputDims, 1)
+        self.nOutputDim = self.nInputDims if nOutputDim is None else whole("nOutputDim", nOutputDim, 1)
+
+    def _accept(self, input: Activity) -> Array:
+        return input if type(input) is np.ndarray and input.dtype.kind in "iu" else as_real(input)
+
+    def _accept_gradient(self, gradOutput: Activity, x: Array) -> Activity:
+        return super()._accept_gradient(conform(gradOutput, self._result), x)
+
+    def _forward(self, x: Array) -> Activity:
+        leading = x.shape[: max(x.ndim - self.nInputDims + 1, 0)]
+        if len(leading) < 2:
+            self._saved = None
+            return super()._forward(x)
+        merged = _reshaped(x, (math.prod(leading), *x.shape[len(leading) :]))
+        y = super()._forward(merged)
+        if not isinstance(y, np.ndarray) or y.ndim != self.nOutputDim or len(y) != len(merged):
+            self._input_shape = None
+            wanted = f"{self.nOutputDim} dimensions and a batch of {len(merged)}"
+            raise ValueError(f"expected the module to return {wanted}, got shape {shape_of(y)}")
+        self._saved = merged, y.shape
+        return y.reshape(leading + y.shape[1:])
+
+    def _gradients(self, x: Array, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        if self._saved is None:
+            return super()._gradients(x, dy, scale, propagate)
+        merged, shape = self._saved
+        dx = super()._gradients(merged, reshaped(dy, shape), scale, propagate)
+        return None if dx is None else dx.reshape(x.shape)
+
+
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    return reshaped(x, shape) if x.dtype.kind == "f" else x.reshape(shape)
+
+
+class DontCast(Decorator):
+    """Keeps a module's type when :meth:`~Module.float` or :meth:`~Module.double` is called on the model.
+
+    `castin` converts the input to `moduleType`, by default that of the module's parameters, and the gradient back.
+    `castout`, by default the same as `castin`, converts the output to the type of the input.
+    """
+
+    _keeps_type = True
+
+    def __init__(
+        self, module: Module, castin: bool = False, castout: bool | None = None, moduleType: Any = None
+    ) -> None:
+        super().__init__(module)
+        self.castin, self.castout = bool(castin), bool(castin if castout is None else castout)
+        self.moduleType = type_name(moduleType) or _type_of(module.parameters()[0]).name
+
+    def _accept(self, input: Activity) -> Activity:
+        return as_activity(input)
+
+    def _forward(self, x: Activity) -> Activity:
+        inner = _converted(x, np.dtype(self.moduleType)) if self.castin else x
+        y = super()._forward(inner)
+        self._saved = inner, y
+        return _converted(y, _type_of(x)) if self.castout else y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        inner, y = self._saved
+        dx = super()._gradients(inner, conform(dy, y), scale, propagate)
+        return _converted(dx, _type_of(x)) if self.castin else dx
+
+
+def _floats(value: Activity) -> list[Array]:
+    return [as_real(leaf) for leaf in leaves(value) if leaf is not None and np.asarray(leaf).dtype.kind == "f"]
+
+
+def _type_of(value: Activity) -> np.dtype[Any]:
+    return next((array.dtype for array in _floats(value)), get_default_dtype())
+
+
+def _converted(value: Activity, dtype: np.dtype[Any]) -> Activity:
+    return map_leaves(lambda leaf: as_real(leaf, dtype) if _floats(leaf) else leaf, value)
+
+
+class NaN(Decorator):
+    """Raises ValueError when a module's output or gradients contain NaN, and says where it was first seen.
+
+    The message shows `id`, by default a running number.
+    """
+
+    _ids = itertools.count(1)
+
+    def __init__(self, module: Module, id: int | str | None = None) -> None:
+        super().__init__(module)
+        self.id = next(self._ids) if id is None else id
+
+    def _describe(self) -> str:
+        return str(self.id)
+
+    def _check(self, **places: Activity) -> None:
+        """The last place is the result, and the others are its possible causes."""
+        if _has_nan(list(places.values())[-1]):
+            place = next(name for name, value in places.items() if _has_nan(value))
+            raise ValueError(f"NaN found in {place} of {self[0]._label()}")
+
+    def _forward(self, x: Activity) -> Activity:
+        self._given_spare = False  # the input is needed to find the cause
+        y = super()._forward(x)
+        self._check(input=x, parameters=self.parameters()[0], output=y)
+        return y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        dx = self._run_backward(0, x, dy, scale, propagate)
+        self._check(gradOutput=dy, gradInput=dx)
+        if scale is not None:
+            self._check(gradOutput=dy, gradParameters=self.parameters()[1])
+        return dx
+
+
+def _has_nan(value: Activity) -> bool:
+    return any(total("is_nan", array) for array in _floats(value))
+
+
+class Profile(Decorator):
+    """Prints the time that a module took, after every `print_interval` forward passes, and likewise backward."""
+
+    def __init__(self, module: Module, print_interval: int = 100, name: str | None = None) -> None:
+        super().__init__(module)
+        self.print_interval = whole("print_interval", print_interval, 1)
+        self.name = type(module).__name__ if name is None else name
+        self.numFwds = self.numBwds = 0
+        self.summedFwdTime = self.summedBwdTime = 0.0
+
+    def _tally(self, kind: str, passes: int, seconds: builtins.float) -> tuple[int, builtins.float]:
+        if passes < self.print_interval:
+            return passes, seconds
+        print(f"{self.name} took {seconds:.3f} seconds for {passes} {kind} passes")
+        return 0, 0.0
+
+    def _forward(self, x: Activity) -> Activity:
+        start = time.perf_counter()
+        y = super()._forward(x)
+        seconds = self.summedFwdTime + time.perf_counter() - start
+        self.numFwds, self.summedFwdTime = self._tally("forward", self.numFwds + 1, seconds)
+        return y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        start = time.perf_counter()
+        dx = super()._gradients(x, dy, scale, propagate)
+        seconds = self.summedBwdTime + time.perf_counter() - start
+        self.numBwds, self.summedBwdTime = self._tally("backward", self.numBwds + 1, seconds)
+        return dx
+
+
+class PrintSize(Identity):
+    """Prints the shapes of what passes through it, forwards and backwards.
+
+    >>> y = nn.PrintSize("hidden").forward(np.ones((2, 3)))
+    hidden: input (2, 3)
+    """
+
+    def __init__(self, name: str = "PrintSize") -> None:
+        self.prefix = name
+
+    def _forward(self, x: Activity) -> Activity:
+        print(f"{self.prefix}: input {shape_of(x)}")
+        return x
+
+    def _backward(self, x: Activity, dy: Activity) -> Activity:
+        print(f"{self.prefix}: gradOutput {shape_of(dy)}")
+        return dy
