@@ -89,9 +89,6 @@ cdef void normal_block(real* out, int count, uint64_t key, double mean, double d
 cdef void draw(Distribution fill, real[::1] out, uint64_t key, double first, double second) noexcept:
     cdef Py_ssize_t size = out.shape[0], block
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
-        draw_bernoulli(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), key, block, chance, value)
-
-
         fill(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), block_key(key, block), first, second)
 
 
@@ -106,4 +103,3 @@ def uniform(real[::1] out, uint64_t key, double low, double high):
 
 def normal(real[::1] out, uint64_t key, double mean, double deviation):
     draw(normal_block, out, key, mean, deviation)
->>>>>>> 4ebb889 (Add the remaining layers without weights, and the wrapping containers)
