@@ -10,7 +10,7 @@ from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
 from .reduction cimport row_sum
-from .simd cimport LANES, ZERO, lane_sum, load, real, splat, vec
+from .simd cimport LANES, ZERO, lane_sum, load, prefetch, real, splat, vec
 
 cdef enum:
     STRIP = 512  # columns summed together
@@ -59,6 +59,11 @@ cdef inline void sum_block(
     for j in range(width):
         totals[j] = products[j] = ZERO
     for row from 0 <= row < whole by 4:
+        for k in range(4, 8):  # rows side by side defeat the processor's own prefetching
+            for j from 0 <= j < width by 64 // sizeof(real):
+                prefetch(x + (row + k) * step + j)
+                if not moments:
+                    prefetch(dy + (row + k) * step + j)
         for j in range(width):
             total, product = totals[j], products[j]
             for k in range(4):

@@ -5,24 +5,27 @@ So every element is written once, by one thread.
 """
 
 from cython.parallel cimport prange
+from libc.string cimport memset
 
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, store_up_to
+from .lanes cimport add_tags, if_same_tag, if_wins, tag
 from .reduction cimport sum_folded
 from .simd cimport INF, LANES, ONE, SINGLE, ZERO, real, real_bits, splat, vec
-
-cdef extern from "pooling.h" nogil:
-    vec tag(real_bits position)
-    vec if_wins(vec rival, vec best, vec a, vec b)
-    vec if_same_tag(vec a, vec b, vec v)
 
 cdef struct Span:  # what a pixel gathers from, along one axis
     Py_ssize_t first, count
     real divisor, share  # of a window; the share is 1 / divisor
 
+cdef enum Pass:
+    TAKE_MAXIMUM
+    RETURN_MAXIMUM
+    AVERAGE  # forwards, and backwards if all windows have one divisor
+    RETURN_SHARES
+
 cdef struct Job:
-    bint maximum
+    Pass what
     Py_ssize_t channels
     Py_ssize_t sources[3]
     Py_ssize_t targets[3]
@@ -40,11 +43,8 @@ cdef struct Row:  # of targets
     Py_ssize_t position, first  # in their planes: of the row, and of the first row that it gathers from
     Span frames, lines
 
-cdef enum Pass:
-    TAKE_MAXIMUM
-    TAKE_MEAN
-    RETURN_MAXIMUM
-    RETURN_MEAN
+cdef struct Block:  # the extent of what one vector of targets gathers from
+    Py_ssize_t frames, lines, columns, lanes
 
 
 cdef Span window(const Axis* axis, Py_ssize_t i, Method method) noexcept nogil:
@@ -69,7 +69,7 @@ cdef void invert(const Axis* axis, const Span* windows, Span* holders) noexcept 
     cdef Py_ssize_t i, k
     cdef Span* holder
     for i in range(axis.size):
-        holders[i] = Span(0, 0, ONE, ONE)
+        holders[i] = Span(0, 0, windows[0].divisor, windows[0].share)
     for i in range(axis.outputs):
         for k in range(windows[i].count):
             holder = holders + windows[i].first + k * axis.dilation
@@ -86,11 +86,14 @@ cdef Span* plan(Job* job, const Pooling* pooling, bint backward) except NULL nog
         count += axes[a].outputs + backward * axes[a].size
     cdef Span* tables = <Span*>acquire(count, sizeof(Span))
     cdef Span* free = tables
-    job.maximum, job.channels = pooling.method == MAXIMUM, pooling.channels
+    job.channels = pooling.channels
+    job.what = AVERAGE if pooling.method != MAXIMUM else RETURN_MAXIMUM if backward else TAKE_MAXIMUM
     for a in range(2, -1, -1):
         job.spans[a] = job.windows[a] = free
         for i in range(axes[a].outputs):
             free[i] = window(axes + a, i, pooling.method)
+            if backward and free[i].divisor != free[0].divisor:
+                job.what = RETURN_SHARES
         free += axes[a].outputs
         job.sources[a], job.targets[a], job.steps[a] = axes[a].size, axes[a].outputs, pixels * axes[a].dilation
         if backward:
@@ -101,66 +104,75 @@ cdef Span* plan(Job* job, const Pooling* pooling, bint backward) except NULL nog
     return tables
 
 
-cdef inline void gather_pixel(
-    const Job* job, const Row* row, Py_ssize_t column, Pass what,
-    Py_ssize_t frames, Py_ssize_t lines, Py_ssize_t columns, Py_ssize_t lanes,
+cdef inline void gather_vector(
+    const Job* job, const Row* row, const Span* span, Py_ssize_t column, Py_ssize_t c, real share, Pass what, Block block
 ) noexcept nogil:
-    """The last vector of channels overlaps the one before it, where they do not come out even."""
-    cdef Span span = job.spans[2][column]
-    cdef Py_ssize_t channels = job.channels, first = row.first + span.first, c = 0, t, h, w, position, at
-    cdef vec result, value, line, tags
+    cdef Py_ssize_t first = row.first + span.first, at = column * job.channels + c, t, h, w, apart
+    cdef const real* source = row.source + first * job.channels + c
+    cdef const real* rivals = row.winners + first * job.channels + c if what == RETURN_MAXIMUM else source
+    cdef vec result = splat(-INF if what == TAKE_MAXIMUM else ZERO), value, line
+    cdef vec tags = tag(<real_bits>(row.position + column if what == RETURN_MAXIMUM else 0))
+    for t in range(block.frames):
+        for h in range(block.lines):
+            line = splat(ZERO)
+            for w in range(block.columns):
+                apart = t * job.steps[0] + h * job.steps[1] + w * job.steps[2]
+                value = load_up_to(source + apart * job.channels, block.lanes)
+                if what == TAKE_MAXIMUM:
+                    tags = if_wins(value, result, tag(<real_bits>apart), tags)
+                    result = if_wins(value, result, value, result)
+                    continue
+                if what == RETURN_MAXIMUM:
+                    value = if_same_tag(load_up_to(rivals + apart * job.channels, block.lanes), tags, value)
+                elif what == RETURN_SHARES:
+                    value *= splat(job.windows[2][span.first + w].share)
+                line = line + value if w else value
+            if what == RETURN_SHARES:
+                line *= splat(job.windows[0][row.frames.first + t].share * job.windows[1][row.lines.first + h].share)
+            if what != TAKE_MAXIMUM:
+                result = result + line if t or h else line
+    if what == TAKE_MAXIMUM and row.winners:
+        store_up_to(row.winners + at, add_tags(tags, tag(<real_bits>first)), block.lanes)
+    store_up_to(row.target + at, result * splat(share) if what == AVERAGE else result, block.lanes)
+
+
+cdef inline Py_ssize_t gather_run(const Job* job, const Row* row, Py_ssize_t column, Pass what, Block block) noexcept nogil:
+    """Up to the first column that gathers from a block of another size, which is returned."""
+    cdef const Span* span = job.spans[2] + column
+    cdef Py_ssize_t last = job.channels - block.lanes, c
     cdef real share
-    while True:
-        result = splat(-INF if what == TAKE_MAXIMUM else ZERO)
-        tags = tag(<real_bits>(row.position + column if what == RETURN_MAXIMUM else first))
-        for t in range(frames):
-            for h in range(lines):
-                line = splat(ZERO)
-                for w in range(columns):
-                    position = first + t * job.steps[0] + h * job.steps[1] + w * job.steps[2]
-                    at = position * channels + c
-                    value = load_up_to(row.source + at, lanes)
-                    if what == TAKE_MAXIMUM:
-                        tags = if_wins(value, result, tag(<real_bits>position), tags)
-                        result = if_wins(value, result, value, result)
-                    elif what == RETURN_MAXIMUM:
-                        result += if_same_tag(load_up_to(row.winners + at, lanes), tags, value)
-                    elif what == TAKE_MEAN:
-                        line += value
-                    else:
-                        line += value * splat(job.windows[2][span.first + w].share)
-                if what == TAKE_MEAN:
-                    result += line
-                elif what == RETURN_MEAN:
-                    share = job.windows[0][row.frames.first + t].share * job.windows[1][row.lines.first + h].share
-                    result += line * splat(share)
-        at = column * channels + c
-        if what == TAKE_MEAN:
-            result /= splat(row.frames.divisor * row.lines.divisor * span.divisor)
-        elif what == TAKE_MAXIMUM and row.winners:
-            store_up_to(row.winners + at, tags, lanes)
-        store_up_to(row.target + at, result, lanes)
-        if c + lanes >= channels:
-            return
-        c = min(c + lanes, channels - lanes)
+    while column < job.targets[2] and span.count == block.columns:
+        share = ONE / (row.frames.divisor * row.lines.divisor * span.divisor)
+        c = 0
+        while True:  # the last vector overlaps the one before it, where the channels do not come out even
+            gather_vector(job, row, span, column, c, share, what, block)
+            if c == last:
+                break
+            c = min(c + block.lanes, last)
+        column, span = column + 1, span + 1
+    return column
 
 
 cdef inline void gather_row(Job job, Row row, Pass what) noexcept nogil:
-    """The commonest window sizes get loops of their own, which the compiler unrolls."""
-    cdef Py_ssize_t frames = row.frames.count, lines = row.lines.count, columns, column
-    cdef Py_ssize_t small = 2 if what == TAKE_MAXIMUM or what == TAKE_MEAN else 1
-    for column in range(job.targets[2]):
+    """The commonest sizes get loops of their own, which the compiler unrolls."""
+    cdef Py_ssize_t frames = row.frames.count, lines = row.lines.count, column = 0, columns, square
+    while column < job.targets[2]:
         columns = job.spans[2][column].count
+        square = columns if frames == 1 and lines == columns and what != RETURN_SHARES else 0
         if job.channels < LANES:
-            gather_pixel(&job, &row, column, what, frames, lines, columns, job.channels)
-        elif frames == 1 and lines == small and columns == small:
-            gather_pixel(&job, &row, column, what, 1, small, small, LANES)
-        elif frames == 1 and lines == small + 1 and columns == small + 1:
-            gather_pixel(&job, &row, column, what, 1, small + 1, small + 1, LANES)
-        elif frames == 1:
-            gather_pixel(&job, &row, column, what, 1, lines, columns, LANES)
+            column = gather_run(&job, &row, column, what, Block(frames, lines, columns, job.channels))
+        elif square == 1 and what != TAKE_MAXIMUM:
+            column = gather_run(&job, &row, column, what, Block(1, 1, 1, LANES))
+        elif square == 2:
+            column = gather_run(&job, &row, column, what, Block(1, 2, 2, LANES))
+        elif square == 3:
+            column = gather_run(&job, &row, column, what, Block(1, 3, 3, LANES))
+        elif frames == 1 and columns == 1 and what == RETURN_MAXIMUM:
+            column = gather_run(&job, &row, column, what, Block(1, lines, 1, LANES))
+        elif frames == 1 and columns == 2 and what != RETURN_SHARES:
+            column = gather_run(&job, &row, column, what, Block(1, lines, 2, LANES))
         else:
-            gather_pixel(&job, &row, column, what, frames, lines, columns, LANES)
+            column = gather_run(&job, &row, column, what, Block(frames, lines, columns, LANES))
 
 
 cdef void run_row(const Job* job, Py_ssize_t index, bint backward) noexcept nogil:
@@ -173,14 +185,16 @@ cdef void run_row(const Job* job, Py_ssize_t index, bint backward) noexcept nogi
     row.frames, row.lines = job.spans[0][within // job.targets[1]], job.spans[1][within % job.targets[1]]
     row.position = within * job.targets[2]
     row.first = (row.frames.first * job.sources[1] + row.lines.first) * job.sources[2]
-    if backward and job.maximum:
-        gather_row(job[0], row, RETURN_MAXIMUM)
-    elif backward:
-        gather_row(job[0], row, RETURN_MEAN)
-    elif job.maximum:
+    if backward and row.frames.count * row.lines.count == 0:
+        memset(row.target, 0, job.targets[2] * job.channels * sizeof(real))
+    elif job.what == TAKE_MAXIMUM:
         gather_row(job[0], row, TAKE_MAXIMUM)
+    elif job.what == RETURN_MAXIMUM:
+        gather_row(job[0], row, RETURN_MAXIMUM)
+    elif job.what == AVERAGE:
+        gather_row(job[0], row, AVERAGE)
     else:
-        gather_row(job[0], row, TAKE_MEAN)
+        gather_row(job[0], row, RETURN_SHARES)
 
 
 cdef Py_ssize_t pixels(const Pooling* pooling, bint of_output) noexcept nogil:

@@ -7,8 +7,9 @@ from cython.parallel cimport prange, threadid
 
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
-from .common cimport require, round_up, scratch
-from .simd cimport LANES, ONE, ZERO, load, real, splat, store, vec
+from .common cimport require, round_up, scratch, store_up_to
+from .lanes cimport if_nonzero, load_from
+from .simd cimport LANES, ONE, ZERO, load, real, real_bits, splat, store, vec
 
 cdef struct Tap:
     Py_ssize_t source
@@ -22,6 +23,9 @@ cdef struct Target:
 cdef struct Table:
     Py_ssize_t sources, length, most_taps
     Target* targets
+    # The same taps as (most_taps, length + LANES), filled up with weights of zero; NULL where that would be wasteful.
+    real_bits* positions
+    real* weights
 
 
 cdef class Map:
@@ -39,7 +43,7 @@ cdef class Map:
         for i in range(count):
             require(0 <= sources[i] < size and (targets[i - 1] if i else 0) <= targets[i] < length)
         self.taps = <Tap*>acquire(count + 1, sizeof(Tap))
-        self.table = Table(size, length, 1, <Target*>acquire(length, sizeof(Target)))
+        self.table = Table(size, length, 1, <Target*>acquire(length, sizeof(Target)), NULL, NULL)
         cdef Target* entries = self.table.targets
         for i in range(length):
             entries[i] = Target(self.taps, 0, 1)
@@ -51,8 +55,25 @@ cdef class Map:
         for i in range(length - 2, -1, -1):
             if continues(entries[i], entries[i + 1]):
                 entries[i].run += entries[i + 1].run
+        if size < 2**31 and self.table.most_taps * length <= 4 * count + 1024:
+            self.lay_side_by_side()
+
+    cdef int lay_side_by_side(self) except -1:
+        cdef Py_ssize_t room = self.table.length + LANES, i, k
+        cdef Tap tap
+        self.table.weights = scratch(2 * self.table.most_taps * room)
+        self.table.positions = <real_bits*>(self.table.weights + self.table.most_taps * room)
+        for k in range(self.table.most_taps):
+            for i in range(room):
+                tap = Tap(0, ZERO)
+                if i < self.table.length and k < self.table.targets[i].count:
+                    tap = self.table.targets[i].taps[k]
+                self.table.positions[k * room + i], self.table.weights[k * room + i] = <real_bits>tap.source, tap.weight
+        return 0
 
     def __dealloc__(self):
+        if self.table.weights:
+            release(self.table.weights)
         if self.taps:
             release(self.taps)
         if self.table.targets:
@@ -112,6 +133,17 @@ cdef inline void combine(
         combine_vectors(x, taps, count, step, y, width)
 
 
+cdef inline vec next_targets(const Table* table, const real* x, Py_ssize_t at) noexcept nogil:
+    """A vector of single elements, each with taps of its own."""
+    cdef vec total = splat(ZERO), weights
+    cdef Py_ssize_t _
+    for _ in range(table.most_taps):
+        weights = load(table.weights + at)
+        total += if_nonzero(weights, load_from(x, table.positions + at)) * weights
+        at += table.length + LANES
+    return total
+
+
 cdef void map_row(
     const Table* tables, const real* x, real* y, Py_ssize_t inner, Py_ssize_t index, Tap* taps, real* blend
 ) noexcept nogil:
@@ -134,9 +166,9 @@ cdef void map_row(
     i = 0
     while i < tables[2].length:
         column = tables[2].targets[i]
-        if column.run * inner == 1:
-            combine(x, column.taps, column.count, 1, y + i, 1)
-            i += 1
+        if inner == 1 and column.run < LANES and tables[2].weights:
+            store_up_to(y + i, next_targets(tables + 2, x, i), tables[2].length - i)
+            i += LANES
         else:
             combine(x, column.taps, column.count, inner, y + i * inner, column.run * inner)
             i += column.run

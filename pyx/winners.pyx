@@ -9,8 +9,9 @@ from libc.string cimport memcpy, memset
 
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
-from .common cimport require
-from .simd cimport INF, SINGLE, ZERO, real, real_bits
+from .common cimport require, round_up, store_up_to
+from .lanes cimport add_tags, if_wins, load_from, load_tags, tag
+from .simd cimport INF, LANES, SINGLE, ZERO, real, real_bits, splat, vec
 
 
 cdef int check(const real[:, :, ::1] whole, const real[:, :, ::1] part, const real_bits[:, :, ::1] winners) except -1:
@@ -127,28 +128,24 @@ cdef inline Py_ssize_t start_of(const Fractions* f, Py_ssize_t axis, Py_ssize_t 
 cdef void pool_plane(
     const Fractions* f, const double* samples, const real* x, real* y, real_bits* winners, real_bits* starts
 ) noexcept nogil:
-    """A row of outputs meets the elements of its windows one at a time, so that the loop over it has no branches."""
-    cdef Py_ssize_t width = f.outputs[2], a, b, i, t, h, w, corner
-    cdef real_bits first, position
-    cdef real value, best
-    cdef bint wins
-    for i in range(width):
-        starts[i] = <real_bits>start_of(f, 2, i, samples[2])
+    cdef Py_ssize_t width = f.outputs[2], a, b, i, t, h, w, corner, first
+    cdef vec value, best, tags
+    for i in range(round_up(width, LANES)):
+        starts[i] = <real_bits>start_of(f, 2, min(i, width - 1), samples[2])
     for a in range(f.outputs[0]):
         for b in range(f.outputs[1]):
             corner = (start_of(f, 0, a, samples[0]) * f.sizes[1] + start_of(f, 1, b, samples[1])) * f.sizes[2]
-            for i in range(width):
-                y[i], winners[i] = -INF, <real_bits>corner + starts[i]
-            for t in range(f.kernel[0]):
-                for h in range(f.kernel[1]):
-                    for w in range(f.kernel[2]):
-                        first = <real_bits>(corner + (t * f.sizes[1] + h) * f.sizes[2] + w)
-                        for i in range(width):
-                            position = first + starts[i]
-                            value, best = x[position], y[i]
-                            wins = (value > best) | (value != value)
-                            winners[i] += (position - winners[i]) & -<real_bits>wins
-                            y[i] = value if wins else best
+            for i from 0 <= i < width by LANES:
+                best, tags = splat(-INF), tag(<real_bits>corner)
+                for t in range(f.kernel[0]):
+                    for h in range(f.kernel[1]):
+                        for w in range(f.kernel[2]):
+                            first = corner + (t * f.sizes[1] + h) * f.sizes[2] + w
+                            value = load_from(x + first, starts + i)
+                            tags = if_wins(value, best, tag(<real_bits>first), tags)
+                            best = if_wins(value, best, value, best)
+                store_up_to(y + i, best, width - i)
+                store_up_to(<real*>winners + i, add_tags(tags, load_tags(starts + i)), width - i)
             y, winners = y + width, winners + width
 
 
@@ -169,7 +166,7 @@ def fractional(
     require(x.shape[1] == <double>f.sizes[0] * f.sizes[1] * f.sizes[2])
     require(y.shape[1] == <double>f.outputs[0] * f.outputs[1] * f.outputs[2])
     cdef int threads = threads_of(x, 4)
-    cdef Py_ssize_t room = f.outputs[2] + 32
+    cdef Py_ssize_t room = f.outputs[2] + 48
     cdef real_bits* starts = <real_bits*>acquire(threads * room, sizeof(real_bits))
     for n in prange(x.shape[0], nogil=True, schedule="static", num_threads=threads):
         pool_plane(&f, &samples[n, 0], &x[n, 0, 0], &y[n, 0, 0], &winners[n, 0, 0], starts + threadid() * room)

@@ -27,6 +27,8 @@ from ._expansion import *
 from ._gradient_layers import *
 from ._graph import *
 from ._indexing import *
+from ._full_convolution import *
+from ._graph import *
 from ._joining import *
 from ._linear import *
 from ._local_convolution import *
