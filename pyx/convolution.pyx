@@ -41,7 +41,7 @@ cdef inline double work_of(const Geometry* g) noexcept nogil:
 cdef inline Py_ssize_t lanes_for(Py_ssize_t pieces, Py_ssize_t elements) noexcept nogil:
     """How many partial sums of so many elements to keep: enough to share among threads, few enough to add up."""
     cdef Py_ssize_t lanes = 1
-    while 2 * lanes <= min(pieces, 16) and 2 * lanes * elements <= 5 << 16:
+    while 2 * lanes <= min(pieces, 16) and 2 * lanes * elements <= 5 << 17:
         lanes *= 2
     return lanes
 

@@ -21,8 +21,11 @@ cnp.import_array()
 
 cdef enum:
     BLOCK = 4096
+    LONG_RUN = 128
+    NEAR_CACHE_BYTES = 2 << 20
 
 cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
+cdef bint went_up = False
 cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
 
 cdef struct Walk:  # the way through one array, with the innermost axis first and adjoining axes merged
@@ -159,57 +162,87 @@ cdef void scatter(
         at = next_run(walk, at, index)
 
 
+cdef inline Py_ssize_t within_run(const Walk* walk, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Stop at the end of a long contiguous run, so that it needs no gathering."""
+    if walk.rank > 1 and walk.steps[0] == 1 and walk.sizes[0] >= LONG_RUN:
+        return min(count, walk.sizes[0] - start % walk.sizes[0])
+    return count
+
+
 cdef void run_block(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
     Py_ssize_t block
 ) noexcept nogil:
     cdef real buffers[MAX_OPERANDS + 1][BLOCK]
     cdef Py_ssize_t index[MAX_RANK]
-    cdef Py_ssize_t start = block * BLOCK, count = min(<Py_ssize_t>BLOCK, job.size - start), at, done, piece
+    cdef Py_ssize_t start = block * BLOCK, end = min(start + BLOCK, job.size), count, at, done, piece
     cdef real* result = buffers[MAX_OPERANDS]
-    cdef const real* x = gather(a, &job.walks[0], start, count, buffers[0]) if job.operands > 0 else result
-    cdef const real* y = gather(b, &job.walks[1], start, count, buffers[1]) if job.operands > 1 else result
-    cdef const real* z = gather(c, &job.walks[2], start, count, buffers[2]) if job.operands > 2 else result
-    if sums:
-        job.loop(x, y, z, result, count, job.settings)
-        sums[block] = row_sum(result, count)
-        return
-    at = seek(&job.out, start, index)
-    if not is_one_run(&job.out, index, count):
-        job.loop(x, y, z, result, count, job.settings)
-        scatter(result, count, out, &job.out, at, index)
-    elif job.streaming:
-        for done from 0 <= done < count by STREAMING_PIECE:
-            piece = min(<Py_ssize_t>STREAMING_PIECE, count - done)
-            job.loop(x + done, y + done, z + done, result, piece, job.settings)
-            stream(&out[at + done], result, piece)
-    else:
-        job.loop(x, y, z, &out[at], count, job.settings)
+    cdef const real* x = result
+    cdef const real* y = result
+    cdef const real* z = result
+    cdef double total = 0
+    cdef int i
+    while start < end:
+        count = within_run(&job.out, start, end - start)
+        for i in range(job.operands):
+            count = within_run(&job.walks[i], start, count)
+        if job.operands > 0:
+            x = gather(a, &job.walks[0], start, count, buffers[0])
+        if job.operands > 1:
+            y = gather(b, &job.walks[1], start, count, buffers[1])
+        if job.operands > 2:
+            z = gather(c, &job.walks[2], start, count, buffers[2])
+        at = seek(&job.out, start, index)
+        if sums:
+            job.loop(x, y, z, result, count, job.settings)
+            total += row_sum(result, count)
+            sums[block] = total
+        elif not is_one_run(&job.out, index, count):
+            job.loop(x, y, z, result, count, job.settings)
+            scatter(result, count, out, &job.out, at, index)
+        elif job.streaming:
+            for done from 0 <= done < count by STREAMING_PIECE:
+                piece = min(<Py_ssize_t>STREAMING_PIECE, count - done)
+                job.loop(x + done, y + done, z + done, result, piece, job.settings)
+                stream(&out[at + done], result, piece)
+        else:
+            job.loop(x, y, z, &out[at], count, job.settings)
+        start += count
 
 
 cdef void run_blocks(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
-    Py_ssize_t first, Py_ssize_t end
+    Py_ssize_t first, Py_ssize_t end, bint descending
 ) noexcept nogil:
     cdef Py_ssize_t block
     for block in range(first, end):
-        run_block(job, a, b, c, out, sums, block)
+        run_block(job, a, b, c, out, sums, first + end - 1 - block if descending else block)
     if job.streaming:
         stream_fence()
 
 
 cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     """Fill `out`, or else `sums` with one total for each block."""
+    global went_up
     cdef real[::1] a = span(operands[0], False) if job.operands > 0 else anchor
     cdef real[::1] b = span(operands[1], False) if job.operands > 1 else anchor
     cdef real[::1] c = span(operands[2], False) if job.operands > 2 else anchor
     cdef Py_ssize_t blocks = ceil_div(job.size, BLOCK)
-    cdef int threads = threads_for(job.size), thread
     if blocks <= 2:  # too short to be worth giving up the GIL
-        run_blocks(job, a, b, c, out, sums, 0, blocks)
+        run_blocks(job, a, b, c, out, sums, 0, blocks, False)
         return 0
-    for thread in prange(threads, nogil=True, num_threads=threads):
-        run_blocks(job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads)
+    # Passes take turns in direction: each starts with what the one before left in the cache.
+    cdef bint descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
+    cdef int threads = threads_for(job.size), thread
+    went_up = not descending
+    with nogil:
+        if threads == 1:
+            run_blocks(job, a, b, c, out, sums, 0, blocks, descending)
+        else:
+            for thread in prange(threads, num_threads=threads):
+                run_blocks(
+                    job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads, descending
+                )
     return 0
 
 

@@ -1,11 +1,16 @@
 """Sums over the middle axis of (outer, length, inner). The work is cut up by shape alone, never by thread count."""
 
+cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..memory cimport acquire, release
+from ..arrays cimport MAX_RANK, fold_sizes, is_dense, order_axes
+from ..memory cimport acquire, new_array, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require
-from .simd cimport ZERO, real
+from .elementwise cimport span
+from .simd cimport LANES, ZERO, load, real, store, vec
+
+cnp.import_array()
 
 cdef enum:
     STRIP = 4096  # columns summed together
@@ -22,25 +27,42 @@ cdef struct Sum:
     bint accumulate
 
 
+cdef inline void add_columns(int vectors, const real* x, Py_ssize_t rows, Py_ssize_t step, real* recent) noexcept nogil:
+    cdef vec sums[4]
+    cdef Py_ssize_t row
+    cdef int v
+    for v in range(vectors):
+        sums[v] = load(recent + v * LANES)
+    for row in range(rows):
+        for v in range(vectors):
+            sums[v] += load(x + row * step + v * LANES)
+    for v in range(vectors):
+        store(recent + v * LANES, sums[v])
+
+
 cdef void column_sums(const real* x, Py_ssize_t rows, Py_ssize_t step, Py_ssize_t width, double* totals) noexcept nogil:
     cdef real recent[STRIP]
-    cdef Py_ssize_t row = 0, end, j
-    cdef const real* top
+    # Long rows are read a few at a time: the prefetcher follows only so many streams.
+    cdef Py_ssize_t together = 4 if width * sizeof(real) > 512 else ROWS_BEFORE_WIDENING
+    cdef Py_ssize_t wide = width - width % (4 * LANES), whole = width - width % LANES, start, top, end, count, row, j
     for j in range(width):
         totals[j] = 0
-    while row < rows:
-        end = min(rows, row + ROWS_BEFORE_WIDENING)
+    for start from 0 <= start < rows by ROWS_BEFORE_WIDENING:
+        end = min(rows, start + ROWS_BEFORE_WIDENING)
         for j in range(width):
             recent[j] = ZERO
-        while row + 4 <= end:
-            top = x + row * step
-            for j in range(width):
-                recent[j] += (top[j] + top[step + j]) + (top[2 * step + j] + top[3 * step + j])
-            row += 4
-        while row < end:
-            for j in range(width):
-                recent[j] += x[row * step + j]
-            row += 1
+        for top from start <= top < end by together:
+            count = min(together, end - top)
+            for j from 0 <= j < wide by 4 * LANES:
+                if count == 4:
+                    add_columns(4, x + top * step + j, 4, step, recent + j)
+                else:
+                    add_columns(4, x + top * step + j, count, step, recent + j)
+            for j from wide <= j < whole by LANES:
+                add_columns(1, x + top * step + j, count, step, recent + j)
+            for j in range(whole, width):
+                for row in range(top, top + count):
+                    recent[j] += x[row * step + j]
         for j in range(width):
             totals[j] += recent[j]
 
@@ -82,7 +104,7 @@ cdef int sum_folded(
     cdef int threads = threads_for(size // 2), thread
     cdef double* totals
     if 0 < outer * job.strips < TASKS:
-        job.pieces = max(1, min(<Py_ssize_t>TASKS, length // 32, length * inner // SMALLEST_PIECE))
+        job.pieces = max(1, min(<Py_ssize_t>TASKS, length // ROWS_BEFORE_WIDENING, length * inner // SMALLEST_PIECE))
     if job.pieces > 1:
         job.partial = <double*>acquire(outer * job.pieces * inner, sizeof(double))
     cdef Py_ssize_t tasks = outer * job.pieces * job.strips
@@ -101,10 +123,23 @@ cdef int sum_folded(
     return 0
 
 
-def sum_axis(const real[:, :, ::1] x, real[:, :, ::1] out, double factor, bint accumulate):
-    """out = factor * x.sum(axis=1), or += that. `out` has the same number of elements, in the same order."""
-    cdef Py_ssize_t results = x.shape[0] * x.shape[2]
-    require(out.shape[0] * out.shape[1] * out.shape[2] == results)
-    if results:
+def sum_axis(cnp.ndarray x not None, int axis, double factor, cnp.ndarray total=None):
+    """factor * x.sum(axis, keepdims=True) of a dense x; or add that to `total`, which is dense in the same order."""
+    cdef cnp.npy_intp sizes[3]
+    cdef cnp.npy_intp shape[MAX_RANK]
+    cdef int order[MAX_RANK]
+    cdef bint accumulate = total is not None
+    cdef int i
+    fold_sizes(x, axis, sizes)
+    if not accumulate:
+        order_axes(x, order)
+        for i in range(cnp.PyArray_NDIM(x)):
+            shape[i] = 1 if i == axis else cnp.PyArray_DIM(x, i)
+        total = new_array(cnp.PyArray_NDIM(x), shape, order, cnp.PyArray_TYPE(x))
+    cdef const real[::1] values = span(x, False)
+    cdef real[::1] out = span(total, True)
+    require(out.shape[0] == cnp.PyArray_SIZE(total) == sizes[0] * sizes[2] and is_dense(total))
+    if out.shape[0]:
         with nogil:
-            sum_folded(<real*>x._data, x.shape[0], x.shape[1], x.shape[2], &out[0, 0, 0], factor, accumulate)
+            sum_folded(<real*>values._data, sizes[0], sizes[1], sizes[2], &out[0], factor, accumulate)
+    return total

@@ -72,11 +72,7 @@ def rows(x: Array) -> Array:
 
 def sum_axis(x: Array, axis: int, factor: float = 1) -> Array:
     """factor * x.sum(axis, keepdims=True), for an axis counted from 0."""
-    x = dense(x)
-    shape = x.shape
-    out = empty_like(x, (*shape[:axis], 1, *shape[axis + 1 :]))
-    kernels[x.itemsize].reduction.sum_axis(fold(x, axis), fold(out, axis), factor, False)
-    return out
+    return kernels[x.itemsize].reduction.sum_axis(x if is_dense(x) else copy(x), axis, factor)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
@@ -90,7 +86,7 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 def accumulate_rows(target: Array, x: Array, factor: float = 1) -> None:
     """target += factor * x.sum(axis=0), for a matrix and a contiguous vector: the gradient of a bias."""
-    kernels[x.itemsize].reduction.sum_axis(fold(dense(x), 0), fold(target, 0), factor, True)
+    kernels[x.itemsize].reduction.sum_axis(dense(x), 0, factor, target)
 
 
 def matmul(

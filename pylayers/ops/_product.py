@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import as_real, empty, empty_like, is_dense
+from .._kernels.arrays import as_real, empty, empty_like, is_dense, is_uniform
 from .._runtime.dispatch import kernels
 from .._types import Array, Shape
 from ._compute import copy, dense, laid_out_like, sum_to
@@ -17,6 +17,8 @@ from ._schema import Schema, check_out, register, result_type
 
 def as_table(table: Any) -> list[Array]:
     """The items as arrays of one type. Scalars have a say in that type only if there is nothing else."""
+    if is_uniform(table):
+        return list(table)
     if not isinstance(table, (list, tuple)) or not table:
         found = "an empty one" if isinstance(table, (list, tuple)) else type(table).__name__
         raise (ValueError if found == "an empty one" else TypeError)(f"expected a table of arrays, got {found}")
@@ -49,6 +51,8 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def result_like(arrays: Sequence[Array]) -> Array:
     """An uninitialised array for the table's result, in the memory order of its first item of full size."""
+    if is_uniform(arrays):
+        return empty_like(arrays[0])
     shape = broadcast_shape(*[array.shape for array in arrays])
     for array in arrays:
         if array.shape == shape:
@@ -64,12 +68,14 @@ def _split(arrays: list[Array], like: Array) -> tuple[list[Array], list[float]]:
 
 
 def multiply_table(arrays: list[Array], out: Array) -> Array:
-    factors, scalars = _split(arrays, out)
+    factors, scalars = (arrays, []) if is_uniform([*arrays, out]) else _split(arrays, out)
     kernels[out.itemsize].product.forward(factors, math.prod(scalars), out)
     return out
 
 
 def table_gradients(arrays: list[Array], dy: Array) -> list[Array]:
+    if is_uniform([*arrays, dy]):
+        return kernels[dy.itemsize].product.backward(arrays, 1, dy, False)[0]
     # Follow the factors' layout, so that at most dy is copied.
     dy = laid_out_like(dy, arrays[0]) if arrays[0].shape == dy.shape and is_dense(arrays[0]) else dense(dy)
     factors, scalars = _split(arrays, dy)

@@ -59,7 +59,7 @@ cdef Block plan_block(const Geometry* g, Py_ssize_t tiles, bint shared) noexcept
     """Equal blocks for so many tiles; `count` is the largest's size."""
     cdef Py_ssize_t tile_bytes = points_of(g) ** 2 * (g.channels + g.filters) * sizeof(real)
     cdef Py_ssize_t most = max(SHARED_BLOCK_BYTES // tile_bytes, 96) if shared else PRIVATE_BLOCK_BYTES // tile_bytes
-    cdef Py_ssize_t count = ceil_div(tiles, ceil_div(tiles, max(most, 4 * TILE_ROWS)))
+    cdef Py_ssize_t count = ceil_div(tiles, ceil_div(tiles, max(most, (g.channels + g.filters) // 3, 4 * TILE_ROWS)))
     count = min(tiles, round_up(count, TILE_ROWS))
     return Block(g, 0, count, NULL, NULL, off_beat(count * row_length(g.channels)), off_beat(count * row_length(g.filters)))
 
@@ -311,8 +311,8 @@ cdef int winograd_backward(
     const Geometry* g, const real* x, const real* weight, const real* dy, real* dx, real* gradient
 ) except -1 nogil:
     cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
-    cdef Py_ssize_t lanes = lanes_for(g.batch, points * g.channels * g.filters), lane, channel
-    cdef bint shared = lanes < 8
+    cdef Py_ssize_t lanes = lanes_for(min(g.batch, 8), points * g.channels * g.filters), lane, channel
+    cdef bint shared = lanes < 4
     lanes = 1 if shared else lanes
     cdef Block plan = plan_block(g, ceil_div(g.batch, lanes) * tiles_per_image(g), shared)
     cdef Py_ssize_t filters_size = points * filter_step(g.filters, g.channels) if dx else 0

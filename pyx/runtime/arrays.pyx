@@ -50,6 +50,8 @@ cpdef shape_of(value):
     if not isinstance(value, (list, tuple)):
         return () if isinstance(value, (float, int)) else np.shape(value)
     shapes = [shape_of(item) for item in value]
+    if shapes and cnp.PyArray_Check(value[0]):
+        return shapes
     for item, shape in zip(value, shapes):
         if cnp.PyArray_Check(item) or type(shape) is list or shape != shapes[0]:
             return shapes
@@ -126,6 +128,18 @@ cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
     return max(a_low, b_low + apart) < min(a_high, b_high + apart)
 
 
+def is_uniform(table):
+    """Whether this is a table that needs no converting or broadcasting: dense float arrays, all alike."""
+    if type(table) not in (list, tuple) or not table:
+        return False
+    for item in table:
+        if not cnp.PyArray_CheckExact(item) or not cnp.PyArray_ISBEHAVED_RO(item):
+            return False
+        if cnp.PyArray_TYPE(item) != cnp.PyArray_TYPE(table[0]) or not same_layout(item, table[0]):
+            return False
+    return cnp.PyArray_TYPE(table[0]) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) and is_dense(table[0])
+
+
 def address(cnp.ndarray array not None):
     return <size_t>cnp.PyArray_DATA(array)
 
@@ -167,10 +181,8 @@ cpdef cnp.ndarray empty_like(cnp.ndarray template, shape=None):
     return new_array(rank, wanted, order, cnp.PyArray_TYPE(template))
 
 
-def fold(cnp.ndarray array not None, int axis):
-    """A dense array as a C-order view (outer, length, inner), with what lies outside and inside `axis` in memory."""
+cdef int fold_sizes(cnp.ndarray array, int axis, cnp.npy_intp* sizes) except -1:
     cdef int order[MAX_RANK]
-    cdef cnp.npy_intp sizes[3]
     cdef int i, side = 2
     if not 0 <= axis < cnp.PyArray_NDIM(array) or not is_dense(array):
         raise ValueError("expected a dense array and one of its axes")
@@ -181,6 +193,13 @@ def fold(cnp.ndarray array not None, int axis):
             side = 0
         else:
             sizes[side] *= cnp.PyArray_DIM(array, order[i])
+    return 0
+
+
+def fold(cnp.ndarray array not None, int axis):
+    """A dense array as a C-order view (outer, length, inner), with what lies outside and inside `axis` in memory."""
+    cdef cnp.npy_intp sizes[3]
+    fold_sizes(array, axis, sizes)
     view = cnp.PyArray_SimpleNewFromData(3, sizes, cnp.PyArray_TYPE(array), cnp.PyArray_DATA(array))
     cnp.set_array_base(view, array)
     if not cnp.PyArray_ISWRITEABLE(array):
