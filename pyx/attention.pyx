@@ -11,8 +11,8 @@ from libc.string cimport memset
 from ..memory cimport release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up, scratch
-from .elementary cimport exp
-from .matrix cimport PANEL, TILE_ROWS, Finish, Matrix, multiply_packed, pack, packed, packed_size, plain, strided
+from .elementary cimport exp_negative
+from .matrix cimport PANEL, TILE_ROWS, Matrix, multiply_packed, pack, packed, packed_size, plain, strided
 from .noise cimport draw_bernoulli
 from .simd cimport (
     INF,
@@ -87,13 +87,13 @@ cdef Workspace workspace_at(const Problem* p, real* memory) noexcept nogil:
     return space
 
 
-cdef inline Matrix packing(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:
+cdef Matrix packing(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real scale, real* panels) noexcept nogil:
+    """Scaling an operand once is cheaper than scaling each of these short products."""
+    cdef Py_ssize_t i
     pack(b, rows, columns, panels)
+    for i in range(packed_size(rows, columns) if scale != ONE else 0):
+        panels[i] *= scale
     return packed(panels, rows)
-
-
-cdef inline Finish times(real scale, bint accumulate) noexcept nogil:
-    return Finish(scale, accumulate, NULL, NULL, NULL, NULL)
 
 
 cdef inline real* bias_row(Bias bias, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query) noexcept nogil:
@@ -118,7 +118,7 @@ cdef void softmax(real* row, Py_ssize_t count) noexcept nogil:
         top = max(top, lanes[j])
     top = ZERO if top == -INF else top
     for j in range(count):
-        row[j] = exp(row[j] - top)
+        row[j] = exp_negative(row[j] - top)
     gathered = splat(ZERO)
     for j from 0 <= j < count by LANES:
         gathered += load(row + j)
@@ -138,7 +138,7 @@ cdef void find_weights(
     multiply_packed(
         strided(p.q + (n * p.queries + top) * p.width + head * p.depth, p.width, 1),
         packed(space.keys_transposed, p.depth), strided(space.weights, p.row_step, 1), rows, keys, p.depth,
-        times(p.scale, False),
+        plain(False),
     )
     for i in range(rows):
         row, seen = space.weights + i * p.row_step, keys_seen(p, top + i)
@@ -166,8 +166,8 @@ cdef void attend(const Problem* p, real* memory, Py_ssize_t n, Py_ssize_t head, 
     cdef Py_ssize_t at = n * p.keys * p.width + head * p.depth, rows, i
     cdef Py_ssize_t bottom = min(p.queries, top + BLOCKS_PER_TASK * p.block)
     cdef unsigned state = flush_denormals()
-    pack(strided(p.k + at, 1, p.width), p.depth, p.keys, space.keys_transposed)
-    cdef Matrix values = packing(strided(p.v + at, p.width, 1), p.keys, p.depth, space.values)
+    packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
+    cdef Matrix values = packing(strided(p.v + at, p.width, 1), p.keys, p.depth, ONE, space.values)
     while top < bottom:
         rows = min(p.block, bottom - top)
         find_weights(p, &space, n, head, top, rows)
@@ -221,9 +221,9 @@ cdef void attend_backward(Problem problem, real* memory, Py_ssize_t n, Py_ssize_
     cdef Py_ssize_t at = n * p.keys * p.width + head * p.depth, top = 0, rows, seen, here, j
     cdef unsigned state = flush_denormals()
     p.dbias.data = dbias
-    pack(strided(p.k + at, 1, p.width), p.depth, p.keys, space.keys_transposed)
-    cdef Matrix values = packing(strided(p.v + at, 1, p.width), p.depth, p.keys, space.values)
-    cdef Matrix keys = packing(strided(p.k + at, p.width, 1), p.keys, p.depth, space.keys), dy
+    packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
+    cdef Matrix values = packing(strided(p.v + at, 1, p.width), p.depth, p.keys, ONE, space.values)
+    cdef Matrix keys = packing(strided(p.k + at, p.width, 1), p.keys, p.depth, p.scale, space.keys), dy
     for j in range(p.keys):
         memset(p.dk + at + j * p.width, 0, p.depth * sizeof(real))
         memset(p.dv + at + j * p.width, 0, p.depth * sizeof(real))
@@ -235,15 +235,15 @@ cdef void attend_backward(Problem problem, real* memory, Py_ssize_t n, Py_ssize_
         find_score_gradients(p, &space, n, head, top, rows)
         multiply_packed(
             strided(space.dweights, p.row_step, 1), keys, strided(p.dq + here, p.width, 1), rows, p.depth, seen,
-            times(p.scale, False),
+            plain(False),
         )
         multiply_packed(
             strided(space.dweights, 1, p.row_step),
-            packing(strided(p.q + here, p.width, 1), rows, p.depth, space.block),
-            strided(p.dk + at, p.width, 1), seen, p.depth, rows, times(p.scale, True),
+            packing(strided(p.q + here, p.width, 1), rows, p.depth, p.scale, space.block),
+            strided(p.dk + at, p.width, 1), seen, p.depth, rows, plain(True),
         )
         multiply_packed(
-            strided(space.weights, 1, p.row_step), packing(dy, rows, p.depth, space.block),
+            strided(space.weights, 1, p.row_step), packing(dy, rows, p.depth, ONE, space.block),
             strided(p.dv + at, p.width, 1), seen, p.depth, rows, plain(True),
         )
         top += rows

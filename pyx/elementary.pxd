@@ -80,6 +80,15 @@ cdef inline real exp(real x) noexcept nogil:
     return _scale(ONE + _excess(x, n), n)
 
 
+cdef inline real exp_negative(real x) noexcept nogil:
+    """exp(x) for x <= 0, in fewer steps: a result that would be far into the denormals is 0."""
+    cdef real lowest = <real>(-88 if SINGLE else -709)
+    x = lowest if x < lowest else x
+    cdef real n = _doublings(x)
+    cdef real power = _power_of_two(n)  # 0 at the lowest n
+    return power * _excess(x, n) + power
+
+
 cdef inline real expm1_negative(real x) noexcept nogil:
     """exp(x) - 1 for x <= 0, and 0 above."""
     x = clamp(x, <real>-40, ZERO)

@@ -220,15 +220,16 @@ class TransformerEncoderLayer(Parent):
         total = each("add", dropped, as_real(x, dropped.dtype), out=out)
         return total if self.normFirst else self._run(start + 2, total), (x, given, branch, total)
 
-    def _half_backward(self, start: int, saved: Any, dy: Array, scale: builtins.float | None) -> Array:
+    def _half_backward(self, start: int, saved: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Any:
         x, given, branch, total = saved
         dtotal = dy if self.normFirst else self._run_backward(start + 2, total, dy, scale, True)
-        d = self._run_backward(start, given, self._run_backward(start + 1, branch, dtotal, scale, True), scale, True)
+        d = self._run_backward(start + 1, branch, dtotal, scale, True)
+        d = self._run_backward(start, given, d, scale, propagate or self.normFirst)
         if isinstance(d, list):
             d = each("add", d[0], d[1])
         if self.normFirst:
-            d = self._run_backward(start + 2, x, d, scale, True)
-        return each("add", d, dtotal)
+            d = self._run_backward(start + 2, x, d, scale, propagate)
+        return each("add", d, dtotal) if propagate else None
 
     def _forward(self, input: Activity) -> Activity:
         x, mask = input if isinstance(input, list) else (input, None)
@@ -245,9 +246,9 @@ class TransformerEncoderLayer(Parent):
         return super()._accept_gradient(conform(gradOutput[0], self._result[0]), x)
 
     def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        dy = self._half_backward(self._FEED_FORWARD, self._saved[1], dy, scale)
-        dx = self._half_backward(self._ATTENTION, self._saved[0], dy, scale)
-        return None if not propagate else [dx, None] if isinstance(input, list) else dx
+        dy = self._half_backward(self._FEED_FORWARD, self._saved[1], dy, scale, True)
+        dx = self._half_backward(self._ATTENTION, self._saved[0], dy, scale, propagate)
+        return [dx, None] if propagate and isinstance(input, list) else dx
 
 
 class PositionalEncoding(Layer):
