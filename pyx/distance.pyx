@@ -76,7 +76,7 @@ def cosine_gradient(
 
 cdef inline void distance_tile(
     const real* x, Py_ssize_t rows, Py_ssize_t depth, const real* centres, const real* stretches, Py_ssize_t step,
-    Py_ssize_t width, real* out
+    Py_ssize_t width, real* out, bint stretched
 ) noexcept nogil:
     """A few rows against up to two vectors of centres. Missing rows repeat the last one, and are not stored."""
     cdef vec sums[TILE_ROWS][2]
@@ -93,10 +93,10 @@ cdef inline void distance_tile(
         for d in range(top, min(depth, top + STRETCH)):
             for half in range(2):
                 centre = load(centres + d * 2 * LANES + half * LANES)
-                stretch = load(stretches + d * 2 * LANES + half * LANES) if stretches else centre
+                stretch = load(stretches + d * 2 * LANES + half * LANES) if stretched else centre
                 for i in range(TILE_ROWS):
                     gap = splat(starts[i][d]) - centre
-                    gap = gap * stretch if stretches else gap
+                    gap = gap * stretch if stretched else gap
                     sums[i][half] += gap * gap
         for i in range(TILE_ROWS):
             totals[i][0], totals[i][1] = totals[i][0] + sums[i][0], totals[i][1] + sums[i][1]
@@ -118,7 +118,9 @@ def squared_distances(const real[:, ::1] x, const real[:, :] centres, const real
     The differences are taken first: a matrix product would lose the distances that are small beside the lengths.
     """
     cdef Py_ssize_t rows = x.shape[0], depth = x.shape[1], count = centres.shape[1], size = 2 * LANES * depth
-    cdef Py_ssize_t panels = ceil_div(count, 2 * LANES), tiles = ceil_div(rows, TILE_ROWS), task, panel, top
+    cdef Py_ssize_t panels = ceil_div(count, 2 * LANES), tiles = ceil_div(rows, TILE_ROWS)
+    cdef Py_ssize_t task, panel, first, top, height, width
+    cdef const real* own
     cdef bint stretched = stretches is not None
     require(centres.shape[0] == depth > 0 and out.shape[0] == rows and out.shape[1] == count)
     require(not stretched or stretches.shape[0] == depth and stretches.shape[1] == count)
@@ -127,11 +129,12 @@ def squared_distances(const real[:, ::1] x, const real[:, :] centres, const real
         pack_columns(centres, panel * 2 * LANES, count - panel * 2 * LANES, packed + panel * size)
         if stretched:
             pack_columns(stretches, panel * 2 * LANES, count - panel * 2 * LANES, packed + (panels + panel) * size)
-    for task in prange(panels * tiles, nogil=True, schedule="static", num_threads=threads_for(rows * panels * size / 4)):
-        panel, top = task // tiles, task % tiles * TILE_ROWS
-        distance_tile(
-            &x[top, 0], min(<Py_ssize_t>TILE_ROWS, rows - top), depth, packed + panel * size,
-            packed + (panels + panel) * size if stretched else NULL, count,
-            min(<Py_ssize_t>(2 * LANES), count - panel * 2 * LANES), &out[top, panel * 2 * LANES],
-        )
+    for task in prange(panels * tiles, nogil=True, schedule="static", num_threads=threads_for(tiles * panels * size)):
+        first, top = task // tiles * 2 * LANES, task % tiles * TILE_ROWS
+        height, width = min(<Py_ssize_t>TILE_ROWS, rows - top), min(<Py_ssize_t>(2 * LANES), count - first)
+        own = packed + first * depth
+        if stretched:
+            distance_tile(&x[top, 0], height, depth, own, own + panels * size, count, width, &out[top, first], True)
+        else:
+            distance_tile(&x[top, 0], height, depth, own, NULL, count, width, &out[top, first], False)
     release(packed)

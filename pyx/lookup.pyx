@@ -141,7 +141,9 @@ def scatter_add(
     check_indices(places, -1, target.shape[0])
     if count == 0:
         return
-    cdef Scatter job = Scatter(rows_of(target), rows_of(source), &places[0], NULL, NULL, NULL, scale, average)
+    cdef Scatter job
+    job.target, job.source, job.scale, job.average = rows_of(target), rows_of(source), scale, average
+    job.places, job.picks, job.factors = &places[0], NULL, NULL
     if picks is not None:
         check_indices(picks, 0, source.shape[0])
         job.picks = &picks[0]

@@ -43,6 +43,7 @@ class Kernels:
             reduction,
             resampling,
             selection,
+            shift,
             softmax,
             winners,
         )

@@ -83,7 +83,7 @@ class LookupTable(Layer):
         """Take a step of gradient descent on just the rows that were used."""
         self._named_parameters()
         x = self._accept(input)
-        self._check_latest(x.shape)
+        self._check_latest(x.shape, self._input_shape)
         if not self._frozen:
             self._add_rows(self.weight, x, conform(gradOutput, self._result), -learningRate)
 

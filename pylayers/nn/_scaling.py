@@ -10,10 +10,13 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-from .._kernels.arrays import empty_like
+import numpy as np
+
+from .._kernels.arrays import empty, empty_like, fold
+from .._runtime.dispatch import kernels
 from .._runtime.random import generator
 from .._types import Array
-from ..ops._compute import accumulate, copy, each, sum_to, total
+from ..ops._compute import accumulate, accumulate_rows, copy, dense, each, laid_out_like, sum_axis, sum_to, total
 from ._arguments import sizes
 from ._layer import Layer
 
@@ -29,9 +32,25 @@ def _fitted(parameter: Array, x: Array) -> Array:
     return parameter.reshape(parameter.shape[extra:]) if extra else parameter
 
 
+def _channel_axis(parameter: Array, x: Array) -> int | None:
+    """The axis of `x` along which alone the parameter varies, if each of its values is used many times."""
+    if parameter.size > 1 and parameter.size in parameter.shape and x.size >= max(16 * parameter.size, 4096):
+        return x.ndim - parameter.ndim + parameter.shape.index(parameter.size)
+    return None
+
+
+def _vectors(*arrays: Array | None) -> list[Array | None]:
+    return [None if array is None else array.reshape(-1) for array in arrays]
+
+
 def _add_summed(gradient: Array, terms: Array, scale: float) -> None:
     gradient = _fitted(gradient, terms)
-    accumulate(gradient, sum_to(terms, gradient.shape), scale)
+    axis = _channel_axis(gradient, terms)
+    if axis is None:
+        accumulate(gradient, sum_to(terms, gradient.shape), scale)
+    else:
+        folded = fold(dense(terms), axis)
+        accumulate_rows(gradient.reshape(-1), (folded if folded.shape[2] == 1 else sum_axis(folded, 2))[:, :, 0], scale)
 
 
 class Scaling(Layer):
@@ -51,25 +70,59 @@ class Scaling(Layer):
         return self
 
     def _forward(self, x: Array) -> Array:
-        function = "add" if self.weight is None else "multiply" if self.bias is None else "affine_map"
         parameters = [_fitted(array, x) for array in (self.weight, self.bias) if array is not None]
-        return each(function, x, *parameters, out=empty_like(x))
+        # These layers are bound by memory, so they let go of the last results, whose blocks may still be in the cache.
+        self.output = self._result = self._saved = None
+        axis, y = _channel_axis(parameters[0], x), empty_like(x)
+        if axis is None:
+            function = "add" if self.weight is None else "multiply" if self.bias is None else "affine_map"
+            return each(function, x, *parameters, out=y)
+        # This is batch normalisation with mean 0 and variance 1, whose kernels need no broadcasting.
+        channels, (weight, bias) = x.shape[axis], _vectors(self.weight, self.bias)
+        state = weight, bias, np.zeros(channels, x.dtype), np.ones(channels, x.dtype), np.empty((2, channels))
+        kernels[x.itemsize].batchnorm.forward(fold(laid_out_like(x, y), axis), fold(y, axis), *state, 0, 0, False)
+        self._saved = axis, state[-1]
+        return y
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
-        weight = self.weight
-        if scale is not None and self.bias is not None:
+        if propagate:
+            self.gradInput = None
+        if self._saved is not None:
+            dy = dense(dy)
+            if self.weight is not None:
+                return self._scale_channels_back(x, dy, scale, propagate)
+            planes = fold(dy, self._saved[0])
+            if scale is not None and propagate and planes.shape[2] >= 32 and not self._may_overwrite_gradient(dy):
+                dx, sums = empty_like(dy), empty(planes.shape[:2], dy.dtype)
+                kernels[dy.itemsize].shift.copy_and_sum(planes, fold(dx, self._saved[0]), sums)
+                accumulate_rows(self.gradBias.reshape(-1), sums, scale)
+                return dx
+        if scale is not None:
+            self._accumulate(x, dy, scale)
+        return self._backward(x, dy) if propagate else None
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        spare = self._may_overwrite_gradient(dy)
+        if self.weight is None:
+            return dy if spare else copy(dy)
+        return each("multiply", dy, _fitted(self.weight, dy), out=dy if spare else None)
+
+    def _accumulate(self, x: Array, dy: Array, scale: builtins.float) -> None:
+        if self.bias is not None:
             _add_summed(self.gradBias, dy, scale)
-        if scale is not None and weight is not None:
-            if weight.size == 1:
-                self.gradWeight += scale * total("multiply", x, dy)
-            else:
-                _add_summed(self.gradWeight, each("multiply", x, dy), scale)
-        if not propagate:
-            return None
-        reusable = self._may_overwrite_gradient(dy)
-        if weight is None:
-            return dy if reusable else copy(dy)
-        return each("multiply", dy, _fitted(weight, dy), out=dy if reusable else None)
+        if self.weight is not None and self.weight.size == 1:
+            self.gradWeight += scale * total("multiply", x, dy)
+        elif self.weight is not None:
+            _add_summed(self.gradWeight, each("multiply", x, dy), scale)
+
+    def _scale_channels_back(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        axis, statistics = self._saved
+        dx = None if not propagate else dy if self._may_overwrite_gradient(dy) else empty_like(dy)
+        gradients = (None, None) if scale is None else (self.gradWeight, None if self.bias is None else self.gradBias)
+        arrays = fold(laid_out_like(x, dy), axis), fold(dy, axis), None if dx is None else fold(dx, axis)
+        weight, d_weight, d_bias = _vectors(self.weight, *gradients)
+        kernels[x.itemsize].batchnorm.backward(*arrays, weight, d_weight, d_bias, statistics, scale or 0, False)
+        return dx
 
 
 class CMul(Scaling):

@@ -79,6 +79,12 @@ def index_linear(m, x):
     return np.stack([values @ m.weight[keys - 1] + m.bias for keys, values in zip(*x, strict=True)])
 
 
+def highway(m, x):
+    gate = 1 / (1 + np.exp(-linear(m.modules[0], x)))
+    transformed = linear(m.modules[1], x)
+    return gate * (np.tanh(transformed) if len(m.modules) > 2 else transformed) + (1 - gate) * x
+
+
 SQUARE = (301, 257)
 
 CASES = [
@@ -109,6 +115,9 @@ CASES = [
     Case(lambda: nn.CMul(size=[3, 1]), (2, 3, 5), scaling, refuses=((3,), (1, 5))),
     Case(lambda: nn.CAdd(257), (2, 257), scaling, large=SQUARE, empty=(0, 257), refuses=((257, 1),)),
     Case(lambda: nn.Scale([4, 1]), (3, 4, 5), scaling, large=(9, 4, 2000)),
+    Case(lambda: nn.Scale([5, 1, 1]), (3, 5, 17, 19), scaling, large=(3, 5, 170, 39)),
+    Case(lambda: nn.CMul(37), (120, 37), scaling),
+    Case(lambda: nn.CAdd(37, 1), (2, 37, 60), scaling),
     Case(nn.Mul, (3, 4), scaling, large=SQUARE, empty=(0, 2)),
     Case(lambda: nn.Add([2, 3]), (4, 2, 3), scaling, refuses=((4, 6),)),
     Case(lambda: nn.Add(5, True), (3, 4), scaling, large=SQUARE),
@@ -165,6 +174,15 @@ CASES = [
     ),
     Case(lambda: drawn(nn.WeightNorm(nn.Linear(5, 3))), (4, 5), normalized_linear(1e-4), refuses=((4, 6),)),
     Case(lambda: drawn(nn.LinearWeightNorm(37, 21)), (4, 37), normalized_linear(0), large=(700, 37), empty=(0, 37)),
+    Case(lambda: nn.Highway(5, True, nn.Tanh()), (3, 5), highway, large=(12000, 5), empty=(0, 5), refuses=((3, 4),)),
+    Case(lambda: nn.Highway(5, False), (2, 3, 5), highway),
+    Case(lambda: nn.Maxout(5, 3, 4), (2, 5), lambda m, x: linear(m[0], x).reshape(2, 4, 3).max(1), refuses=((2, 4),)),
+    Case(
+        lambda: nn.NormalizeScale(2, scale=20, size=[1, 3, 1, 1]),
+        (2, 3, 4, 5),
+        lambda m, x: 20 * x / np.sqrt((x**2).sum(1, keepdims=True) + 1e-10),
+        refuses=((2, 4, 4, 5),),
+    ),
     # test_dense.py checks the gradients of SparseLinear, whose input holds indices as floats.
     Case(
         lambda: nn.SparseLinear(9, 4),

@@ -1,0 +1,3 @@
+from ..._types import Array
+
+def copy_and_sum(dy: Array, dx: Array, sums: Array) -> None: ...
