@@ -11,9 +11,14 @@ __version__ = "0.1.0"
 
 # Loaded when first used, to keep the import short: name -> the module that holds it.
 _LAZY_FUNCTIONS: dict[str, str] = {
+    "History": "._training.history",
+    "Progress": "._training.history",
+    "fit": "._training.fitting",
     "load": "._files.loading",
+    "predict": "._training.inference",
     "profile": "._inspection",
     "save": "._files.writer",
+    "score": "._training.inference",
     "set_winograd": ".ops._convolution",
 }
 _SUBMODULES = ("nn", "ops", "optim", "testing")

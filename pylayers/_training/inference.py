@@ -1,0 +1,97 @@
+"""Running a model over data without training it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._kernels.arrays import shape_of
+from .._types import Activity
+from ..nn._arguments import whole
+from ..nn._criterion import Criterion
+from ..nn._layer import arrays_in
+from ..nn._module import Module
+from .data import Source, as_data, count_samples, source_of, take
+from .metrics import Metrics, Tally, means
+from .team import team_of
+
+
+def predict(model: Module, x: Any, *, batch_size: int = 256) -> Activity:
+    """The model's output for each sample of `x`, computed a batch at a time in evaluate mode.
+
+    `x` is an array, a memory map or a table of them. The model is left in the mode that it had.
+    """
+    data, size = as_data(x), whole("batch_size", batch_size, 1)
+    samples, result = count_samples(data), None
+    with in_mode(model, train=False):
+        for start in range(0, max(samples, 1), size):
+            rows = slice(start, min(start + size, samples))
+            output = model.forward(take(data, rows))
+            result = _room_for(output, samples) if result is None else result
+            places = arrays_in(take(result, rows))
+            if shape_of(places) != shape_of(arrays_in(output)):
+                raise ValueError(f"expected an output for each of {rows.stop - start} samples, got {shape_of(output)}")
+            for place, part in zip(places, arrays_in(output), strict=True):
+                place[...] = part
+    return result
+
+
+def score(
+    model: Module,
+    criterion: Criterion,
+    x: Any = None,
+    y: Any = None,
+    *,
+    batch_size: int = 256,
+    batches: Any = None,
+    metrics: Metrics = None,
+    comm: Any = None,
+    sharded: bool = False,
+) -> dict[str, float]:
+    """The mean ``"loss"`` over the data, and the `metrics`, in evaluate mode. The arguments are those of :func:`fit`.
+
+    >>> scores = np.array([[0.0, 1.0, 2.0], [2.0, 1.0, 0.0]])
+    >>> pylayers.score(nn.Identity(), nn.ClassNLLCriterion(), scores, [3, 2], metrics=["accuracy", "top2"])
+    {'loss': -1.5, 'accuracy': 0.5, 'top2': 1.0}
+    """
+    team = team_of(comm)
+    with team.working():
+        with team.preparing():
+            source, tally = source_of(x, y, batches, batch_size, 1, team, sharded), Tally(criterion, metrics)
+        source.connect()
+        return measure(model, criterion, source, tally)
+
+
+def measure(model: Module, criterion: Criterion, source: Source, tally: Tally, epoch: int = 0) -> dict[str, float]:
+    tally.restart()
+    with in_mode(model, train=False):
+        for x, y, samples in source.batches(epoch):
+            if samples:
+                output = model.forward(x)
+                tally.add(output, y, samples, criterion.forward(output, y), tally.weight_of(y, samples))
+    figures = means(source.team.gather(tally.sums()))
+    if not figures:
+        raise ValueError("expected at least one sample to score, got none")
+    return figures
+
+
+@contextmanager
+def in_mode(model: Module, train: bool) -> Iterator[None]:
+    """Afterwards each module is back in its own mode."""
+    if not isinstance(model, Module):
+        raise TypeError(f"expected a model, got {model!r:.60}")
+    modes = [(module, module.train) for module in model.listModules()]
+    model.training() if train else model.evaluate()
+    try:
+        yield
+    finally:
+        for module, was_training in modes:
+            if module.train != was_training:
+                module.training() if was_training else module.evaluate()
+
+
+def _room_for(output: Activity, samples: int) -> Activity:
+    if isinstance(output, (list, tuple)):
+        return [_room_for(item, samples) for item in output]
+    return np.empty((samples, *output.shape[1:]), output.dtype)

@@ -1,0 +1,151 @@
+"""Running means of the loss and of other figures over many batches."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._kernels.arrays import shape_of
+from .._types import Activity, Array
+from ..nn._arguments import as_indices
+from ..nn._criterion import Criterion
+
+Metric: TypeAlias = Callable[[Activity, Activity], float]
+Metrics: TypeAlias = str | Iterable[str | Metric] | Mapping[str, Metric] | None
+Sums: TypeAlias = dict[str, list[float]]  # name -> [total, weight]
+
+_BACKLOG = 1 << 16  # scores wait until there are this many, since small batches would pay mostly for the calls
+
+
+class Tally:
+    """Adds up the loss, the accuracies and the caller's own metrics."""
+
+    def __init__(self, criterion: Criterion, metrics: Metrics) -> None:
+        if not isinstance(criterion, Criterion):
+            raise TypeError(f"expected a criterion, got {criterion!r:.60}")
+        self._criterion: Any = criterion
+        self._inner: Any = _innermost(criterion)
+        self._averages = _averages(criterion)
+        self._has_labels = hasattr(self._inner, "zeroBased")
+        self._is_guess = metrics is None  # accuracy is then reported if the outputs and targets allow it
+        self._ranks, self._functions = _parse(["accuracy"] * self._has_labels if metrics is None else metrics)
+        if self._ranks and not self._has_labels:
+            advice = "pass a function of (output, target) as the metric"
+            raise ValueError(f"{next(iter(self._ranks))} needs a criterion of class labels, got {criterion}; {advice}")
+        self._waiting: list[tuple[Array, Array]] = []
+        self._backlog = 0
+        self._sums: Sums = {}
+
+    @property
+    def names(self) -> list[str]:
+        return ["loss", *self._ranks, *self._functions]
+
+    def weight_of(self, target: Activity, samples: int) -> float | None:
+        """What a batch's loss counts for beside others: the criterion's divisor, up to a constant. None if it sums."""
+        criterion = self._criterion
+        if not self._averages:
+            return None
+        if not hasattr(criterion, "ignoreIndex") or not self._has_labels:
+            return samples
+        if getattr(criterion, "weights", None) is None:
+            return target.size - np.count_nonzero(target == criterion.ignoreIndex)
+        labels = target[target != criterion.ignoreIndex].astype(np.intp) - (not criterion.zeroBased)
+        return float(np.asarray(criterion.weights)[labels].sum(dtype=np.float64))
+
+    def add(self, output: Activity, target: Activity, samples: int, loss: float, weight: float | None) -> None:
+        self._count("loss", *((loss, samples) if weight is None else (loss * weight, weight)))
+        for name, function in self._functions.items():
+            self._count(name, float(function(output, target)) * samples, samples)
+        if self._ranks and (scores := self._as_rows(output, target)) is not None:
+            if self._waiting and self._waiting[0][0].shape[1] != scores.shape[1]:
+                self._catch_up()
+            self._waiting.append((scores.copy(), target.flatten()))
+            self._backlog += scores.size
+            if self._backlog > _BACKLOG:
+                self._catch_up()
+
+    def sums(self) -> Sums:
+        self._catch_up()
+        return self._sums
+
+    def restart(self, sums: Sums | None = None) -> None:
+        self._waiting, self._backlog, self._sums = [], 0, sums or {}
+
+    def _count(self, name: str, total: float, weight: float) -> None:
+        sums = self._sums.setdefault(name, [0.0, 0.0])
+        sums[0] += total
+        sums[1] += weight
+
+    def _as_rows(self, output: Activity, target: Activity) -> Array | None:
+        """The scores as a row for each label. Classes follow the batch, but come last for a wrapped criterion."""
+        if type(output) is type(target) is np.ndarray and output.ndim > 1:
+            scores = output if output.ndim == 2 or self._inner is not self._criterion else np.moveaxis(output, 1, -1)
+            if target.size * scores.shape[-1] == scores.size:
+                return scores.reshape(-1, scores.shape[-1])
+        if not self._is_guess:
+            found = f"an output of {shape_of(output)} and a target of {shape_of(target)}"
+            raise ValueError(f"expected one label for each set of scores to find the accuracy, got {found}")
+        return None
+
+    def _catch_up(self) -> None:
+        if not self._waiting:
+            return
+        scores, targets = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting, self._backlog = [], 0
+        ignored = getattr(self._inner, "ignoreIndex", None)
+        labels = as_indices(targets, scores.shape[1], self._inner.zeroBased, ignored=ignored)
+        for name, k in self._ranks.items():
+            self._count(name, _hits(scores, labels, k), int(np.count_nonzero(labels >= 0)))
+
+
+def merged(parts: list[Sums]) -> Sums:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: [sum(part[name][i] for part in parts if name in part) for i in (0, 1)] for name in names}
+
+
+def means(parts: list[Sums]) -> dict[str, float]:
+    """If every label was ignored the loss is 0, as the criterion has it, and an accuracy is NaN."""
+    return {
+        name: float(total / weight) if weight else 0.0 if name == "loss" else math.nan
+        for name, (total, weight) in merged(parts).items()
+    }
+
+
+def _hits(scores: Array, labels: Array, k: int) -> int:
+    """How many labels are among the `k` highest scores of their row. The first of equal scores ranks highest."""
+    own = scores[np.arange(len(labels)), labels]
+    if k == 1:
+        found = scores.argmax(1) == labels
+    else:
+        ahead = np.where(np.arange(scores.shape[1]) < labels[:, None], scores >= own[:, None], scores > own[:, None])
+        found = np.count_nonzero(ahead, axis=1) < k
+    return int(np.count_nonzero(found & (labels >= 0) & ~np.isnan(own)))
+
+
+def _parse(metrics: Any) -> tuple[dict[str, int], dict[str, Metric]]:
+    """The `k` of each accuracy, and the functions, by name."""
+    ranks, functions = {}, dict(metrics) if isinstance(metrics, Mapping) else {}
+    for metric in [] if isinstance(metrics, Mapping) else [metrics] if isinstance(metrics, str) else metrics:
+        if callable(metric):
+            functions[getattr(metric, "__name__", type(metric).__name__)] = metric
+        elif match := re.fullmatch(r"accuracy|top([1-9]\d*)", str(metric)):
+            ranks[metric] = int(match[1] or 1)
+        else:
+            raise ValueError(f"expected a metric such as 'accuracy', 'top5' or a function, got {metric!r}")
+    if "loss" in functions or not all(map(callable, functions.values())):
+        raise ValueError(f"expected metrics to be functions with other names than 'loss', got {functions}")
+    return ranks, functions
+
+
+def _innermost(criterion: Criterion) -> Criterion:
+    inner = getattr(criterion, "criterion", None)
+    return _innermost(inner) if isinstance(inner, Criterion) else criterion
+
+
+def _averages(criterion: Criterion) -> bool:
+    """Whether the loss is a mean over the batch, rather than a sum."""
+    criterion = _innermost(criterion)
+    parts = getattr(criterion, "criterions", None)
+    return any(map(_averages, parts)) if parts else bool(getattr(criterion, "sizeAverage", True))

@@ -1,0 +1,257 @@
+"""Estimators for scikit-learn. They need the ``sklearn`` extra."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from . import nn, optim
+from ._runtime.random import private_stream
+from ._training.fitting import fit
+from ._training.inference import predict
+from ._types import Activity, Array
+from .ops._compute import each, softmax, total
+
+__all__ = ["Classifier", "Regressor"]
+
+
+class _Network(BaseEstimator):
+    """What the two estimators share: their options, making the model, and running it."""
+
+    def __init__(
+        self,
+        model: nn.Module | Callable[[int, int], nn.Module] | None = None,
+        *,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        method: optim.Optimizer | None = None,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.0,
+        epochs: int = 100,
+        batch_size: int = 128,
+        patience: int | None = None,
+        validation_fraction: float = 0.1,
+        dtype: Any = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.model, self.hidden_layer_sizes, self.method = model, hidden_layer_sizes, method
+        self.learning_rate, self.weight_decay, self.epochs = learning_rate, weight_decay, epochs
+        self.batch_size, self.patience, self.validation_fraction = batch_size, patience, validation_fraction
+        self.dtype, self.random_state, self.verbose = dtype, random_state, verbose
+
+    def _validate(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+        # Integers stay as they are, since a batch at a time is converted.
+        return validate_data(self, X, y, allow_nd=self.model is not None, **options)
+
+    def _train(self, X: Array, y: Array, weights: Array | None, outputs: int, criterion: Callable[..., Any]) -> None:
+        """`criterion` makes the loss, given whether the target will be ``[y, weights]``."""
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        with private_stream(np.random.default_rng(seed)):
+            model = self._make_model(X, outputs)
+        if X.dtype.kind == "f":
+            X = np.ascontiguousarray(X, model.type())
+        target: Activity = y
+        if weights is not None:
+            if not weights.all():
+                X, y, weights = (array[weights > 0] for array in (X, y, weights))
+            target = [y, (weights / weights.mean()).astype(model.type())[:, None]]
+        self.history_ = fit(
+            self._scorer(model),
+            criterion(weights is not None),
+            X,
+            target,
+            method=copy.deepcopy(self.method) or optim.AdamW(self.learning_rate, weightDecay=self.weight_decay),
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            seed=seed,
+            validation=None if self.patience is None else self.validation_fraction or None,
+            metrics=(),
+            patience=self.patience,
+            progress=bool(self.verbose),
+        )
+        self.model_ = model.clearState().evaluate()
+        self.n_iter_, self.loss_curve_ = self.history_.epochs, self.history_.get("loss", [])
+
+    def _make_model(self, X: Array, outputs: int) -> nn.Module:
+        if self.model is None:
+            sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), outputs]
+            layers = [[nn.ReLU(inplace=True), nn.Linear(*pair)] for pair in itertools.pairwise(sizes)]
+            model = nn.Sequential(*list(itertools.chain(*layers))[1:])
+            model.type(self.dtype or (np.float64 if X.dtype == np.float64 else np.float32))
+            return nn.init.xavier_uniform(model)
+        made = self.model.clone() if isinstance(self.model, nn.Module) else self.model(X.shape[1], outputs)
+        if not isinstance(made, nn.Module):
+            raise TypeError(f"expected model to be a module, or a function that makes one, got {made!r:.60}")
+        if self.dtype is not None:
+            made.type(self.dtype)
+        found = predict(made, X[:1]).shape[1:]
+        if found != (outputs,) and (found, outputs) != ((), 1):
+            raise ValueError(f"expected the model to give {outputs} outputs for each sample, got shape {found}")
+        return made
+
+    def _scorer(self, model: nn.Module) -> nn.Module:
+        """The part of the model that the criterion follows."""
+        return model
+
+    def _run(self, X: Any) -> Array:
+        check_is_fitted(self, "model_")
+        X, scorer = self._validate(X, reset=False), self._scorer(self.model_)
+        output = predict(scorer, X, batch_size=max(self.batch_size, 256))
+        scorer.clearState()
+        return output
+
+
+class Classifier(ClassifierMixin, _Network):
+    """A network that is trained on the cross-entropy. Labels may be of any type.
+
+    :param model: A module that gives a score for each class, in the order of `classes_`; it is copied, weights and all.
+        Or a function from the numbers of features and of classes to such a module. By default, a perceptron with ReLU
+        between its layers and `hidden_layer_sizes`.
+    :param method: An optimiser, which is copied. By default Adam, with `learning_rate` and a decoupled `weight_decay`.
+    :param patience: Hold out `validation_fraction` of the samples, stop after this many epochs in which their loss has
+        not fallen, and keep the best weights.
+    :param dtype: The type to compute in. By default a model keeps its own, and the perceptron is float64 if the data
+        is, and otherwise float32.
+    :param class_weight: ``"balanced"``, or a dict from labels to weights. It multiplies `sample_weight`.
+
+    After :meth:`fit` there are `model_`, `classes_`, `history_`, `loss_curve_` and `n_iter_`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | Callable[[int, int], nn.Module] | None = None,
+        *,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        method: optim.Optimizer | None = None,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.0,
+        epochs: int = 100,
+        batch_size: int = 128,
+        patience: int | None = None,
+        validation_fraction: float = 0.1,
+        class_weight: Any = None,
+        dtype: Any = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        # scikit-learn reads the options from each class's own signature.
+        options = {name: value for name, value in locals().items() if name not in ("self", "class_weight", "__class__")}
+        super().__init__(**options)
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new model."""
+        X, y = self._validate(X, y)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        weights = _as_weights(sample_weight, X)
+        if self.class_weight is not None:
+            with np.errstate(divide="ignore"):  # for a class whose samples all weigh nothing
+                of_classes = compute_class_weight(self.class_weight, classes=classes, y=y, sample_weight=weights)
+            weights = _as_weights(np.nan_to_num(of_classes)[labels] * (1 if weights is None else weights), X)
+        self._train(X, labels, weights, len(classes), _cross_entropy)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest label of each sample."""
+        best = self._run(X).argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, for each sample."""
+        return softmax(self._run(X), 1)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Their logarithms."""
+        return softmax(self._run(X), 1, logarithm=True)
+
+    def _scorer(self, model: nn.Module) -> nn.Module:
+        """The loss has a softmax of its own. After a LogSoftMax it changes nothing, but after a SoftMax it would."""
+        return model[:-1] if isinstance(model, nn.Sequential) and type(model[-1]) is nn.SoftMax else model
+
+
+class Regressor(RegressorMixin, _Network):
+    """A network that is trained on the squared error, for one target or several.
+
+    The options are those of :class:`Classifier`, with an output for each target. The default perceptron learns targets
+    that are scaled to unit variance, which `loss_curve_` refers to; its last layer then takes the scale back.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new model."""
+        X, y = self._validate(X, y, multi_output=True, y_numeric=True)
+        targets, weights = np.asarray(y, np.float64).reshape(len(X), -1), _as_weights(sample_weight, X)
+        if self.model is not None:
+            self._train(X, targets, weights, targets.shape[1], _squared_error)
+            return self
+        mean = np.average(targets, 0, weights)
+        scale = np.sqrt(np.average((targets - mean) ** 2, 0, weights))
+        self._train(X, (targets - mean) / np.where(scale > 0, scale, 1), weights, len(mean), _squared_error)
+        last = self.model_.modules[-1]
+        last.weight[...], last.bias[...] = last.weight * scale[:, None], last.bias * scale + mean
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """A value for each sample, or with several targets a row."""
+        output = self._run(X)
+        return output[:, 0] if output.shape[1:] == (1,) else output
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _as_weights(sample_weight: Any, X: Array) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+    if not weights.any():
+        raise ValueError("expected at least one sample weight above zero")
+    return weights
+
+
+def _cross_entropy(weighted: bool) -> nn.Criterion:
+    return _WeightedCrossEntropy() if weighted else nn.CrossEntropyCriterion(zeroBased=True)
+
+
+def _squared_error(weighted: bool) -> nn.Criterion:
+    return _WeightedSquaredError() if weighted else nn.MSECriterion()
+
+
+class _WeightedCrossEntropy(nn.Criterion):
+    """The target is the labels, and a column of weights whose mean over all the data is 1."""
+
+    def __init__(self) -> None:
+        self._plain = nn.CrossEntropyCriterion(zeroBased=True)
+
+    def updateOutput(self, input: Activity, target: Activity) -> float:
+        labels, weights = target
+        return -total("multiply", np.take_along_axis(softmax(input, 1, True), labels[:, None], 1), weights) / len(input)
+
+    def updateGradInput(self, input: Activity, target: Activity) -> Array:
+        gradient = self._plain.updateGradInput(input, target[0])
+        return each("multiply", gradient, target[1], out=gradient)
+
+
+class _WeightedSquaredError(nn.Criterion):
+    """The target is the values, and such a column of weights."""
+
+    def updateOutput(self, input: Activity, target: Activity) -> float:
+        values, weights = target[0].astype(input.dtype), target[1]
+        return total("multiply", each("squared_error", input.reshape(values.shape), values), weights) / input.size
+
+    def updateGradInput(self, input: Activity, target: Activity) -> Array:
+        values, weights = target[0].astype(input.dtype), target[1]
+        gradient = each("squared_error_gradient", input.reshape(values.shape), values, settings=(1 / input.size,))
+        return each("multiply", gradient, weights, out=gradient).reshape(input.shape)
