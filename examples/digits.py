@@ -3,12 +3,9 @@
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from tqdm import trange
 
 import pylayers
 from pylayers import nn, optim
-
-EPOCHS, BATCH = 40, 32
 
 
 def main() -> None:
@@ -22,25 +19,11 @@ def main() -> None:
     model.add(nn.Linear(128, 64)).add(nn.ELU())
     model.add(nn.Linear(64, 10))
     loss = nn.CrossEntropyCriterion(zeroBased=True)
-    weights, gradients = model.getParameters()
-    adam = optim.Adam(learningRate=2e-3)
     print(model)
 
-    rng = np.random.default_rng(0)
-    progress = trange(EPOCHS, unit="epoch")
-    for _ in progress:
-        losses = []
-        for batch in np.array_split(rng.permutation(len(x)), len(x) // BATCH):
-            inputs, targets = x[batch], labels[batch]
-            model.zeroGradParameters()
-            scores = model.forward(inputs)
-            losses.append(loss.forward(scores, targets))
-            model.backward(inputs, loss.backward(scores, targets), propagateBack=False)
-            adam.step(weights, gradients)
-        progress.set_postfix(loss=f"{np.mean(losses):.4f}", refresh=False)
-
-    predictions = model.evaluate().forward(test_x).argmax(axis=1)
-    print(f"held-out accuracy: {np.mean(predictions == test_labels):.1%} of {len(test_x)} images")
+    pylayers.fit(model, loss, x, labels, method=optim.Adam(learningRate=2e-3), epochs=40, batch_size=32)
+    accuracy = pylayers.score(model, loss, test_x, test_labels)["accuracy"]
+    print(f"held-out accuracy: {accuracy:.1%} of {len(test_x)} images")
     pylayers.show_config()
 
 

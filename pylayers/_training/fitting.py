@@ -79,7 +79,7 @@ def fit(
     :param checkpoint: A file that is written after each epoch, and after every `checkpoint_every` steps. If it exists,
         the run goes on from it, and ends with the same bits as if it had never stopped.
     :param comm: A communicator of mpi4py, whose ranks split each batch. With `sharded`, each brings its own data.
-    :param progress: Whether to show progress bars; by default, if standard error is a terminal.
+    :param progress: Whether to show a progress bar; by default, if standard error is a terminal.
     :raises FloatingPointError: If a loss or a gradient is not finite. The step is not taken.
     """
     team = team_of(comm)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .._types import Array
 from ..optim._schedules import plateau_in
 from . import checkpoint
 from .data import Batch, Source
+from .display import Display
 from .history import VALIDATION, History, Progress
 from .inference import in_mode, measure
 from .learner import Learner
@@ -50,6 +52,7 @@ class Run:
     seen: int = 0  # this rank's samples in this epoch
     best: list[Array] | None = None
     stream: np.random.Generator = field(init=False)  # for the random layers
+    display: Display | None = None
 
     def __post_init__(self) -> None:
         self.stream = np.random.default_rng([self.seed, 2, 0, self.team.rank])
@@ -91,29 +94,21 @@ class Run:
             checkpoint.assign(arrays, team.leaders(arrays))
 
     def finish(self) -> History:
-        history, method = self.history, self.learner.method
-        with in_mode(self.learner.model, train=True), private_stream(self.stream):
-            try:
-                while history.epochs < self.epochs and not history.stopped_early:
-                    history.stopped_early = self.patience.has_run_out(history) or self._epoch()
-            finally:
-                if self.schedule is not None:
-                    method.rateFactor = 1.0
+        history, learner = self.history, self.learner
+        with in_mode(learner.model, train=True), private_stream(self.stream), ExitStack() as afterwards:
+            if self.shows_progress:
+                self.display = Display(self.epochs, self.training.steps, history.epochs, history.steps)
+                afterwards.callback(self.display.close)
+            if self.schedule is not None:
+                afterwards.callback(setattr, learner.method, "rateFactor", 1.0)
+            while history.epochs < self.epochs and not history.stopped_early:
+                history.stopped_early = self.patience.has_run_out(history) or self._train() or self._conclude()
         if self.best is not None:
-            checkpoint.assign(checkpoint.arrays_of(self.learner.model), self.best)
+            checkpoint.assign(checkpoint.arrays_of(learner.model), self.best)
         return history
 
-    def _epoch(self) -> bool:
-        """Return whether a callback asks to stop."""
-        if not self.shows_progress:
-            return self._steps(None) or self._conclude(None)
-        from tqdm import tqdm
-
-        title = f"epoch {self.history.epochs + 1}/{self.epochs}"
-        with tqdm(desc=title, total=self.training.steps, initial=self.position, unit="step") as bar:
-            return self._steps(bar) or self._conclude(bar)
-
-    def _steps(self, bar: Any) -> bool:
+    def _train(self) -> bool:
+        """Take the rest of this epoch's steps. Return whether a callback asks to stop."""
         learner, history, epoch, source = self.learner, self.history, self.history.epochs, self.training
         batches: Iterable[Batch] = source.batches(epoch, self.position, self.seed if self.shuffle else None)
         if source.is_open_ended:
@@ -129,9 +124,8 @@ class Run:
                 continue
             self.seen += samples
             history.steps += 1
-            if bar is not None:
-                bar.set_postfix_str(f"loss={loss:.4g}", refresh=False)
-                bar.update()
+            if self.display:
+                self.display.step(epoch, loss)
             stop = bool(self.after_step) and self._call(self.after_step, loss)
             if self.path and (stop or (self.checkpoint_every and history.steps % self.checkpoint_every == 0)):
                 checkpoint.write(self, self.path)
@@ -140,7 +134,8 @@ class Run:
                 return True
         return False
 
-    def _conclude(self, bar: Any) -> bool:
+    def _conclude(self) -> bool:
+        """Score and record the epoch. Return whether a callback asks to stop."""
         learner, history = self.learner, self.history
         figures = means(self.team.gather(learner.tally.sums()))
         if not figures:
@@ -159,8 +154,8 @@ class Run:
                 self.best = [array.copy() for array in checkpoint.arrays_of(learner.model)]
         if plateau := plateau_in(self.schedule):
             plateau.observe(self.patience.latest(history))
-        if bar is not None:
-            bar.set_postfix_str(", ".join(f"{name}={value:.4g}" for name, value in figures.items()))
+        if self.display:
+            self.display.epoch(history.epochs - 1, figures)
         stop = self._call(self.after_epoch, figures["loss"])
         if self.path:
             checkpoint.write(self, self.path)

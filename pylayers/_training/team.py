@@ -115,6 +115,7 @@ class Ranks(Team):
         sys.stdout.flush()
         time.sleep(0.2)  # the launcher drops output that it has not yet passed on
         self.comm.Abort(1)
+        os._exit(1)  # MPICH returns, and leaves the killing to its launcher
 
 
 def team_of(comm: Any) -> Team:
