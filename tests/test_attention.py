@@ -1,0 +1,116 @@
+"""Masks, dropout and long sequences in attention, and the accuracy of the norms of features."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from catalogue.attention import attention
+from support import assert_close, run_python
+
+from pylayers import nn
+from pylayers.testing import check_gradients
+
+
+def test_random_sizes_and_biases(rng):
+    for trial in range(25):
+        batch, heads, depth, queries, more_keys = rng.integers(1, [7, 4, 20, 90, 20])
+        shape = (batch, heads, queries, queries + more_keys - 1)
+        model = nn.Attention(heads * depth, heads, causal=trial % 2).double()
+        x, y = (rng.standard_normal((batch, steps, heads * depth)) for steps in shape[2:])
+        bias = rng.standard_normal([rng.choice([1, size]) for size in shape][trial % 4 :])
+        dy, direction = rng.standard_normal(x.shape), rng.standard_normal(bias.shape)
+        assert_close(model.forward([x, y, bias]), attention(model, [x, y, bias]), 1e-10)
+        above, below = (np.vdot(attention(model, [x, y, bias + step * direction]), dy) for step in (1e-5, -1e-5))
+        slope = np.vdot(model.backward([x, y, bias], dy)[2], direction)
+        assert slope == pytest.approx((above - below) / 2e-5, abs=1e-6)
+
+
+def test_more_queries_than_one_task_takes(rng):
+    model, x = nn.Attention(4, 1, causal=True), rng.standard_normal((1, 700, 4))
+    assert_close(model.forward(x), attention(model, x), 5e-5)
+
+
+def test_padding_changes_nothing_at_the_real_steps(rng):
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(6, 2, 8, 0) for _ in range(2))).double()
+    x, real = rng.standard_normal((1, 5, 6)), np.array([[True, False, True, True, False]])
+    alone, dy = model.clone(), rng.standard_normal(x.shape) * real[..., None]
+    y, mask = model.forward([x, real])
+    dx, dmask = model.backward([x, real], [dy, None])
+    assert (mask == real).all() and dmask is None and not dx[~real].any()
+    assert_close(y[real], alone.forward(x[real][None])[0], 1e-12)
+    assert_close(dx[real], alone.backward(x[real][None], dy[real][None])[0], 1e-12)
+
+
+def test_a_query_without_keys_gives_zeros(dtype, rng):
+    x = rng.standard_normal((2, 80, 4))
+    for model, table, blind in [
+        (nn.Attention(4, 2), [x, x, np.array([True, False])[:, None, None, None]], np.s_[1]),
+        (nn.Attention(4, 2, causal=True), [x, x[:, :2]], np.s_[:, :78]),
+        (nn.Attention(4, 2), [x, x[:, :0]], np.s_[:]),
+    ]:
+        y = model.forward(table)
+        dx, dsource = model.backward(table, np.ones_like(y))[:2]
+        assert not y[blind].any() and not dx[blind].any()
+        assert all(np.isfinite(array).all() for array in (y, dx, dsource))
+
+
+def test_dropout_keeps_the_share_that_it_is_told_to(rng):
+    model, size = nn.Attention(64, 1, 0.75), 64
+    for layer, gain in zip(model.modules, (0, 0, 1, 1), strict=True):
+        layer.weight[...] = gain * np.eye(size)
+    weights = model.forward(np.tile(np.eye(size), (4, 1, 1))) * size
+    assert set(np.unique(weights.round(3))) == {0, np.float32(1.333)}
+    assert (weights > 0).mean() == pytest.approx(0.75, abs=0.02)
+    assert len(np.unique(weights.reshape(-1, size), axis=0)) == 4 * size
+    check_gradients(nn.TransformerEncoderLayer(4, 2, 6, 0.3, causal=True), rng.standard_normal((2, 5, 4)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_linear_in_the_length():
+    kilobytes = run_python("""
+        import re, numpy as np
+        from pylayers import nn, set_num_threads
+        def peak():
+            return int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
+        set_num_threads(2)
+        model, x = nn.Attention(4, 1), np.ones((1, 6000, 4), np.float32)
+        before = peak()
+        model.backward(x, model.forward(x))
+        print(peak() - before)
+    """)
+    assert int(kilobytes) * 1024 < 6000**2 * 4 / 3
+
+
+@pytest.mark.parametrize("normFirst", [False, True])
+def test_the_encoder_layer_agrees_with_pytorch(normFirst, rng):
+    torch = pytest.importorskip("torch")
+    theirs = torch.nn.TransformerEncoderLayer(8, 2, 12, 0, "gelu", batch_first=True, norm_first=normFirst).double()
+    ours = nn.TransformerEncoderLayer(8, 2, 12, 0, activation=nn.GELU(), normFirst=normFirst, causal=True).double()
+    w = [parameter.detach().numpy() for parameter in theirs.parameters()]
+    projections = [array for pair in zip(np.split(w[0], 3), np.split(w[1], 3), strict=True) for array in pair]
+    for weight, value in zip(ours.parameters()[0], [*projections, *w[2:4], *w[8:10], *w[4:8], *w[10:]], strict=True):
+        weight[...] = value
+    x, dy = rng.standard_normal((2, 3, 7, 8))
+    tensor = torch.tensor(x, requires_grad=True)
+    y = theirs(tensor, src_mask=torch.ones(7, 7, dtype=torch.bool).triu(1))
+    y.backward(torch.tensor(dy))
+    assert_close([ours.forward(x), ours.backward(x, dy)], [y.detach().numpy(), tensor.grad.numpy()], 1e-10)
+
+
+@pytest.mark.parametrize("norm", [lambda: nn.LayerNormalization(33), lambda: nn.GroupNorm(1, 33, 1e-10)])
+def test_norms_do_not_cancel(norm):
+    x = np.tile(np.float32([10000, 10001, 10002]), (2, 11))
+    assert_close(norm().forward(x), (x - 10001) * 1.5**0.5, 1e-6)
+    assert not norm().forward(np.full((2, 33), 1234.567, np.float32)).any()
+
+
+@pytest.mark.parametrize("kind", ["lstm", "transformer"])
+def test_the_character_model_learns(kind, tmp_path):
+    (tmp_path / "text").write_text("the quick brown fox. " * 20)
+    arguments = ["", str(tmp_path / "text"), f"--model={kind}", "--steps=30", "--length=30", "--temperature=0"]
+    script = Path(__file__).parent.parent / "examples" / "characters.py"
+    printed = run_python(
+        f"import runpy, sys; sys.argv = {arguments}; runpy.run_path({str(script)!r}, None, '__main__')"
+    )
+    assert "the quick brown fox. the quick" in printed
