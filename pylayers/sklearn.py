@@ -54,7 +54,7 @@ class _Network(BaseEstimator):
 
     def _train(self, X: Array, y: Array, weights: Array | None, outputs: int, criterion: Callable[..., Any]) -> None:
         """`criterion` makes the loss, given whether the target will be ``[y, weights]``."""
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed, data_type = int(check_random_state(self.random_state).randint(2**31)), X.dtype
         with private_stream(np.random.default_rng(seed)):
             model = self._make_model(X, outputs)
         if X.dtype.kind == "f":
@@ -78,6 +78,8 @@ class _Network(BaseEstimator):
             patience=self.patience,
             progress=bool(self.verbose),
         )
+        if self.model is None and self.dtype is None and data_type == np.float64:
+            model.double()
         self.model_ = model.clearState().evaluate()
         self.n_iter_, self.loss_curve_ = self.history_.epochs, self.history_.get("loss", [])
 
@@ -86,7 +88,10 @@ class _Network(BaseEstimator):
             sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), outputs]
             layers = [[nn.ReLU(inplace=True), nn.Linear(*pair)] for pair in itertools.pairwise(sizes)]
             model = nn.Sequential(*list(itertools.chain(*layers))[1:])
-            model.type(self.dtype or (np.float64 if X.dtype == np.float64 else np.float32))
+            # Sampling batches is far noisier than float32. With only one there is no noise, and little time to save.
+            model.type(
+                self.dtype or (np.float64 if X.dtype == np.float64 and len(X) <= self.batch_size else np.float32)
+            )
             return nn.init.xavier_uniform(model)
         made = self.model.clone() if isinstance(self.model, nn.Module) else self.model(X.shape[1], outputs)
         if not isinstance(made, nn.Module):
@@ -119,8 +124,8 @@ class Classifier(ClassifierMixin, _Network):
     :param method: An optimiser, which is copied. By default Adam, with `learning_rate` and a decoupled `weight_decay`.
     :param patience: Hold out `validation_fraction` of the samples, stop after this many epochs in which their loss has
         not fallen, and keep the best weights.
-    :param dtype: The type to compute in. By default a model keeps its own, and the perceptron is float64 if the data
-        is, and otherwise float32.
+    :param dtype: The type to compute in. By default a model keeps its own. The perceptron trains in float32; given
+        float64 data it predicts in float64, and trains in it too if all the samples fit in one batch.
     :param class_weight: ``"balanced"``, or a dict from labels to weights. It multiplies `sample_weight`.
 
     After :meth:`fit` there are `model_`, `classes_`, `history_`, `loss_curve_` and `n_iter_`.

@@ -5,7 +5,7 @@ from cython.parallel cimport prange
 from ..threads cimport threads_for
 from .common cimport ceil_div, require
 from .elementwise cimport span
-from .simd cimport ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
+from .simd cimport INF, ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
 
 cdef enum:
     BLOCK = 1024
@@ -199,3 +199,18 @@ def update(
             step.vectors[i] = &vector[0]
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
         update_block(&step, x, gradient, block * BLOCK)
+
+
+cdef int count_not_finite(const real* x, Py_ssize_t count) noexcept nogil:
+    cdef int found = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        found += not fabs(x[i]) < INF
+    return found
+
+
+def all_finite(const real[::1] x):
+    cdef Py_ssize_t size = x.shape[0], found = 0, block
+    for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(size // 2)):
+        found += count_not_finite(&x[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK))
+    return found == 0

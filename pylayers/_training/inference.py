@@ -69,7 +69,7 @@ def measure(model: Module, criterion: Criterion, source: Source, tally: Tally, e
         for x, y, samples in source.batches(epoch):
             if samples:
                 output = model.forward(x)
-                tally.add(output, y, samples, criterion.forward(output, y), tally.weight_of(y, samples))
+                tally.add(output, y, samples, criterion.forward(output, y))
     figures = means(source.team.gather(tally.sums()))
     if not figures:
         raise ValueError("expected at least one sample to score, got none")

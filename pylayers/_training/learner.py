@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.dispatch import kernels
 from .._types import Activity, Array
 from ..nn._criterion import Criterion
 from ..nn._module import Module
 from ..ops._compute import copy, fill
 from ..optim import Optimizer, clip_by_norm, clip_by_value
-from ..optim._clipping import norm
 from .diagnosis import blame
 from .metrics import Tally
-from .team import Team, everywhere
+from .team import Ranks, Team, everywhere
 
 
 class Learner:
@@ -48,18 +48,16 @@ class Learner:
 
     def learn(self, x: Activity, y: Activity, samples: int, step: int, epoch: int) -> float | None:
         """Return the batch's loss, or None if no rank had a sample and so no step was taken."""
-        changing = self.statistics() if self._statistics else []
-        if self._drives:
-            changing.append(self.weights)
-        before = [array.copy() for array in changing]
+        before = [(array, array.copy()) for array in self.statistics()] if self._statistics else []
         try:
             if self._drives:
+                before.append((self.weights, copy(self.weights)))
                 return self._let_method_drive(x, y, samples)
             loss = self._evaluate(x, y, samples)
             self.method.step(self.weights, self.gradients)
             return loss
         except (_NoSamples, _NotFinite) as reason:
-            for array, values in zip(changing, before, strict=True):
+            for array, values in before:
                 array[...] = values
             if isinstance(reason, _NoSamples):
                 return None
@@ -70,7 +68,7 @@ class Learner:
 
     def _evaluate(self, x: Activity, y: Activity, samples: int, record: bool = True) -> float:
         """Leave the whole batch's clipped gradient in `gradients`, and return its loss."""
-        gradients, loss, weight = self.gradients, 0.0, None
+        gradients, loss = self.gradients, 0.0
         if gradients.size < 32768:
             gradients.fill(0)
         else:
@@ -78,24 +76,26 @@ class Learner:
         if samples:
             output = self.model.forward(x)
             loss = self.criterion.forward(output, y)
-            weight = self.tally.weight_of(y, samples)
             if record:
-                self.tally.add(output, y, samples, loss, weight)
+                self.tally.add(output, y, samples, loss)
             self.model.backward(x, self.criterion.backward(output, y), propagateBack=False)
-        loss, samples = self.team.combine(gradients, loss, weight, samples)
+        if isinstance(self.team, Ranks):
+            weight = self.tally.weight_of(y, samples) if samples else None
+            loss, samples = self.team.combine(gradients, loss, weight, samples)
         if not samples:
             raise _NoSamples
         if not math.isfinite(loss):
             raise _NotFinite(f"the loss is {'NaN' if math.isnan(loss) else loss}")
-        if not math.isfinite(self._clip(gradients)):
+        self._clip(gradients)
+        if not kernels[gradients.itemsize].optimizers.all_finite(gradients):
             raise _NotFinite("the gradient holds NaN or an infinity")
         return loss
 
-    def _clip(self, gradients: Array) -> float:
-        """Return the norm that is left after clipping by value."""
+    def _clip(self, gradients: Array) -> None:
         if self.bounds:
             clip_by_value(gradients, *self.bounds)
-        return norm(gradients) if self.clip_norm is None else clip_by_norm(gradients, self.clip_norm)
+        if self.clip_norm is not None:
+            clip_by_norm(gradients, self.clip_norm)
 
     def _let_method_drive(self, x: Activity, y: Activity, samples: int) -> float:
         losses: list[float] = []

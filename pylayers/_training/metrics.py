@@ -16,7 +16,7 @@ Metric: TypeAlias = Callable[[Activity, Activity], float]
 Metrics: TypeAlias = str | Iterable[str | Metric] | Mapping[str, Metric] | None
 Sums: TypeAlias = dict[str, list[float]]  # name -> [total, weight]
 
-_BACKLOG = 1 << 16  # scores wait until there are this many, since small batches would pay mostly for the calls
+_BACKLOG = 1 << 16  # batches wait until they hold this many scores, since small ones would pay mostly for the calls
 
 
 class Tally:
@@ -34,70 +34,81 @@ class Tally:
         if self._ranks and not self._has_labels:
             advice = "pass a function of (output, target) as the metric"
             raise ValueError(f"{next(iter(self._ranks))} needs a criterion of class labels, got {criterion}; {advice}")
-        self._waiting: list[tuple[Array, Array]] = []
-        self._backlog = 0
-        self._sums: Sums = {}
+        self._weighs_labels = self._averages and self._has_labels and hasattr(criterion, "ignoreIndex")
+        self.restart()
 
     @property
     def names(self) -> list[str]:
         return ["loss", *self._ranks, *self._functions]
 
+    def restart(self, sums: Sums | None = None) -> None:
+        self._waiting: list[tuple[Array, Array, float]] = []  # the output, the labels and the loss of each batch
+        self._backlog, self._sums = 0, sums or {}
+
     def weight_of(self, target: Activity, samples: int) -> float | None:
         """What a batch's loss counts for beside others: the criterion's divisor, up to a constant. None if it sums."""
-        criterion = self._criterion
-        if not self._averages:
-            return None
-        if not hasattr(criterion, "ignoreIndex") or not self._has_labels:
-            return samples
-        if getattr(criterion, "weights", None) is None:
-            return target.size - np.count_nonzero(target == criterion.ignoreIndex)
-        labels = target[target != criterion.ignoreIndex].astype(np.intp) - (not criterion.zeroBased)
-        return float(np.asarray(criterion.weights)[labels].sum(dtype=np.float64))
+        if self._weighs_labels:
+            return float(self._weights_of(target).sum())
+        return samples if self._averages else None
 
-    def add(self, output: Activity, target: Activity, samples: int, loss: float, weight: float | None) -> None:
-        self._count("loss", *((loss, samples) if weight is None else (loss * weight, weight)))
-        for name, function in self._functions.items():
-            self._count(name, float(function(output, target)) * samples, samples)
-        if self._ranks and (scores := self._as_rows(output, target)) is not None:
-            if self._waiting and self._waiting[0][0].shape[1] != scores.shape[1]:
-                self._catch_up()
-            self._waiting.append((scores.copy(), target.flatten()))
-            self._backlog += scores.size
+    def add(self, output: Activity, target: Activity, samples: int, loss: float) -> None:
+        if self._weighs_labels or (self._ranks and self._fits(output, target)):
+            self._waiting.append((output.copy(), target.copy(), loss))
+            self._backlog += output.size
             if self._backlog > _BACKLOG:
                 self._catch_up()
+        if not self._weighs_labels:
+            self._count("loss", loss * samples if self._averages else loss, samples)
+        for name, function in self._functions.items():
+            self._count(name, float(function(output, target)) * samples, samples)
 
     def sums(self) -> Sums:
         self._catch_up()
-        return self._sums
-
-    def restart(self, sums: Sums | None = None) -> None:
-        self._waiting, self._backlog, self._sums = [], 0, sums or {}
+        return {name: self._sums[name] for name in self.names if name in self._sums}
 
     def _count(self, name: str, total: float, weight: float) -> None:
         sums = self._sums.setdefault(name, [0.0, 0.0])
         sums[0] += total
         sums[1] += weight
 
-    def _as_rows(self, output: Activity, target: Activity) -> Array | None:
-        """The scores as a row for each label. Classes follow the batch, but come last for a wrapped criterion."""
-        if type(output) is type(target) is np.ndarray and output.ndim > 1:
-            scores = output if output.ndim == 2 or self._inner is not self._criterion else np.moveaxis(output, 1, -1)
-            if target.size * scores.shape[-1] == scores.size:
-                return scores.reshape(-1, scores.shape[-1])
+    def _weights_of(self, labels: Array) -> Array:
+        criterion = self._criterion
+        counted = labels != criterion.ignoreIndex
+        if getattr(criterion, "weights", None) is None:
+            return counted.astype(np.float64)
+        indices = np.where(counted, labels.astype(np.intp) - (not criterion.zeroBased), 0)
+        return np.asarray(criterion.weights, np.float64)[indices] * counted
+
+    def _fits(self, output: Activity, target: Activity) -> bool:
+        if type(output) is type(target) is np.ndarray and target.size == len(self._as_rows(output)):
+            return True
         if not self._is_guess:
             found = f"an output of {shape_of(output)} and a target of {shape_of(target)}"
             raise ValueError(f"expected one label for each set of scores to find the accuracy, got {found}")
-        return None
+        return False
+
+    def _as_rows(self, output: Array) -> Array:
+        """A row of scores for each label. Classes follow the batch, but come last for a wrapped criterion."""
+        if output.ndim > 2 and self._inner is self._criterion:
+            output = np.moveaxis(output, 1, -1)
+        return output if output.ndim == 2 else output.reshape(-1, output.shape[-1])
 
     def _catch_up(self) -> None:
-        if not self._waiting:
+        waiting, self._waiting, self._backlog = self._waiting, [], 0
+        if not waiting:
             return
-        scores, targets = map(np.concatenate, zip(*self._waiting, strict=True))
-        self._waiting, self._backlog = [], 0
-        ignored = getattr(self._inner, "ignoreIndex", None)
-        labels = as_indices(targets, scores.shape[1], self._inner.zeroBased, ignored=ignored)
-        for name, k in self._ranks.items():
-            self._count(name, _hits(scores, labels, k), int(np.count_nonzero(labels >= 0)))
+        outputs, targets, losses = zip(*waiting, strict=True)
+        given = np.concatenate(targets, axis=None)
+        if self._weighs_labels:
+            weights = np.add.reduceat(self._weights_of(given), np.cumsum([0, *(part.size for part in targets[:-1])]))
+            for loss, weight in zip(losses, weights.tolist(), strict=True):  # in order, however they were grouped
+                self._count("loss", loss * weight, weight)
+        if self._ranks:
+            scores = np.concatenate([self._as_rows(output) for output in outputs])
+            ignored = getattr(self._inner, "ignoreIndex", None)
+            labels = as_indices(given, scores.shape[1], self._inner.zeroBased, ignored=ignored)
+            for name, k in self._ranks.items():
+                self._count(name, _hits(scores, labels, k), int(np.count_nonzero(labels >= 0)))
 
 
 def merged(parts: list[Sums]) -> Sums:

@@ -29,13 +29,6 @@ class Team:
         """The first member's value."""
         return value
 
-    def combine(self, gradients: Array, loss: float, weight: float | None, samples: int) -> tuple[float, int]:
-        """Turn the gradient of a share into that of the whole batch, and return that batch's loss and size.
-
-        `weight` is what the criterion divided by, or None if it sums.
-        """
-        return loss, samples
-
     @contextmanager
     def working(self) -> Iterator[None]:
         """The block in which members depend on one another."""
@@ -59,6 +52,10 @@ class Ranks(Team):
         return self.comm.bcast(value)
 
     def combine(self, gradients: Array, loss: float, weight: float | None, samples: int) -> tuple[float, int]:
+        """Turn the gradient of a share into that of the whole batch, and return that batch's loss and size.
+
+        `weight` is what the criterion divided by, or None if it sums.
+        """
         from mpi4py import MPI
 
         if self._message is None:

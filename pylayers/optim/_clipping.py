@@ -24,7 +24,7 @@ def clip_by_norm(gradients: Array | Sequence[Array], max_norm: float) -> float:
     if not max_norm > 0:
         raise ValueError(f"expected max_norm above 0, got {max_norm}")
     arrays = _writable(gradients)
-    found = math.hypot(*map(norm, arrays))
+    found = math.hypot(*map(_norm, arrays))
     if max_norm < found < math.inf:
         for array in arrays:
             scaled(array, max_norm / found, array)
@@ -40,7 +40,7 @@ def clip_by_value(gradients: Array | Sequence[Array], low: float, high: float | 
         each("gradient_within", array, settings=bounds, out=array)
 
 
-def norm(x: Array) -> float:
+def _norm(x: Array) -> float:
     squares = total("multiply", x, x)
     if squares != math.inf:
         return math.sqrt(squares)
