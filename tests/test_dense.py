@@ -109,6 +109,7 @@ DENSE = np.array([[0, 2.5, 0, 0, -1], [3, 0, 0, 0, 0]])
         (nn.SparseLinear, [np.stack(pair, 1) for pair in zip(KEYS, VALUES, strict=True)]),
         (nn.SparseLinear, np.array([[[2, 2.5], [5, -1]], [[1, 3], [0, 0]]])),
         (nn.IndexLinear, [KEYS, VALUES]),
+        (nn.IndexLinear, [[[2, 5], [1, 3]], [[2.5, -1], [3, 0]]]),
         (nn.IndexLinear, [np.concatenate(KEYS), np.concatenate(VALUES), np.array([3, 1])]),
     ],
 )
@@ -149,6 +150,13 @@ def test_weight_norm_shares_and_takes_another_output_dimension(rng):
     check_gradients(layer, rng.standard_normal((2, 4)))
     twin = layer.clone("weight")
     assert twin.v is layer.v and twin.gradG is layer.gradG
+
+
+def test_weight_norm_of_a_frozen_module_is_frozen():
+    layer = nn.WeightNorm(nn.Linear(2, 2).freeze())
+    assert layer.getParameters()[0].size == 0
+    layer.unFreeze().backward([1, 2], layer.forward([1, 2]))
+    assert layer.gradG.all()
 
 
 def test_activity_regularization_adds_its_gradient():

@@ -1,23 +1,25 @@
 """The criteria."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 SCORES, PAIRS = (256, 1000), (1024, 256)
 
 
-def chances(rng):
+def chances(rng: np.random.Generator) -> np.ndarray:
     return rng.uniform(0.01, 0.99, SCORES)
 
 
-def signs(shape):
+def signs(shape: int | tuple[int, ...]) -> Callable:
     return lambda rng: rng.choice([-1.0, 1.0], shape)
 
 
-def labels(classes, shape):
+def labels(classes: int, shape: int | tuple[int, ...]) -> Callable:
     return lambda rng: rng.integers(0, classes, shape)
 
 
-def five_labels(rng):
+def five_labels(rng: np.random.Generator) -> np.ndarray:
     return np.where(np.arange(SCORES[1]) < 5, rng.integers(0, SCORES[1], SCORES), -1)
 
 

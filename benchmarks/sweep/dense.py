@@ -1,25 +1,28 @@
 """Embeddings, learned scales, products and distances."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 HIDDEN, IMAGES = (256, 2048), (32, 64, 28, 28)
 
 
-def words(rng):
+def words(rng: np.random.Generator) -> np.ndarray:
     """From 0, with frequencies that fall off as in text."""
     return np.minimum(rng.zipf(1.1, (64, 128)) - 1, rng.integers(0, 20000, (64, 128)))
 
 
-def with_parameters(function, *shapes):
+def with_parameters(function: Callable, *shapes: tuple[int, ...]) -> Callable:
     """A PyTorch module that computes function(torch, x, *parameters)."""
 
-    def make(torch):
+    def make(torch: Any) -> Any:
         class Layer(torch.nn.Module):
-            def __init__(self):
+            def __init__(self) -> None:
                 super().__init__()
                 self.weights = torch.nn.ParameterList(torch.randn(shape) for shape in shapes)
 
-            def forward(self, x):
+            def forward(self, x: Any) -> Any:
                 return function(torch, x, *self.weights)
 
         return Layer()
@@ -27,7 +30,7 @@ def with_parameters(function, *shapes):
     return make
 
 
-def cosines(torch, x, weight):
+def cosines(torch: Any, x: Any, weight: Any) -> Any:
     return torch.nn.functional.normalize(x) @ torch.nn.functional.normalize(weight).T
 
 

@@ -84,6 +84,13 @@ class WeightedCriterion(PointwiseCriterion):
         return None if self.weights is None else _for_each_sample(self.weights, x)
 
 
+class SampleSumCriterion(PointwiseCriterion):
+    """The average is over the samples of a batch, not over the elements. A vector is one sample."""
+
+    def _factor(self, x: Array) -> builtins.float:
+        return per_sample(x, self.sizeAverage and x.ndim > 1)
+
+
 class HingeCriterion(PointwiseCriterion):
     """The loss has a margin."""
 
@@ -177,16 +184,13 @@ class PoissonCriterion(PointwiseCriterion):
     _loss = "poisson_loss"
 
 
-class DotProductCriterion(PointwiseCriterion):
+class DotProductCriterion(SampleSumCriterion):
     """The sum of :math:`x t`. `sizeAverage` divides it by the batch size."""
 
     _loss = "dot_loss"
 
     def __init__(self, sizeAverage: bool = False) -> None:
         super().__init__(sizeAverage)
-
-    def _factor(self, x: Array) -> builtins.float:
-        return per_sample(x, self.sizeAverage and x.ndim > 1)
 
 
 class BCECriterion(WeightedCriterion):
@@ -220,13 +224,10 @@ class DistKLDivCriterion(PointwiseCriterion):
     _loss = "divergence"
 
 
-class KullbackLeiblerDivergenceCriterion(PointwiseCriterion):
+class KullbackLeiblerDivergenceCriterion(SampleSumCriterion):
     r"""The sum of :math:`t \log(t / x)` over the batch size, for probabilities that are clipped to [1e-7, 1]."""
 
     _loss = "clipped_divergence"
-
-    def _factor(self, x: Array) -> builtins.float:
-        return per_sample(x, self.sizeAverage and x.ndim > 1)
 
 
 class MarginCriterion(HingeCriterion):

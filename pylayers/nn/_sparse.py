@@ -114,7 +114,7 @@ class SparseLinear(Layer):
 class IndexLinear(Layer):
     """A linear layer for sparse input given as keys and values, with a row of `weight` for each key.
 
-    The input is ``[keys, values]``, two vectors for one sample or two tables of vectors for a batch; or
+    The input is ``[keys, values]``, two vectors for one sample or two tables or matrices for a batch; or
     ``[keys, values, sizes]``, where the vectors of a batch are joined and `sizes` gives their lengths. `keysOffset` is
     added to the keys. `weight` is ``(inputSize, outputSize)`` and `bias` is ``(outputSize,)``. They start at 0, or are
     the arrays given, which then decide the sizes.
@@ -169,7 +169,8 @@ class IndexLinear(Layer):
     def _accept(self, input: Activity) -> list[Activity]:
         if not isinstance(input, (list, tuple)) or len(input) not in (2, 3):
             raise ValueError(f"expected [keys, values] or [keys, values, sizes], got shapes {shape_of(input)}")
-        return [[np.asarray(part) for part in item] if _is_table(item) else np.asarray(item) for item in input]
+        is_batch = len(input) == 2 and (_is_table(input[0]) or np.ndim(input[0]) == 2)
+        return [list(map(np.asarray, item)) if is_batch and np.iterable(item) else np.asarray(item) for item in input]
 
     def _entries(self, x: list[Activity]) -> Entries:
         keys, values = x[:2]
@@ -177,7 +178,7 @@ class IndexLinear(Layer):
         if shape_of(keys) != shape_of(values) or any(getattr(vector, "ndim", 0) != 1 for vector in vectors):
             raise ValueError(f"expected vectors of keys and values that agree in length, got shapes {shape_of(x)}")
         if isinstance(keys, list):
-            keys, values = np.concatenate(keys), np.concatenate(values)
+            keys, values = np.concatenate(keys or [[]]), np.concatenate(values or [[]])
         lengths: Any = [len(vector) for vector in vectors]
         if len(x) == 3:
             lengths = as_indices(np.ravel(x[2]), len(keys) + 1, True, what="size")

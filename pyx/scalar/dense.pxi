@@ -10,10 +10,6 @@ cdef inline real ratio_or_zero(real a, real b) noexcept nogil:
     return ZERO if b == ZERO else ratio
 
 
-cdef inline real length_of(real squares) noexcept nogil:
-    return sqrt(squares)
-
-
 cdef inline real inverse_length(real squares, setting added, setting least) noexcept nogil:
     cdef real length = sqrt(squares + added)
     return ONE / (least if length < least else length)
