@@ -177,7 +177,8 @@ cdef inline void transform_vector(
     Affine affine, const real* x, const real* dy, real* out, Py_ssize_t i, Py_ssize_t count, bint planar
 ) noexcept nogil:
     cdef vec deviation = load_up_to(x + i, count) - coefficient(affine.centre, i, count, planar)
-    cdef vec result = deviation * coefficient(affine.slope, i, count, planar) + coefficient(affine.offset, i, count, planar)
+    cdef vec result = coefficient(affine.offset, i, count, planar)
+    result += deviation * coefficient(affine.slope, i, count, planar)
     if dy:
         result += load_up_to(dy + i, count) * coefficient(affine.gain, i, count, planar)
     store_up_to(out + i, result, count)

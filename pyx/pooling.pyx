@@ -105,7 +105,8 @@ cdef Span* plan(Job* job, const Pooling* pooling, bint backward) except NULL nog
 
 
 cdef inline void gather_vector(
-    const Job* job, const Row* row, const Span* span, Py_ssize_t column, Py_ssize_t c, real share, Pass what, Block block
+    const Job* job, const Row* row, const Span* span, Py_ssize_t column, Py_ssize_t c, real share,
+    Pass what, Block block,
 ) noexcept nogil:
     cdef Py_ssize_t first = row.first + span.first, at = column * job.channels + c, t, h, w, apart
     cdef const real* source = row.source + first * job.channels + c
@@ -136,7 +137,9 @@ cdef inline void gather_vector(
     store_up_to(row.target + at, result * splat(share) if what == AVERAGE else result, block.lanes)
 
 
-cdef inline Py_ssize_t gather_run(const Job* job, const Row* row, Py_ssize_t column, Pass what, Block block) noexcept nogil:
+cdef inline Py_ssize_t gather_run(
+    const Job* job, const Row* row, Py_ssize_t column, Pass what, Block block
+) noexcept nogil:
     """Up to the first column that gathers from a block of another size, which is returned."""
     cdef const Span* span = job.spans[2] + column
     cdef Py_ssize_t last = job.channels - block.lanes, c
@@ -158,19 +161,23 @@ cdef inline void gather_row(Job job, Row row, Pass what) noexcept nogil:
     cdef Py_ssize_t frames = row.frames.count, lines = row.lines.count, column = 0, columns, square
     while column < job.targets[2]:
         columns = job.spans[2][column].count
-        square = columns if frames == 1 and lines == columns and what != RETURN_SHARES else 0
+        square = columns if frames == 1 and lines == columns else 0
         if job.channels < LANES:
             column = gather_run(&job, &row, column, what, Block(frames, lines, columns, job.channels))
+        elif columns == 0:
+            column = gather_run(&job, &row, column, what, Block(0, 0, 0, LANES))
         elif square == 1 and what != TAKE_MAXIMUM:
             column = gather_run(&job, &row, column, what, Block(1, 1, 1, LANES))
         elif square == 2:
             column = gather_run(&job, &row, column, what, Block(1, 2, 2, LANES))
-        elif square == 3:
+        elif square == 3 and what != RETURN_SHARES:
             column = gather_run(&job, &row, column, what, Block(1, 3, 3, LANES))
-        elif frames == 1 and columns == 1 and what == RETURN_MAXIMUM:
+        elif frames == 1 and columns == 1 and what != TAKE_MAXIMUM:
             column = gather_run(&job, &row, column, what, Block(1, lines, 1, LANES))
-        elif frames == 1 and columns == 2 and what != RETURN_SHARES:
+        elif frames == 1 and columns == 2:
             column = gather_run(&job, &row, column, what, Block(1, lines, 2, LANES))
+        elif frames == lines == columns == 2 and what != RETURN_SHARES:
+            column = gather_run(&job, &row, column, what, Block(2, 2, 2, LANES))
         else:
             column = gather_run(&job, &row, column, what, Block(frames, lines, columns, LANES))
 
@@ -204,7 +211,9 @@ cdef Py_ssize_t pixels(const Pooling* pooling, bint of_output) noexcept nogil:
     return axes[0].size * axes[1].size * axes[2].size
 
 
-cdef int run(const Pooling* pooling, const real* source, real* target, real_bits* winners, bint backward) except -1 nogil:
+cdef int run(
+    const Pooling* pooling, const real* source, real* target, real_bits* winners, bint backward
+) except -1 nogil:
     cdef Job job
     cdef Span* tables = plan(&job, pooling, backward)
     job.source, job.target, job.winners = source, target, <real*>winners

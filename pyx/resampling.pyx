@@ -95,19 +95,22 @@ cdef bint continues(Target a, Target b) noexcept:
 
 
 cdef inline void combine_vectors(
-    const real* x, const Tap* taps, Py_ssize_t count, Py_ssize_t step, real* y, Py_ssize_t width
+    const real* x, const Tap* taps, Py_ssize_t count, Py_ssize_t step, real* y, Py_ssize_t width, Py_ssize_t vectors
 ) noexcept nogil:
-    """The last vector overlaps the one before it, where they do not come out even."""
-    cdef Py_ssize_t j = 0, k
-    cdef vec total
+    """Up to four vectors at a time. The last ones overlap those before them, where they do not come out even."""
+    cdef Py_ssize_t j = 0, last = width - vectors * LANES, k, v
+    cdef vec totals[4]
     while True:
-        total = load(x + taps[0].source * step + j) * splat(taps[0].weight) if count else splat(ZERO)
-        for k in range(1, count):
-            total += load(x + taps[k].source * step + j) * splat(taps[k].weight)
-        store(y + j, total)
-        if j + LANES >= width:
+        for v in range(vectors):
+            totals[v] = splat(ZERO)
+        for k in range(count):
+            for v in range(vectors):
+                totals[v] += load(x + taps[k].source * step + j + v * LANES) * splat(taps[k].weight)
+        for v in range(vectors):
+            store(y + j + v * LANES, totals[v])
+        if j == last:
             return
-        j = min(j + LANES, width - LANES)
+        j = min(j + vectors * LANES, last)
 
 
 cdef inline void combine(
@@ -116,21 +119,16 @@ cdef inline void combine(
     """y[j] is the weighted sum of x[source * step + j], for j below `width`."""
     cdef Py_ssize_t j, k
     cdef real total
-    cdef Tap few[2]  # which the compiler keeps in registers
     if width < LANES:
         for j in range(width):
             total = ZERO
             for k in range(count):
                 total += x[taps[k].source * step + j] * taps[k].weight
             y[j] = total
-    elif count == 1:
-        few[0] = taps[0]
-        combine_vectors(x, few, 1, step, y, width)
-    elif count == 2:
-        few[0], few[1] = taps[0], taps[1]
-        combine_vectors(x, few, 2, step, y, width)
+    elif width < 4 * LANES:
+        combine_vectors(x, taps, count, step, y, width, 1)
     else:
-        combine_vectors(x, taps, count, step, y, width)
+        combine_vectors(x, taps, count, step, y, width, 4)
 
 
 cdef inline vec next_targets(const Table* table, const real* x, Py_ssize_t at) noexcept nogil:
@@ -181,7 +179,7 @@ def apply(
     """The arrays are (batch, pixels, inner)."""
     cdef Table tables[3]
     tables[0], tables[1], tables[2] = frames.table, lines.table, columns.table
-    cdef Py_ssize_t batch = x.shape[0], inner = x.shape[2], index
+    cdef Py_ssize_t batch = x.shape[0], inner = x.shape[2], rows = batch * tables[0].length * tables[1].length, index
     require(batch == y.shape[0] > 0 and inner == y.shape[2] > 0)
     require(x.shape[1] == <double>tables[0].sources * tables[1].sources * tables[2].sources)
     require(y.shape[1] == <double>tables[0].length * tables[1].length * tables[2].length)
@@ -193,7 +191,7 @@ def apply(
     cdef Tap* taps
     try:
         taps = <Tap*>acquire(threads * tap_room, sizeof(Tap))
-        for index in prange(batch * tables[0].length * tables[1].length, nogil=True, schedule="static", num_threads=threads):
+        for index in prange(rows, nogil=True, schedule="static", num_threads=threads):
             map_row(
                 tables, &x[0, 0, 0], &y[0, 0, 0], inner, index, taps + threadid() * tap_room,
                 blends + threadid() * row_room,
@@ -201,3 +199,30 @@ def apply(
         release(taps)
     finally:
         release(blends)
+
+
+def shuffle(const real[:, :, :, :, :, :] x not None, real[:, :, :, :, :, :] y not None):
+    """Copy, in the order of the axes. The general element-wise loops are slow where short runs interleave."""
+    cdef Py_ssize_t task, a, b, c, d, e, size = 1
+    for a in range(6):
+        require(x.shape[a] == y.shape[a] > 0)
+        size *= x.shape[a]
+    cdef Py_ssize_t x_step = x.strides[5] // <Py_ssize_t>sizeof(real), y_step = y.strides[5] // <Py_ssize_t>sizeof(real)
+    cdef int threads = threads_for(2.0 * size)
+    for task in prange(x.shape[0] * x.shape[1], nogil=True, schedule="static", num_threads=threads):
+        a, b = task // x.shape[1], task % x.shape[1]
+        for c in range(x.shape[2]):
+            for d in range(x.shape[3]):
+                for e in range(x.shape[4]):
+                    copy_run(&x[a, b, c, d, e, 0], x_step, &y[a, b, c, d, e, 0], y_step, x.shape[5])
+
+
+cdef inline void copy_run(
+    const real* x, Py_ssize_t x_step, real* y, Py_ssize_t y_step, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i, k, whole = count - count % 4
+    for i from 0 <= i < whole by 4:
+        for k in range(4):
+            y[(i + k) * y_step] = x[(i + k) * x_step]
+    for i in range(whole, count):
+        y[i * y_step] = x[i * x_step]

@@ -34,7 +34,9 @@ def gather(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, const r
                 y[n, i, c] = x[n, winners[n, i, c], c] if <size_t>winners[n, i, c] < <size_t>x.shape[1] else ZERO
 
 
-def scatter(real[:, :, ::1] dx not None, const real[:, :, ::1] dy not None, const real_bits[:, :, ::1] winners not None):
+def scatter(
+    real[:, :, ::1] dx not None, const real[:, :, ::1] dy not None, const real_bits[:, :, ::1] winners not None
+):
     """The gradient of `gather`."""
     check(dx, dy, winners)
     cdef Py_ssize_t n

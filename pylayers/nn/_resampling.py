@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from .._kernels.arrays import empty_like
+from .._runtime.dispatch import kernels
 from .._types import Array, Shape
-from ..ops._compute import copy
 from ..ops._resampling import Rule, Taps, interpolated, reflected, repeated, replicated, resample, zero_padded
 from ._arguments import whole
 from ._layer import expect_rank
@@ -175,7 +175,7 @@ class Enlargement(Resampling):
     def _set_scale(self, scale: int | Mapping[str, int] | None, **lengths: int | None) -> None:
         given = {name: value for name, value in lengths.items() if value is not None}
         if isinstance(scale, Mapping):
-            scale, given = None, given | dict(scale)
+            given, scale = given | dict(scale), None
         if not given:
             self.scale_factor = whole("scale", scale, 1)
         elif self.mode == "nearest":
@@ -315,18 +315,21 @@ class PixelShuffle(PlanarLayer):
         if planes % (r * r):
             raise ValueError(f"expected a multiple of {r * r} planes, got {planes}")
         y = empty_like(x, (batch, planes // (r * r), height * r, width * r))
-        copy(*_paired_views(x, y, r))
+        if y.size:
+            kernels[x.itemsize].resampling.shuffle(*_paired_views(x, y, r))
         self._saved = r
         return y
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         dx = empty_like(dy, x.shape)
-        copy(*_paired_views(dx, dy, self._saved)[::-1])
+        if dx.size:
+            kernels[x.itemsize].resampling.shuffle(*_paired_views(dx, dy, self._saved)[::-1])
         return dx
 
 
 def _paired_views(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
-    """Both with the same index for the same element. Splitting an axis never copies."""
-    batch, planes, height, width = *wide.shape[:2], *deep.shape[2:]
-    tiles = wide.reshape(batch, planes, height, r, width, r)
-    return deep.reshape(batch, planes, r, r, height, width), tiles.transpose(0, 1, 3, 5, 2, 4)
+    """Both with the same index for the same element, in an order that suits their memory. Splitting never copies."""
+    (batch, planes), (height, width) = wide.shape[:2], deep.shape[2:]
+    order = (0, 2, 4, 3, 5, 1) if abs(deep.strides[1]) < abs(deep.strides[3]) else (0, 1, 2, 3, 5, 4)
+    deep = deep.reshape(batch, planes, r, r, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return deep.transpose(order), wide.reshape(deep.shape).transpose(order)

@@ -2,7 +2,7 @@
 
 import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,4 +78,4 @@ def _is_global(axis: Axis) -> bool:
     return axis.outputs == 1 and axis.kernel in (0, axis.size) and axis.before == 0
 
 
-POSITION_TYPES = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+POSITION_TYPES: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
