@@ -42,6 +42,11 @@ def seconds_per_call(work: Work, budget: float) -> float:
     return statistics.median(samples)
 
 
+def peak_bytes() -> int:
+    """The most memory that this process has held. Unlike getrusage's, Linux's own figure does not count the parent's."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
 def in_own_process(*arguments: str) -> dict[str, float]:
     """Run this script again; its last line of output is JSON."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(THREADS))

@@ -14,6 +14,7 @@ _LAZY_FUNCTIONS: dict[str, str] = {
     "History": "._training.history",
     "Progress": "._training.history",
     "fit": "._training.fitting",
+    "Predictor": "._predictor.predictor",
     "load": "._files.loading",
     "predict": "._training.inference",
     "profile": "._inspection",

@@ -21,6 +21,7 @@ cdef struct Geometry:
 
 cdef class Convolution:
     cdef Geometry geometry
+    cdef readonly str method
     cdef readonly Py_ssize_t input_size, output_size, weight_size, prepared_size, partial_sums
 
 

@@ -89,6 +89,7 @@ cdef class Convolution:
             g.stride[i], g.pad[i], g.dilation[i] = stride[i], pad[i], dilation[i]
         g.method = {"patches": PATCHES, "depthwise": DEPTHWISE, "winograd": WINOGRAD}[method]
         g.tile, g.batch, g.channels, g.filters, g.groups = tile, batch, channels, filters, groups
+        self.method = f"winograd {tile}x{tile}" if g.method == WINOGRAD else method
         self.input_size = batch * volume(g.size) * channels
         self.output_size = batch * out[0] * out[1] * out[2] * filters
         self.weight_size = filters * (channels // groups) * kernel[0] * kernel[1] * kernel[2]

@@ -39,6 +39,7 @@ class Kernels:
             optimizers,
             pooling,
             product,
+            program,
             recurrent,
             reduction,
             resampling,

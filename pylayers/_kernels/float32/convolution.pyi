@@ -1,6 +1,7 @@
 from ..._types import Array, Shape
 
 class Convolution:
+    method: str
     input_size: int
     output_size: int
     weight_size: int
