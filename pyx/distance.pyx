@@ -1,4 +1,4 @@
-"""Dot products, cosines and distances between the rows of matrices."""
+"""Products, cosines and distances between the rows of matrices."""
 
 from cython.parallel cimport prange
 from libc.math cimport sqrt
@@ -11,6 +11,8 @@ from .simd cimport LANES, ZERO, lane_sum, load, real, splat, vec
 cdef enum:
     STRETCH = 1024  # elements that are added before their total is widened
     TILE_ROWS = 4
+    STRIP = 512  # columns summed together
+    ROWS_BEFORE_WIDENING = 64
 
 
 cdef double dot(const real* a, const real* b, Py_ssize_t count) noexcept nogil:
@@ -39,6 +41,57 @@ def dots(const real[:, :, ::1] a, const real[:, ::1] b, real[:, ::1] out):
     require(b.shape[0] == batch == out.shape[0] and b.shape[1] == width and out.shape[1] == rows)
     for i in prange(batch * rows, nogil=True, schedule="static", num_threads=threads_for(batch * rows * width)):
         result[i] = <real>dot(left + i * width, right + i // rows * width, width)
+
+
+cdef void combine_strip(
+    const real* a, const real* factors, Py_ssize_t rows, Py_ssize_t step, Py_ssize_t width, real* out
+) noexcept nogil:
+    cdef real recent[STRIP]
+    cdef double totals[STRIP]
+    cdef Py_ssize_t i = 0, end, j
+    cdef const real* top
+    cdef const real* f
+    for j in range(width):
+        recent[j], totals[j] = ZERO, 0
+    while i < rows:
+        end = min(rows, i + ROWS_BEFORE_WIDENING)
+        while i + 4 <= end:
+            top, f, i = a + i * step, factors + i, i + 4
+            for j in range(width):
+                recent[j] += f[0] * top[j] + f[1] * top[step + j] + f[2] * top[2 * step + j] + f[3] * top[3 * step + j]
+        while i < end:
+            for j in range(width):
+                recent[j] += factors[i] * a[i * step + j]
+            i += 1
+        for j in range(width):
+            recent[j], totals[j] = ZERO, totals[j] + recent[j]
+    for j in range(width):
+        out[j] = <real>totals[j]
+
+
+def combine_rows(const real[:, :, ::1] a, const real[:, ::1] factors, real[:, ::1] out):
+    """out[n] is the sum over i of factors[n, i] * a[n, i]."""
+    cdef Py_ssize_t batch = a.shape[0], rows = a.shape[1], width = a.shape[2], strips = ceil_div(width, STRIP)
+    cdef Py_ssize_t task, n, column
+    require(factors.shape[0] == batch == out.shape[0] and factors.shape[1] == rows and out.shape[1] == width)
+    for task in prange(batch * strips, nogil=True, schedule="static", num_threads=threads_for(batch * rows * width)):
+        n, column = task // strips, task % strips * STRIP
+        combine_strip(
+            <real*>a._data + n * rows * width + column, <real*>factors._data + n * rows, rows, width,
+            min(<Py_ssize_t>STRIP, width - column), &out[n, column],
+        )
+
+
+def outer_products(const real[:, :] a, const real[:, ::1] b, real[:, :, ::1] out):
+    """out[n, i, j] = a[n, i] * b[n, j]"""
+    cdef Py_ssize_t batch = out.shape[0], rows = out.shape[1], width = out.shape[2], task, n, i, j
+    cdef real factor
+    require(a.shape[0] == batch == b.shape[0] and a.shape[1] == rows and b.shape[1] == width)
+    for task in prange(batch * rows, nogil=True, schedule="static", num_threads=threads_for(batch * rows * width)):
+        n, i = task // rows, task % rows
+        factor = a[n, i]
+        for j in range(width):
+            out[n, i, j] = factor * b[n, j]
 
 
 def cosines(const real[:, ::1] a, const real[:, ::1] b, real[:, ::1] out):

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._kernels.arrays import empty
 from .._types import Activity, Array
-from ..ops._compute import accumulate_rows, contiguous, copy, each, matmul, rows, zeros
+from ..ops._compute import accumulate_rows, contiguous, copy, matmul, rows, zeros
 from ..ops._product import as_table
-from ..ops._rows import matrix_vector, row_dots
+from ..ops._rows import matrix_vector, outer_products, row_dots
 from ._arguments import whole
 from ._layer import Layer
 from ._vectors import as_pair, as_vector_pair
@@ -22,11 +22,6 @@ __all__ = ["MM", "MV", "Bilinear", "CrossProduct", "DotProduct"]
 
 def _turned(matrices: Array, transpose: bool = True) -> Array:
     return matrices.swapaxes(-1, -2) if transpose else matrices
-
-
-def _outer(a: Array, b: Array) -> Array:
-    """(N, I) with (N, J) gives (N, I, J)."""
-    return each("multiply", a[:, :, None], b[:, None, :], out=empty((*a.shape, b.shape[1]), a.dtype))
 
 
 class MM(Layer):
@@ -82,8 +77,9 @@ class MV(Layer):
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         (matrix, vector), dy, turned = x, rows(dy), self._saved
-        d_matrix = _outer(rows(vector), dy) if turned else _outer(dy, rows(vector))
         d_vector = matrix_vector(_turned(matrix if matrix.ndim == 3 else matrix[None], not turned), dy)
+        self.gradInput = None  # so that its memory, which may still be in the cache, is used again
+        d_matrix = outer_products(rows(vector), dy) if turned else outer_products(dy, rows(vector))
         return [d_matrix.reshape(matrix.shape), d_vector.reshape(vector.shape)]
 
 
@@ -99,7 +95,7 @@ class DotProduct(Layer):
         return row_dots(rows(x[0]), rows(x[1]))[:, 0]
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
-        return [each("multiply", rows(other), dy[:, None]).reshape(other.shape) for other in x[::-1]]
+        return [outer_products(dy[:, None], rows(other)).reshape(other.shape) for other in x[::-1]]
 
 
 class CrossProduct(Layer):
@@ -175,7 +171,7 @@ class Bilinear(Layer):
         a, b, weight = rows(x[0]), rows(x[1]), contiguous(self.weight).reshape(outputs, -1)
         y = empty((len(a), outputs), a.dtype)
         for piece in self._pieces(len(a)):
-            matmul(_outer(a[piece], b[piece]).reshape(-1, first * second), weight.T, y[piece], bias=self.bias)
+            matmul(outer_products(a[piece], b[piece]).reshape(-1, first * second), weight.T, y[piece], bias=self.bias)
         return y.reshape(*batch, outputs)
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
@@ -191,7 +187,9 @@ class Bilinear(Layer):
         a, b, dy, gradient = rows(x[0]), rows(x[1]), rows(dy), contiguous(self.gradWeight)
         flat = gradient.reshape(len(gradient), -1)
         for piece in self._pieces(len(a)):
-            matmul(dy[piece].T, _outer(a[piece], b[piece]).reshape(-1, flat.shape[1]), flat, scale=scale, add=True)
+            matmul(
+                dy[piece].T, outer_products(a[piece], b[piece]).reshape(-1, flat.shape[1]), flat, scale=scale, add=True
+            )
         if gradient is not self.gradWeight:
             copy(gradient, self.gradWeight)
         if self.bias is not None:

@@ -3,7 +3,7 @@
 from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
 from .._types import Array
-from ._compute import contiguous, each, matmul
+from ._compute import contiguous, each
 
 
 def gather(table: Array, indices: Array) -> Array:
@@ -29,10 +29,18 @@ def scatter_add(
 
 def matrix_vector(matrices: Array, vectors: Array) -> Array:
     """(N, I, J) with (N, J) gives (N, I)."""
-    if matrices.strides[1] == matrices.itemsize != matrices.strides[2]:
-        return matmul(vectors[:, None], matrices.swapaxes(1, 2))[:, 0]
     out = empty(matrices.shape[:2], matrices.dtype)
-    kernels[out.itemsize].distance.dots(contiguous(matrices), contiguous(vectors), out)
+    if matrices.strides[1] == matrices.itemsize != matrices.strides[2]:
+        kernels[out.itemsize].distance.combine_rows(contiguous(matrices.swapaxes(1, 2)), contiguous(vectors), out)
+    else:
+        kernels[out.itemsize].distance.dots(contiguous(matrices), contiguous(vectors), out)
+    return out
+
+
+def outer_products(a: Array, b: Array) -> Array:
+    """(N, I) with (N, J) gives (N, I, J)."""
+    out = empty((*a.shape, b.shape[1]), a.dtype)
+    kernels[out.itemsize].distance.outer_products(a, contiguous(b), out)
     return out
 
 

@@ -141,6 +141,7 @@ CASES = [
         large=[(9, 200, 61), (9, 200)],
         empty=[(0, 3, 4), (0, 3)],
     ),
+    Case(lambda: nn.MV(True), [(70, 530), (70,)], matrix_vector, large=[(301, 1100), (301,)]),
     Case(nn.DotProduct, [(3, 37)] * 2, lambda m, x: (x[0] * x[1]).sum(1), large=[SQUARE] * 2, empty=[(0, 3)] * 2),
     Case(nn.DotProduct, [(1500,)] * 2, lambda m, x: np.array([x[0] @ x[1]]), refuses=([(3,), (4,)], [(2, 2, 2)] * 2)),
     Case(
