@@ -1,7 +1,8 @@
 """Scaled dot-product attention, one head and one block of queries at a time.
 
 Only a block's weights exist at any moment, and the backward pass computes them again, so memory is linear in the
-length of the sequences. Queries, keys, values and their gradients are (batch, steps, heads * depth).
+length of the sequences. For short ones, the caller may offer room to store them instead. Queries, keys, values and
+their gradients are (batch, steps, heads * depth).
 """
 
 from cython.parallel cimport prange, threadid
@@ -12,7 +13,7 @@ from ..memory cimport release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up, scratch
 from .elementary cimport exp_negative
-from .matrix cimport PANEL, TILE_ROWS, Matrix, multiply_packed, pack, packed, packed_size, plain, strided
+from .matrix cimport PANEL, TILE_ROWS, Matrix, multiply_many, pack, packed, packed_size, strided
 from .noise cimport draw_bernoulli
 from .simd cimport (
     INF,
@@ -55,6 +56,7 @@ cdef struct Problem:
     real* dq
     real* dk
     real* dv
+    real* stored  # every query's weights, or NULL
 
 cdef struct Workspace:
     real* keys_transposed
@@ -96,6 +98,16 @@ cdef Matrix packing(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real scale, r
     return packed(panels, rows)
 
 
+cdef inline void product(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate
+) noexcept nogil:
+    multiply_many(a, b, c, m, n, k, accumulate, 1, 0, 0, 0)
+
+
+cdef inline real* stored_block(const Problem* p, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
+    return p.stored + ((n * p.heads + head) * p.queries + top) * p.row_step
+
+
 cdef inline real* bias_row(Bias bias, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query) noexcept nogil:
     return bias.data + n * bias.batch_step + head * bias.head_step + query * bias.query_step
 
@@ -135,10 +147,10 @@ cdef void find_weights(
     cdef Py_ssize_t keys = keys_seen(p, top + rows - 1), padded = round_up(keys, LANES), seen, i, j
     cdef real* row
     cdef const real* bias
-    multiply_packed(
+    product(
         strided(p.q + (n * p.queries + top) * p.width + head * p.depth, p.width, 1),
         packed(space.keys_transposed, p.depth), strided(space.weights, p.row_step, 1), rows, keys, p.depth,
-        plain(False),
+        False,
     )
     for i in range(rows):
         row, seen = space.weights + i * p.row_step, keys_seen(p, top + i)
@@ -170,13 +182,15 @@ cdef void attend(const Problem* p, real* memory, Py_ssize_t n, Py_ssize_t head, 
     cdef Matrix values = packing(strided(p.v + at, p.width, 1), p.keys, p.depth, ONE, space.values)
     while top < bottom:
         rows = min(p.block, bottom - top)
+        if p.stored:
+            space.weights = stored_block(p, n, head, top)
         find_weights(p, &space, n, head, top, rows)
         for i in range(rows if p.chance < 1 else 0):
             drop(p, &space, space.weights + i * p.row_step, n, head, top + i)
-        multiply_packed(
+        product(
             strided(space.weights, p.row_step, 1), values,
             strided(p.y + (n * p.queries + top) * p.width + head * p.depth, p.width, 1),
-            rows, p.depth, keys_seen(p, top + rows - 1), plain(False),
+            rows, p.depth, keys_seen(p, top + rows - 1), False,
         )
         top += rows
     restore_denormals(state)
@@ -221,7 +235,8 @@ cdef void attend_backward(Problem problem, real* memory, Py_ssize_t n, Py_ssize_
     cdef Py_ssize_t at = n * p.keys * p.width + head * p.depth, top = 0, rows, seen, here, j
     cdef unsigned state = flush_denormals()
     p.dbias.data = dbias
-    packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
+    if not p.stored:
+        packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
     cdef Matrix values = packing(strided(p.v + at, 1, p.width), p.depth, p.keys, ONE, space.values)
     cdef Matrix keys = packing(strided(p.k + at, p.width, 1), p.keys, p.depth, p.scale, space.keys), dy
     for j in range(p.keys):
@@ -230,21 +245,24 @@ cdef void attend_backward(Problem problem, real* memory, Py_ssize_t n, Py_ssize_
     while top < p.queries:
         rows, here = min(p.block, p.queries - top), (n * p.queries + top) * p.width + head * p.depth
         seen, dy = keys_seen(p, top + rows - 1), strided(p.y + here, p.width, 1)
-        find_weights(p, &space, n, head, top, rows)
-        multiply_packed(dy, values, strided(space.dweights, p.row_step, 1), rows, seen, p.depth, plain(False))
+        if p.stored:
+            space.weights = stored_block(p, n, head, top)
+        else:
+            find_weights(p, &space, n, head, top, rows)
+        product(dy, values, strided(space.dweights, p.row_step, 1), rows, seen, p.depth, False)
         find_score_gradients(p, &space, n, head, top, rows)
-        multiply_packed(
+        product(
             strided(space.dweights, p.row_step, 1), keys, strided(p.dq + here, p.width, 1), rows, p.depth, seen,
-            plain(False),
+            False,
         )
-        multiply_packed(
+        product(
             strided(space.dweights, 1, p.row_step),
             packing(strided(p.q + here, p.width, 1), rows, p.depth, p.scale, space.block),
-            strided(p.dk + at, p.width, 1), seen, p.depth, rows, plain(True),
+            strided(p.dk + at, p.width, 1), seen, p.depth, rows, True,
         )
-        multiply_packed(
+        product(
             strided(space.weights, 1, p.row_step), packing(dy, rows, p.depth, ONE, space.block),
-            strided(p.dv + at, p.width, 1), seen, p.depth, rows, plain(True),
+            strided(p.dv + at, p.width, 1), seen, p.depth, rows, True,
         )
         top += rows
     restore_denormals(state)
@@ -256,9 +274,14 @@ cdef real* elements(const real[:, :, ::1] array, const real[:, :, ::1] model) ex
     return <real*>array._data
 
 
+cpdef Py_ssize_t row_length(Py_ssize_t keys) noexcept:
+    """Of one query's weights. An odd number of panels spreads the rows over the cache."""
+    return (ceil_div(keys, PANEL) | 1) * PANEL
+
+
 cdef Problem problem_of(
     const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, const real[:, :, ::1] y,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key
+    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
 ) except *:
     cdef Problem p
     cdef Py_ssize_t size = sizeof(real)
@@ -268,9 +291,13 @@ cdef Problem problem_of(
     p.depth, p.causal, p.chance, p.key = p.width // heads, causal, chance, key
     p.scale = ONE / sqrt(<real>p.depth)
     p.block = round_up(ceil_div(p.queries, ceil_div(p.queries, MOST_QUERIES)), TILE_ROWS)
-    p.row_step = round_up(p.keys, 2 * PANEL) + PANEL  # an odd number of panels spreads the rows over the cache
+    p.row_step = row_length(p.keys)
     p.q, p.k, p.v, p.y = elements(q, q), elements(k, k), elements(v, k), elements(y, q)
     p.bias = p.dbias = Bias(NULL, 0, 0, 0)
+    p.stored = NULL
+    if stored is not None:
+        require(stored.shape[0] == q.shape[0] * heads * p.queries and stored.shape[1] == p.row_step and chance == 1)
+        p.stored = <real*>stored._data
     if bias is not None:
         require(bias.shape[0] == q.shape[0] and bias.shape[1] == heads and bias.shape[2] == p.queries)
         require(bias.shape[3] == p.keys and (bias.strides[3] == size or p.keys == 1))
@@ -284,9 +311,9 @@ cdef inline int threads_of(const Problem* p, Py_ssize_t batch) noexcept:
 
 def forward(
     const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, real[:, :, ::1] y,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key
+    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
 ):
-    cdef Problem p = problem_of(q, k, v, y, bias, heads, causal, chance, key)
+    cdef Problem p = problem_of(q, k, v, y, bias, heads, causal, chance, key, stored)
     cdef Py_ssize_t parts = ceil_div(p.queries, BLOCKS_PER_TASK * p.block), room = workspace_at(&p, NULL).size, task
     cdef int threads = threads_of(&p, q.shape[0])
     cdef real* memory = scratch(threads * room)
@@ -301,10 +328,10 @@ def forward(
 def backward(
     const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, const real[:, :, ::1] dy,
     real[:, :, ::1] dq, real[:, :, ::1] dk, real[:, :, ::1] dv, real[:, :, :, ::1] dbias,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key
+    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
 ):
     """`dbias` is None, or (a, b, queries or 1, keys): sample n's head h adds to [n % a, h % b], in order."""
-    cdef Problem p = problem_of(q, k, v, dy, bias, heads, causal, chance, key)
+    cdef Problem p = problem_of(q, k, v, dy, bias, heads, causal, chance, key, stored)
     cdef Py_ssize_t batch = q.shape[0], down = batch, across = heads, room = workspace_at(&p, NULL).size, task, n, head
     cdef bint biased = dbias is not None
     p.dq, p.dk, p.dv = elements(dq, q), elements(dk, k), elements(dv, k)

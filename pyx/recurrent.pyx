@@ -15,7 +15,7 @@ from .matrix cimport (
     MATRIX_WORKSPACE,
     TILE_ROWS,
     Matrix,
-    multiply_packed,
+    multiply_many,
     multiply_serial,
     pack,
     packed,
@@ -95,13 +95,13 @@ cdef void project(
 ) noexcept nogil:
     cdef Matrix left = strided(a, a_step, 1), result = strided(c, c_step, 1)
     if weight.panel_step:
-        multiply_packed(left, weight, result, rows, n, k, plain(accumulate))
+        multiply_many(left, weight, result, rows, n, k, accumulate, 1, 0, 0, 0)
     elif weight.data:
         multiply_serial(left, weight, result, rows, n, k, plain(accumulate), run.workspace)
 
 
 cdef void lstm_forward(const Run* run, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t size = run.size, forget = run.forget, candidate = run.candidate, output = 3 * size
+    cdef Py_ssize_t size = run.size, forget = run.forget, candidate = run.candidate, output = 3 * size, j
     cdef real* sums = run.sums + row * 4 * size
     cdef real* gates = run.gates + row * 4 * size
     cdef real* before = run.cells + row * size
@@ -112,8 +112,8 @@ cdef void lstm_forward(const Run* run, Py_ssize_t row) noexcept nogil:
     activate(&run.inner, sums, gates, size)
     activate(&run.inner, sums + forget, gates + forget, size)
     activate(&run.outer, sums + candidate, gates + candidate, size)
-    set_product(cell, gates + forget, before, size)
-    add_product(cell, gates, gates + candidate, size)
+    for j in range(size):
+        cell[j] = gates[forget + j] * before[j] + gates[j] * gates[candidate + j]
     if run.peepholes:
         add_product(sums + output, run.peepholes + 2 * size, cell, size)
     activate(&run.inner, sums + output, gates + output, size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ._module import Module
 
 __all__ = ["Attention", "FeedForwardNetwork", "PositionalEncoding", "TransformerEncoderLayer"]
 
+_FEW_KEYS = 256  # up to this many, storing the weights for the backward pass is worth their memory
 _BIAS_COPIES = 4  # partial sums of the gradient of a bias that the batch shares, so that threads can divide the work
 
 
@@ -95,12 +97,15 @@ class Attention(Parent):
         chance = _chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
         q, k, v = (contiguous(self._run(position, source)) for position, source in enumerate((x, y, y)))
         scores_bias = None if bias is None else _additive(bias, shape, q.dtype)
-        settings = scores_bias, self.numHeads, self.causal, chance, new_key() if chance < 1 else 0
+        kernel, stored = kernels[q.itemsize].attention, None
+        if self.train and chance == 1 and shape[3] <= _FEW_KEYS:
+            stored = empty((math.prod(shape[:3]), kernel.row_length(shape[3])), q.dtype)
+        settings = scores_bias, self.numHeads, self.causal, chance, new_key() if chance < 1 else 0, stored
         joined = empty_like(q)
         if 0 in shape:
             fill(joined, 0)
         else:
-            kernels[q.itemsize].attention.forward(q, k, v, joined, *settings)
+            kernel.forward(q, k, v, joined, *settings)
         self._saved = (q, k, v), joined, settings
         return self._run(3, joined)
 

@@ -57,6 +57,7 @@ CASES = [
         large=[(9, 40, 6), (9, 50, 6), (40, 50)],
         empty=[(2, 0, 6), (2, 4, 6), (0, 4)],
     ),
+    Case(lambda: nn.Attention(4, 2, causal=True), [(1, 80, 4), (1, 260, 4)], attention),
     Case(lambda: nn.Attention(6, 2, causal=True), [(2, 3, 6), (2, 4, 6), (2, 1, 1, 4)], attention),
     Case(lambda: nn.FeedForwardNetwork(5, 9, 0.5).evaluate(), (2, 3, 5), feed_forward, refuses=((2, 3, 4),)),
     Case(

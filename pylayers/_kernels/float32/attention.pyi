@@ -1,7 +1,17 @@
 from ..._types import Array
 
+def row_length(keys: int) -> int: ...
 def forward(
-    q: Array, k: Array, v: Array, y: Array, bias: Array | None, heads: int, causal: bool, chance: float, key: int
+    q: Array,
+    k: Array,
+    v: Array,
+    y: Array,
+    bias: Array | None,
+    heads: int,
+    causal: bool,
+    chance: float,
+    key: int,
+    stored: Array | None,
 ) -> None: ...
 def backward(
     q: Array,
@@ -17,4 +27,5 @@ def backward(
     causal: bool,
     chance: float,
     key: int,
+    stored: Array | None,
 ) -> None: ...
