@@ -15,6 +15,8 @@ _LAZY_FUNCTIONS: dict[str, str] = {
     "Progress": "._training.history",
     "fit": "._training.fitting",
     "Predictor": "._predictor.predictor",
+    "Placeholder": "._files.placeholder",
+    "export_onnx": "._files.onnx.export",
     "load": "._files.loading",
     "predict": "._training.inference",
     "profile": "._inspection",

@@ -101,7 +101,7 @@ def replay_optimizer(given, want, tolerance):
 
 
 def recorded_cases():
-    for path in sorted(ROOT.rglob("*.json")):
+    for path in sorted(path for source in ("torch7", "bigdl") for path in (ROOT / source).rglob("*.json")):
         for case in json.loads(path.read_text())["cases"]:
             name = f"{path.relative_to(ROOT).parts[0]}/{path.stem}/{case['name']}"
             if not any(re.fullmatch(pattern, name) for pattern in DIFFERENT):

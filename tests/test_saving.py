@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 from catalogue import CRITERIA, LAYERS
+from model_files import RECORDED
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from support import assert_close, copied, run_python, sample, tree_map
@@ -44,7 +45,8 @@ def passes(module, x):
     return [y, copied(dx), copied(module.parameters()[1]), list(module.state_dict().values())]
 
 
-@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case.name)
+# Unpooling needs the model around it: see encoder_decoder_unpooling in test_torch7_files.py.
+@pytest.mark.parametrize("case", [case for case in LAYERS if "Unpooling" not in case.name], ids=lambda case: case.name)
 def test_every_layer_comes_back(case, dtype, path, rng):
     module, x = case.make(), sample(case.input, rng, dtype)
     passes(module, x)  # moves the running statistics
@@ -224,3 +226,13 @@ def test_state_dict(path):
         model.load_state_dict({"0.bias": np.zeros(3), "2.1.weight": np.zeros(3)}, strict=False)
     assert model[0].bias.all()
     assert not model.load_state_dict({"0.bias": [0, 0, 0]}, strict=False)[0].bias.any()
+
+
+def test_version_1_of_the_format_stays_readable():
+    saved = pylayers.load(RECORDED / "format-1.safetensors")
+    model, x = saved["model"], saved["input"]
+    assert_close(model.forward(x), saved["output"], 1e-5)
+    weights, gradients = model.training().getParameters()
+    model.backward(x, np.cos(model.forward(x)))
+    assert_close(saved["optimizer"].step(weights, gradients), saved["weights after a step"], 1e-4)
+    assert saved["plain"] == {1: (b"\xff", float("inf")), "none": [None, True]}

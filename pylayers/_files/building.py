@@ -12,13 +12,14 @@ from .._runtime.random import generator
 from .._types import Array, Shape
 from ..nn import Module
 from ..nn._layer import restoring
-from ..nn._parameters import gradient_name, identity, view_like
+from ..nn._parameters import gradient_name, identity, memory_of, view_like
 
 T = TypeVar("T")
 
 MAX_DEPTH = 100  # of modules within modules, and of lists and dicts in our own format
 MAX_MODULES = 100_000  # in one model, counting a module at each of its places
 _SPARE_ELEMENTS = 1 << 18
+_USERS_FACTOR = 16  # a user's constructor may make many layers, and only then tie their weights
 _SMALLEST_CHARGE = 16  # so that many empty arrays count too
 
 
@@ -29,15 +30,19 @@ class Builder:
         # An element takes at least two bytes in a file. A constructor makes a gradient too, and may make copies.
         self.max_elements = 2 * file_size + _SPARE_ELEMENTS
         self._remaining = self.max_elements
+        self._steps_left = file_size + 2 * MAX_MODULES
         self._gradients: dict[tuple[Any, ...], tuple[Module, Array, Array]] = {}
+        self._admitted: dict[tuple[Any, ...], tuple[Array, Array]] = {}
+        self._elements = 0
+        self._typed: dict[int, Module] = {}
         self._sharing: weakref.WeakSet[Module] = weakref.WeakSet()
         self._extents: dict[int, tuple[Module, int, int]] = {}
 
     @contextmanager
-    def blank(self) -> Iterator[None]:
+    def _blank(self, allowance: int) -> Iterator[None]:
         """Within this, built-in layers start as untouched zeros, and `manual_seed`'s sequence does not advance."""
-        self._remaining = self.max_elements
-        token, source = restoring.set(self.approve), generator().bit_generator
+        self._remaining = allowance
+        token, source = restoring.set(self._approve), generator().bit_generator
         state = source.state
         try:
             yield
@@ -45,15 +50,17 @@ class Builder:
             restoring.reset(token)
             source.state = state
 
-    def approve(self, shape: Shape) -> None:
+    def _approve(self, shape: Shape) -> None:
         self._remaining -= max(math.prod(shape), _SMALLEST_CHARGE)
         if self._remaining < 0:
             raise ValueError(f"a layer asks for arrays, such as one of shape {shape}, far larger than the file")
 
     def construct(self, cls: type[T], *args: Any, **kwargs: Any) -> T:
-        with self.blank():
+        is_built_in = cls.__module__.startswith("pylayers.")
+        self.spend(*(value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)))  # it may copy them
+        with self._blank(self.max_elements * (1 if is_built_in else _USERS_FACTOR)):
             made = cls.__new__(cls, *args, **kwargs)
-            if isinstance(made, Module) and cls.__module__.startswith("pylayers."):
+            if isinstance(made, Module) and is_built_in:
                 vars(made)["reset"] = lambda stdv=None: made
             cls.__init__(made, *args, **kwargs)
             vars(made).pop("reset", None)
@@ -61,13 +68,18 @@ class Builder:
 
     def give(self, module: Module, name: str, array: Array | None) -> None:
         """Make `array` itself a parameter or buffer. Parameters that cover the same memory share one gradient."""
+        if isinstance(array, np.ndarray) and name in (getattr(module, "_shapes", None) or ()):
+            if id(module) not in self._typed:  # a built-in layer takes the type of its first array
+                self._typed[id(module)], module._dtype = module, np.dtype("f8" if array.dtype == "f8" else "f4")
+            if array.dtype != module._dtype:
+                self.spend(array)
+                array = array.astype(module._dtype)
         setattr(module, name, array)
         if name not in module.parameterNames:
             return
         gradient = None
         if array is not None:
             if identity(array) not in self._gradients:
-                self.check_size(array)
                 self._gradients[identity(array)] = module, array, np.zeros(array.size, array.dtype)
             first, _, memory = self._gradients[identity(array)]
             gradient = view_like(memory, array)
@@ -76,15 +88,42 @@ class Builder:
                 first._partners = module._partners = self._sharing
         setattr(module, gradient_name(name), gradient)
 
-    def check_size(self, array: Array) -> Array:
-        """A view with strides of 0 can claim any size."""
-        if array.size > self.max_elements:
-            raise ValueError(f"an array of shape {array.shape} is far larger than the file")
-        return array
+    def admit(self, array: Array) -> Array:
+        """`array` in a form that layers can hold. Views of one storage can claim any size, so they are added up."""
+        key = identity(array)
+        if key not in self._admitted:
+            self.spend(array)
+            dtype = np.float32 if array.dtype == np.float16 else array.dtype
+            self._admitted[key] = array, memory_of(array).astype(dtype, copy=False)
+        return view_like(self._admitted[key][1], array)
 
-    def check_extent(self, module: Module) -> None:
-        """Refuse a tree that is too deep, or that repeats its branches until walking it takes for ever."""
-        self._extent(module)
+    def spend(self, *arrays: Array) -> None:
+        """Count these among the arrays that the file's models hold."""
+        for array in arrays:
+            self._elements += array.size
+            if self._elements > self.max_elements:
+                raise ValueError(f"its arrays, such as one of shape {array.shape}, are far larger than the file")
+
+    def count(self, steps: int) -> None:
+        """Note work on a part of the file. A file can refer to one part any number of times, so there is a limit."""
+        self._steps_left -= max(steps, 0)
+        if self._steps_left < 0:
+            raise ValueError("it repeats its parts, or claims sizes, far beyond its own size")
+
+    @staticmethod
+    def set_children(parent: Any, children: list[Any]) -> None:
+        """Private attributes that hold a child which the constructor made are pointed at the one in its place."""
+        if not all(isinstance(child, Module) for child in children):
+            raise ValueError(f"a {type(parent).__name__} holds something that is not a module")
+        if list(map(id, parent.modules)) != list(map(id, children)):
+            twins = {id(old): new for old, new in zip(parent.modules, children, strict=False)}
+            private = {name: twins[id(x)] for name, x in vars(parent).items() if name[0] == "_" and id(x) in twins}
+            parent._set_modules(children)
+            vars(parent).update(private)
+
+    def check_extent(self, module: Module) -> int:
+        """Count the modules. Refuse a tree that is too deep, or repeats its branches until a walk takes for ever."""
+        return self._extent(module)[0]
 
     def _extent(self, module: Module) -> tuple[int, int]:
         if id(module) not in self._extents:
@@ -94,3 +133,16 @@ class Builder:
                 raise ValueError(f"a model has more than {MAX_MODULES} modules, or more than {MAX_DEPTH} levels")
             self._extents[id(module)] = module, count, depth
         return self._extents[id(module)][1:]
+
+
+def strided_view(storage: Array, shape: list[int], steps: list[int], offset: int) -> Array:
+    """A tensor as Torch7 and BigDL describe it: `steps` are in elements, and `offset` counts from 1."""
+    if 0 in shape:
+        return np.empty(shape, storage.dtype)
+    last = offset + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+    if min([*shape, *steps, offset - 1]) < 0 or last > len(storage):
+        raise ValueError(
+            f"a tensor with sizes {shape}, strides {steps} and offset {offset} reaches outside its storage"
+        )
+    strides = [min(step, len(storage)) * storage.itemsize for step in steps]  # that of a size of 1 may be anything
+    return np.ndarray(shape, storage.dtype, storage, (offset - 1) * storage.itemsize, strides)

@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .bigdl.conversion import read_bigdl
 from .names import by_name
 from .reader import read_safetensors
+from .torch7.conversion import read_torch7
+from .torch7.parser import is_torch7
 
 # What nonsense in a file leads to, somewhere below a reader.
 _SYMPTOMS = (ArithmeticError, AttributeError, LookupError, MemoryError, RecursionError, TypeError)
@@ -44,7 +47,7 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Callable[..., Any]]
     """
     source, named = Path(path), by_name(classes)
     with source.open("rb") as file:
-        start = file.read(512)
+        start = file.read(4096)
     try:
         return _reader_for(start)(source, named)
     except ValueError as error:
@@ -56,6 +59,10 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Callable[..., Any]]
 def _reader_for(start: bytes) -> Callable[[Path, dict[str, Any]], Any]:
     if start[4:9] == b"\0\0\0\0{":  # a header's length, then JSON
         return read_safetensors
+    if is_torch7(start):
+        return read_torch7
+    if start[:1] in b"\x0a\x12\x1a\x2a\x3a" and b"com.intel.analytics." in start:  # a module's first field
+        return read_bigdl
     raise ValueError(f"it is {_describe(start)}")
 
 

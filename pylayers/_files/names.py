@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import nn, optim
+from .bigdl import layers as bigdl_layers
+from .torch7 import layers as torch7_layers
 
 # A user's class is saved if it derives from one of these, which record their constructor's arguments.
 SAVABLE = (nn.Module, nn.Criterion, optim.Optimizer)
@@ -13,7 +15,7 @@ SAVABLE = (nn.Module, nn.Criterion, optim.Optimizer)
 
 @functools.cache
 def built_in_classes() -> dict[str, type]:
-    packages = {"nn": nn, "optim": optim}
+    packages = {"nn": nn, "optim": optim, "torch7": torch7_layers, "bigdl": bigdl_layers}
     members = {
         f"{prefix}.{name}": getattr(package, name) for prefix, package in packages.items() for name in package.__all__
     }

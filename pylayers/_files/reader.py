@@ -13,6 +13,8 @@ from .building import MAX_DEPTH, Builder
 from .names import built_in_classes
 from .writer import FORMAT_VERSION, METADATA_KEY
 
+_STRUCTURE = ("modules", "parameterNames", "bufferNames")
+
 
 def read_safetensors(path: Path, classes: dict[str, Any]) -> Any:
     """What `save` wrote or, from another program's file, its arrays by name."""
@@ -96,14 +98,14 @@ class _Reader:
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot make a {record['class']}: {error}") from error
         if isinstance(item, Module):
-            _replace_children(item, children)
+            self.builder.set_children(item, children)
             self.builder.check_extent(item)
         self.objects[index] = item
         return item
 
     def _restore(self, item: Any, record: dict[str, Any]) -> None:
         for name, value in record.get("attributes", {}).items():
-            if name.startswith("_") or name == "modules" or inspect.isroutine(getattr(type(item), name, None)):
+            if name.startswith("_") or name in _STRUCTURE or inspect.isroutine(getattr(type(item), name, None)):
                 raise ValueError(f"{name!r} is not a setting of {record['class']}")
             setattr(item, name, self._value(value, 0))
         if not isinstance(item, Module):
@@ -111,21 +113,6 @@ class _Reader:
         for name, value in record.get("arrays", {}).items():
             if name not in (*item.parameterNames, *item.bufferNames):
                 raise ValueError(f"{record['class']} has no parameter or buffer called {name!r}")
-            self.builder.give(item, name, array := self._value(value, 0))
-            if item._dtype is not None and getattr(array, "dtype", "") in ("float32", "float64"):
-                item._dtype = array.dtype
+            self.builder.give(item, name, self._value(value, 0))
         item._frozen = bool(record.get("frozen"))
         item._named_parameters()  # checks their shapes
-
-
-def _replace_children(parent: Module, children: list[Any]) -> None:
-    """Private attributes that hold a child which the constructor made are pointed at its saved twin."""
-    if not all(isinstance(child, Module) for child in children):
-        raise ValueError(f"a {type(parent).__name__} holds something that is not a module")
-    twins = {id(old): new for old, new in zip(parent.modules, children, strict=False)}
-    if list(map(id, parent.modules)) == list(map(id, children)):
-        return
-    parent._set_modules(children)
-    for name, value in list(vars(parent).items()):
-        if name.startswith("_") and id(value) in twins:
-            setattr(parent, name, twins[id(value)])

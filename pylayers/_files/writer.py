@@ -15,6 +15,7 @@ from ..nn._parameters import identity
 from .atomic import replacing
 from .building import MAX_DEPTH
 from .names import SAVABLE, built_in_classes, name_of
+from .placeholder import Placeholder
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pylayers"
@@ -105,6 +106,8 @@ class _Writer:
         return f"{name}#{len(self.tensors)}" if name in self.tensors or name == "__metadata__" else name
 
     def _object(self, item: Any, place: str, depth: int) -> int:
+        if isinstance(item, Placeholder):
+            item.refuse()
         if id(item) in self._indices:
             return self._indices[id(item)]
         try:

@@ -14,7 +14,7 @@ from ..ops._compute import contiguous, matmul, rows, softmax
 from ..ops._rows import gather
 from ._arguments import as_indices, number, whole
 from ._criterion import Criterion, per_sample
-from ._layer import expect_rank
+from ._layer import declare, expect_rank
 from ._pointwise_criteria import MSECriterion
 
 __all__ = [
@@ -222,6 +222,7 @@ class ClassSimplexCriterion(MSECriterion):
     def __init__(self, nClasses: int, sizeAverage: bool = True, *, zeroBased: bool = False) -> None:
         super().__init__(sizeAverage)
         self.nClasses, self.zeroBased = whole("nClasses", nClasses, 2), bool(zeroBased)
+        declare((self.nClasses, self.nClasses))
         # Corner k is the first to use axis k; the later ones balance it there in equal parts.
         later = np.arange(self.nClasses - 1, -1, -1)
         diagonal = np.sqrt(self.nClasses * later / ((self.nClasses - 1) * (later + 1)))

@@ -192,8 +192,8 @@ class Kmeans(Layer):
     def __init__(self, k: int, dim: int, scale: builtins.float | None = None, *, zeroBased: bool = False) -> None:
         self.k, self.dim, self.zeroBased = whole("k", k, 1), whole("dim", dim, 1), bool(zeroBased)
         self.scale = None if scale is None else positive("scale", scale)
-        self.loss, self.clusterSampleCount = 0.0, np.zeros(self.k, np.int64)
         self._add_parameter("weight", (self.k, self.dim))
+        self.loss, self.clusterSampleCount = 0.0, np.zeros(self.k, np.int64)
         self.reset()
 
     def reset(self, stdv: builtins.float | None = None) -> Self:

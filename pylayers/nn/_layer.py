@@ -21,6 +21,13 @@ from ._parameters import gradient_name
 restoring: ContextVar[Callable[[Shape], None] | None] = ContextVar("restoring", default=None)
 
 
+def declare(shape: Shape) -> bool:
+    """Constructors call this before making an array, so that a file cannot ask for a vast one. True if restoring."""
+    if approve := restoring.get():
+        approve(shape)
+    return approve is not None
+
+
 class Layer(Module):
     """A built-in module defines `_forward`, `_backward` and, if it has parameters, `_accumulate`.
 
@@ -145,9 +152,7 @@ class Layer(Module):
         return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
-        if approve := restoring.get():
-            approve(shape)
-            value = 0
+        value = 0 if declare(shape) else value
         self._dtype = get_default_dtype() if self._dtype is None else self._dtype
         self._shapes = {**(self._shapes or {}), name: shape}
         setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))

@@ -1,0 +1,1 @@
+"""The files that BigDL's ``saveModule`` writes."""

@@ -1,0 +1,1 @@
+"""Export to ONNX. `tracing` walks the model; the four files that use it hold the form of each layer."""

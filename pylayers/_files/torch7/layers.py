@@ -1,0 +1,64 @@
+"""Layers that only Torch7's files need: where our class of that name means something else, or we have none."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+from ... import nn
+from ..._types import Array
+from ...nn._arguments import number
+from ...nn._layer import Layer, expect_rank
+from ...ops._compute import accumulate, copy, each, scaled, softmax, softmax_gradient
+
+__all__ = ["Abs", "LogSoftMax", "SoftMax", "Sum", "TotalVariation"]
+
+
+class Sum(nn.Sum):
+    """Counts and drops dimensions as `Mean` does: the result keeps at least one."""
+
+    _axis_of, _squeezed = nn.Mean._axis_of, nn.Mean._squeezed
+
+
+class Abs(nn.Abs):
+    """The slope at 0 is 1."""
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        return super()._gradients(scaled(x, -1), scaled(dy, -1), scale, propagate)
+
+
+class SoftMax(nn.SoftMax):
+    """cuDNN's instance mode: over the whole of each sample of ``([N,] C)`` or ``([N,] C, H, W)``."""
+
+    def _rows(self, x: Array) -> Array:
+        batch = self._axis_of(x)
+        return x.reshape(math.prod(x.shape[:batch]), math.prod(x.shape[batch:]))
+
+    def _forward(self, x: Array) -> Array:
+        return softmax(self._rows(x), 1, self._logarithm).reshape(x.shape)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return softmax_gradient(self._rows(self._result), self._rows(dy), 1, self._logarithm).reshape(x.shape)
+
+
+class LogSoftMax(nn.LogSoftMax, SoftMax):
+    """The logarithm of this module's `SoftMax`."""
+
+
+class TotalVariation(Layer):
+    """Passes images on, and adds the gradient of ``strength / 2`` times the squared differences between neighbours."""
+
+    def __init__(self, strength: builtins.float) -> None:
+        self.strength = number("strength", strength)
+
+    def _forward(self, x: Array) -> Array:
+        expect_rank(x, 3, 4, form="([N,] C, H, W)")
+        return x
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        dx, most, rest = copy(dy), slice(-1), slice(1, None)
+        for neighbour in (..., most, rest), (..., rest, most):
+            difference = each("add", x[..., most, most], scaled(x[neighbour], -1))
+            accumulate(dx[..., most, most], difference, self.strength)
+            accumulate(dx[neighbour], difference, -self.strength)
+        return dx

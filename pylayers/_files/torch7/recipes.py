@@ -1,0 +1,330 @@
+"""How each Lua class becomes one of ours. Most are a row in a table of the fields that hold their arguments."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ... import nn
+from ..saved import Recipe, Recipes
+from . import layers
+from .fields import Fields
+from .graphs import graph
+
+_WINDOW = "kW kH dW dH padW padH"
+_VOLUME = "kT kW kH dT dW dH padT padW padH"
+_PLANES = "nInputPlane nOutputPlane"
+
+# The names of classes -> the fields that hold their constructor's arguments.
+_ARGUMENTS = {
+    "CAddTensorTable CDivTable CMaxTable CMinTable CMulTable CSubTable Contiguous CosineDistance DotProduct Exp": "",
+    "FlattenTable Identity Log LogSigmoid LogSoftMax MaskedSelect Mul Sigmoid SoftMax SoftMin SoftSign Square": "",
+    "SpatialLogSoftMax SpatialSoftMax Tanh TanhShrink ZeroGrad ZipTable ZipTableOneToMany": "",
+    "CAddTable ReLU ReLU6": "inplace",
+    "AddConstant MulConstant": "constant_scalar inplace",
+    "Bilinear": "weight:1 weight:2 weight:0",
+    "Clamp": "min_val max_val",
+    "Collapse": "nInputDim",
+    "Constant": "value nInputDim",
+    "Convert": "inputShape outputShape",
+    "Cosine Linear": "weight:1 weight:0",
+    "CReLU": "nInputDims inplace",
+    "ELU": "alpha inplace",
+    "Euclidean WeightedEuclidean": "weight:0 weight:1",
+    "FeatureLPPooling": "width stride power batch_mode",
+    "GatedLinearUnit MixtureTable": "dim",
+    "GradientReversal HardShrink SoftShrink": "lambda",
+    "HardTanh": "min_val max_val inplace",
+    "Index": "dimension",
+    "JoinTable Max Min SplitTable": "dimension nInputDims",
+    "Kmeans": "k dim scale",
+    "L1Penalty": "l1weight sizeAverage provideOutput",
+    "LeakyReLU": "negval inplace",
+    "MM": "transA transB",
+    "MV": "trans",
+    "Narrow": "dimension index length",
+    "NarrowTable": "offset length",
+    "Normalize": "p eps",
+    "OneHot": "outputSize",
+    "Padding": "dim pad nInputDim value index",
+    "PairwiseDistance": "norm",
+    "PixelShuffle": "upscaleFactor",
+    "Power": "pow",
+    "PReLU": "nOutputPlane",
+    "PrintSize": "prefix",
+    "Replicate": "nfeatures dim ndim",
+    "RReLU": "lower upper inplace",
+    "Select": "dimension index",
+    "SelectTable": "index",
+    "SoftPlus": "beta",
+    "SparseLinear": "weight:1 weight:0 doGradInput",
+    "SpatialAdaptiveAveragePooling SpatialAdaptiveMaxPooling": "W H",
+    "SpatialContrastiveNormalization SpatialDivisiveNormalization": "nInputPlane kernel threshold thresval",
+    "SpatialConvolutionLocal": f"{_PLANES} iW iH {_WINDOW}",
+    "SpatialConvolutionMap SpatialFullConvolutionMap": "connTable kW kH dW dH",
+    "SpatialCrossMapLRN": "size alpha beta k",
+    "SpatialDepthWiseConvolution": f"{_PLANES} {_WINDOW}",
+    "SpatialDilatedConvolution": f"{_PLANES} {_WINDOW} dilationW dilationH",
+    "SpatialDilatedMaxPooling": f"{_WINDOW} dilationW dilationH",
+    "SpatialDropout VolumetricDropout": "p stochastic_inference",
+    "SpatialFullConvolution": f"{_PLANES} {_WINDOW} adjW adjH",
+    "SpatialMaxPooling": _WINDOW,
+    "SpatialMaxUnpooling VolumetricMaxUnpooling": "pooling",
+    "SpatialReflectionPadding SpatialReplicationPadding SpatialZeroPadding": "pad_l pad_r pad_t pad_b",
+    "SpatialSubSampling": "nInputPlane kW kH dW dH",
+    "SpatialSubtractiveNormalization": "nInputPlane kernel",
+    "SpatialUpSamplingNearest": "scale_factor",
+    "Sqrt": "eps",
+    "Squeeze": "dim numInputDims",
+    "TemporalConvolution": "inputFrameSize outputFrameSize kW dW",
+    "TemporalDynamicKMaxPooling": "minK factor",
+    "TemporalMaxPooling": "kW dW",
+    "TemporalRowConvolution": "inputFrameSize kW dW featFirst",
+    "TemporalSubSampling": "inputFrameSize kW dW",
+    "Threshold": "threshold val inplace",
+    "Unsqueeze": "pos numInputDims",
+    "VolumetricAveragePooling VolumetricMaxPooling": _VOLUME,
+    "VolumetricConvolution": f"{_PLANES} {_VOLUME}",
+    "VolumetricDilatedConvolution": f"{_PLANES} {_VOLUME} dilationT dilationW dilationH",
+    "VolumetricDilatedMaxPooling": f"{_VOLUME} dilationT dilationW dilationH",
+    "VolumetricFullConvolution": f"{_PLANES} {_VOLUME} adjT adjW adjH",
+    "VolumetricReplicationPadding": "pleft pright ptop pbottom pfront pback",
+    "WhiteNoise": "mean std",
+    # Criteria, which checkpoints often hold.
+    "AbsCriterion DistanceRatioCriterion DistKLDivCriterion L1Cost MSECriterion MultiLabelMarginCriterion": "",
+    "SmoothL1Criterion SoftMarginCriterion SpatialAutoCropMSECriterion": "",
+    "BCECriterion MultiLabelSoftMarginCriterion SpatialClassNLLCriterion": "weights",
+    "ClassNLLCriterion": "weights sizeAverage ignoreIndex",
+    "ClassSimplexCriterion": "nClasses",
+    "CosineEmbeddingCriterion HingeEmbeddingCriterion L1HingeEmbeddingCriterion": "margin",
+    "CriterionTable": "criterion",
+    "MarginCriterion MarginRankingCriterion": "margin",
+    "ModuleCriterion": "criterion inputModule targetModule castTarget",
+    "MultiMarginCriterion": "p weights margin",
+    "WeightedMSECriterion": "weight",
+}
+_CONTAINERS = {
+    "ConcatTable ParallelTable Sequential": "",
+    "Concat DepthConcat": "dimension",
+    "Parallel": "inputDimension outputDimension",
+}
+# Classes that are others by another name. Every cudnn class is its namesake in nn, unless it has a recipe.
+_ALIASES = {
+    "inn.SpatialCrossResponseNormalization": "nn.SpatialCrossMapLRN",
+    "inn.SpatialSameResponseNormalization": "nn.Sequential",
+    "nn.LinearNoBias": "nn.Linear",
+    "nn.Maxout": "nn.Sequential",
+    "nn.SpatialLPPooling": "nn.Sequential",
+    "nn.TemporalConvolutionFB": "nn.TemporalConvolution",
+}
+_RECIPES = Recipes(gModule=graph)  # the classes of nn are listed without that prefix
+_recipe = _RECIPES.add
+
+
+def recipe_for(lua_class: str) -> Recipe | None:
+    name = _ALIASES.get(lua_class, lua_class)
+    package, _, bare = name.partition(".")
+    return _RECIPES.get(name) or (_RECIPES.get(bare) if package in ("nn", "cudnn") else None)
+
+
+def _namesake(fields: Fields) -> Any:
+    return getattr(nn, _ALIASES.get(fields.name, fields.name).partition(".")[2])
+
+
+def _plain(arguments: str, fields: Fields) -> Any:
+    return fields.build(_namesake(fields), arguments)
+
+
+def _container(arguments: str, fields: Fields) -> Any:
+    return fields.holding(_plain(arguments, fields))
+
+
+for _table, _make in (_ARGUMENTS, _plain), (_CONTAINERS, _container):
+    for _names, _fields in _table.items():
+        _recipe(_names)(partial(_make, _fields))
+
+_recipe("Abs")(lambda f: f.make(layers.Abs))
+_recipe("Add")(
+    lambda f: f.make(nn.Add, f["bias"].size if f["bias"].ndim == 1 else f["bias"].shape, f.get("scalar", False))
+)
+_recipe("Bottle")(lambda f: f.make(nn.Bottle, f["modules"][0], f["nInputDim"], f["nOutputDim"]))
+_recipe("CAdd")(lambda f: f.make(nn.CAdd, *f["bias"].shape))
+_recipe("CMul")(lambda f: f.make(nn.CMul, *f["weight"].shape))
+_recipe("cudnn.ClippedReLU")(lambda f: f.make(nn.HardTanh, 0, f["ceiling"], f.get("inplace", False)))
+_recipe("CrossEntropyCriterion")(lambda f: f.of(f.raw["nll"]).build(nn.CrossEntropyCriterion, "weights sizeAverage"))
+_recipe("Decorator NaN")(lambda f: f.make(_namesake(f), f["modules"][0]))
+_recipe("DontCast")(lambda f: f.make(nn.DontCast, f["modules"][0], f.get("castin", False), f.get("castout", False)))
+_recipe("nngraph.JustElement")(lambda f: nn.SelectTable(1))
+_recipe("nngraph.JustTable")(lambda f: nn.ConcatTable(nn.Identity()))
+_recipe("Reshape")(lambda f: f.make(nn.Reshape, *f["size"].tolist(), batchMode=f.get("batchMode")))
+_recipe("ShaveImage")(lambda f: f.make(nn.SpatialZeroPadding, *[-f["size"]] * 4))
+_recipe("Sum")(lambda f: f.build(layers.Sum, "dimension nInputDims sizeAverage squeeze"))
+_recipe("Mean")(lambda f: f.build(nn.Mean, "dimension nInputDims"))
+_recipe("TotalVariation")(lambda f: f.build(layers.TotalVariation, "strength"))
+_recipe("Transpose")(lambda f: f.make(nn.Transpose, *f["permutations"]))
+_recipe("View")(lambda f: f.make(nn.View, *f["size"].tolist()))
+
+
+@_recipe("DataParallelTable DataParallel GPU Profile Serial")
+def _wrapper(fields: Fields) -> Any:
+    """These only said where or how their first module ran; any others are its copies on further GPUs."""
+    return fields.holding(nn.Sequential(), [fields.convert(fields.raw["modules"].entries[1])])
+
+
+@_recipe("MapTable")
+def _map_table(fields: Fields) -> Any:
+    result = fields.make(nn.MapTable, fields["module"], fields.get("shared", True))
+    return result if fields.get("shared", True) else fields.holding(result)
+
+
+@_recipe("Dropout")
+def _dropout(fields: Fields) -> Any:
+    return fields.defaults(v1=not fields.get("v2")).build(nn.Dropout, "p v1 inplace stochastic_inference")
+
+
+@_recipe("Copy")
+def _copy(fields: Fields) -> Any:
+    is_double = [getattr(fields.raw.get(name), "dtype", None) == np.float64 for name in ("gradInput", "output")]
+    return fields.make(nn.Copy, *("torch.DoubleTensor" if double else "torch.FloatTensor" for double in is_double))
+
+
+@_recipe("SpatialConvolution SpatialConvolutionMM")
+def _convolution(fields: Fields) -> Any:
+    if (padding := fields.get("padding")) is not None:
+        fields.raw.update(padW=padding, padH=padding)
+    groups = fields.defaults(padW=0, padH=0).get("groups", 1)
+    cls = _namesake(fields) if groups == 1 else nn.SpatialConvolution
+    return fields.build(cls, f"{_PLANES} {_WINDOW}" + " groups" * (groups != 1))
+
+
+@_recipe("cudnn.TemporalConvolution")
+def _cudnn_temporal_convolution(fields: Fields) -> Any:
+    """It ran as a spatial one, with time as the height."""
+    convolution, pad = fields.build(nn.TemporalConvolution, "inputFrameSize outputFrameSize kH dH"), fields.get("padH")
+    return nn.Sequential(nn.Padding(1, -pad, 2), nn.Padding(1, pad, 2), convolution) if pad else convolution
+
+
+@_recipe("SpatialAveragePooling inn.SpatialAveragePooling inn.SpatialMaxPooling")
+def _pooling(fields: Fields) -> Any:
+    if fields.name.startswith("inn."):
+        fields.raw["ceil_mode"] = True
+    # Before nn's class had the field `divide`, it gave sums.
+    return fields.defaults(divide=fields.name != "nn.SpatialAveragePooling").build(_namesake(fields), _WINDOW)
+
+
+@_recipe("SpatialFractionalMaxPooling VolumetricFractionalMaxPooling")
+def _fractional_pooling(fields: Fields) -> Any:
+    axes, kind = "WH" if "Spatial" in fields.name else "TWH", "out" if fields.get("outW") else "ratio"
+    result = fields.make(_namesake(fields), *(fields[what + axis] for what in ("poolSize", kind) for axis in axes))
+    if fields.get("newRandomPool") is False and fields.get("randomSamples") is not None:
+        result.fixPoolingRegions().randomSamples = fields["randomSamples"]
+    return result
+
+
+@_recipe("SpatialUpSamplingBilinear UpSampling")
+def _up_sampling(fields: Fields) -> Any:
+    sizes = {name: fields[name] for name in ("odepth", "oheight", "owidth") if fields.get(name)}
+    mode = [fields["mode"]] if fields.name == "nn.UpSampling" else []
+    return fields.make(_namesake(fields), fields.get("scale_factor"), *mode, **sizes)
+
+
+@_recipe("BatchNormalization SpatialBatchNormalization VolumetricBatchNormalization")
+def _batch_normalization(fields: Fields) -> Any:
+    fields.defaults(eps=1e-5, affine=fields.get("weight") is not None)
+    if fields.get("running_var") is None:  # `running_std` is the reciprocal of the deviation, with eps inside the root
+        inverse = fields["running_std"]
+        with np.errstate(all="ignore"):
+            fields.raw["running_var"] = (inverse.astype(np.float64) ** -2 - fields["eps"]).astype(inverse.dtype)
+    return fields.build(_namesake(fields), "running_mean:0 eps momentum affine")
+
+
+@_recipe("InstanceNormalization")
+def _instance_normalization(fields: Fields) -> Any:
+    return fields.build(nn.GroupNorm, "weight:0 weight:0 eps")
+
+
+@_recipe("LayerNormalization")
+def _layer_normalization(fields: Fields) -> Any:
+    """It was a Sequential: centre, subtract, normalise, rescale and, if affine, a gain and a bias."""
+    _, _, normalize, rescale, *affine = [fields.of(module) for module in fields.raw["modules"].sequence()]
+    if affine:
+        fields.raw.update(weight=affine[0]["weight"], bias=affine[1]["bias"])
+    return fields.make(nn.LayerNormalization, round(rescale["constant_scalar"] ** 2), 0, normalize["eps"], bool(affine))
+
+
+@_recipe("LinearWeightNorm")
+def _linear_weight_norm(fields: Fields) -> Any:
+    return fields.make(nn.LinearWeightNorm, fields["v:1"], fields["v:0"], fields.get("bias") is not None, fields["eps"])
+
+
+@_recipe("WeightNorm")
+def _weight_norm(fields: Fields) -> Any:
+    """The inner module was saved without its weight."""
+    inner, v = fields.raw["modules"].entries[1], fields["v"]
+    inner.table.entries["weight"] = np.zeros_like(v).reshape(fields.get("weightSize", fields.get("viewOut")))
+    module = fields.convert(inner)
+    fields.raw["bias"] = module.bias
+    return fields.make(nn.WeightNorm, module, fields["outputDim"])
+
+
+@_recipe("IndexLinear")
+def _index_linear(fields: Fields) -> Any:
+    sizes = fields["inputSize"], fields["outputSize"], fields.get("doGradInput", False), fields["offset"] + 1
+    return fields.make(nn.IndexLinear, *sizes, normalize=bool(fields.get("normalize")))
+
+
+@_recipe("LookupTable")
+def _lookup_table(fields: Fields) -> Any:
+    fields.raw["paddingValue"] = fields.get("paddingValue") or None
+    table = fields.build(nn.LookupTable, "weight:0 weight:1 paddingValue maxNorm normType")
+    return table.scaleGradByFreq() if fields.get("shouldScaleGradByFreq") else table
+
+
+@_recipe("PartialLinear")
+def _partial_linear(fields: Fields) -> Any:
+    fields.raw["weight"] = fields["network"][0][1].weight
+    linear = fields.make(nn.PartialLinear, fields["inputsize"], fields["outputsize"], fields.get("bias") is not None)
+    is_whole = fields.raw.get("partition") is fields.raw.get("allcolumns")
+    return linear if is_whole else linear.setPartition(fields["partition"])
+
+
+@_recipe("cudnn.SoftMax cudnn.LogSoftMax cudnn.SpatialSoftMax cudnn.SpatialLogSoftMax")
+def _cudnn_softmax(fields: Fields) -> Any:
+    is_log = "Log" in fields.name or fields.get("algorithm") == "CUDNN_SOFTMAX_LOG"
+    per_sample = "Spatial" not in fields.name or fields.get("mode") == "CUDNN_SOFTMAX_MODE_INSTANCE"
+    return getattr(layers if per_sample else nn, "LogSoftMax" if is_log else "SoftMax")()
+
+
+_recipe("cudnn.VolumetricSoftMax")(lambda f: nn.SoftMax(axis=-4))
+_recipe("cudnn.VolumetricLogSoftMax")(lambda f: nn.LogSoftMax(axis=-4))
+
+
+@_recipe("Inception")
+def _inception(fields: Fields) -> Any:
+    """dpnn's wrapper of a DepthConcat, which also takes an image without a batch."""
+    inner = fields.of(fields.raw["modules"].entries[1] if "modules" in fields.raw else fields.raw["module"])
+    return inner.holding(nn.DepthConcat(axis=-3))
+
+
+_recipe("inn.SpatialPyramidPooling")(lambda f: f.holding(nn.Concat(axis=-1)))
+
+
+@_recipe("inn.ConstAffine")
+def _constant_affine(fields: Fields) -> Any:
+    size = fields["a"].size
+    fields.raw.update(weight=fields["a"], bias=fields["b"])
+    return nn.Sequential(fields.make(nn.CMul, 1, size, 1, 1), fields.make(nn.CAdd, 1, size, 1, 1)).freeze()
+
+
+@_recipe("inn.MeanSubtraction")
+def _mean_subtraction(fields: Fields) -> Any:
+    fields.raw["bias"] = -(fields["mean"][0] if fields["mean"].ndim == 4 else fields["mean"])
+    return fields.make(nn.CAdd, *fields["bias"].shape).freeze()
+
+
+@_recipe("MultiCriterion ParallelCriterion")
+def _criteria(fields: Fields) -> Any:
+    result = fields.build(_namesake(fields), "repeatTarget" * (fields.name == "nn.ParallelCriterion"))
+    for criterion, weight in zip(fields["criterions"], fields.get("weights", []), strict=True):
+        result.add(criterion, float(weight))
+    return result

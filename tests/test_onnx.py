@@ -1,0 +1,130 @@
+"""Export to ONNX, checked by ONNX Runtime."""
+
+import numpy as np
+import pytest
+from catalogue import LAYERS
+from model_files import MODEL_FILES, recorded_model
+from support import assert_close, convert, copied, leaves, sample, tree_map
+
+import pylayers
+from pylayers import nn
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+WITHOUT_A_FORM = {
+    *("CriterionTable", "FeatureLPPooling", "GaussianSampler", "IndexLinear", "Kmeans", "MaskedSelect", "SparseLinear"),
+    *("SpatialFractionalMaxPooling", "TemporalDynamicKMaxPooling", "VolumetricFractionalMaxPooling"),
+    *("Convert", "SpatialFullConvolution"),  # with the batch last, and with a table
+}
+
+
+@pytest.fixture
+def exported(tmp_path):
+    """Exports a model, and returns the function that ONNX Runtime makes of the file."""
+
+    def export(model, example):
+        pylayers.export_onnx(model, tmp_path / "model.onnx", example)
+        onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+
+        def run(x):
+            arrays = [a.astype(np.int64) if a.dtype.kind in "iu" else a for a in leaves(convert(x, np.float32))]
+            return session.run(None, {info.name: a for info, a in zip(session.get_inputs(), arrays, strict=True)})
+
+        run.has_batch = session.get_inputs()[0].shape[:1] == ["batch"]
+        return run
+
+    return export
+
+
+def repeated(x, size):
+    batch = leaves(x)[0].shape[:1]
+    return tree_map(lambda array: array[np.arange(size) % len(array)] if array.shape[:1] == batch else array, x)
+
+
+@pytest.mark.parametrize("case", [case for case in LAYERS if "Unpooling" not in case.name], ids=lambda case: case.name)
+def test_every_layer_is_exported_or_named(case, exported, rng):
+    module, x = case.make(), sample(case.input, rng, np.float32)
+    module.forward(copied(x))  # moves the running statistics
+    for weight in module.parameters()[0]:
+        weight += rng.uniform(0, 0.1, weight.shape)
+    try:
+        run = exported(module, x)
+    except ValueError as error:
+        assert case.name in WITHOUT_A_FORM and "ONNX form" in str(error), error
+        return
+    for given in [x, repeated(x, 7)] if run.has_batch else [x]:
+        assert_close(run(given), module.evaluate().forward(copied(given)), 1e-4)
+
+
+@pytest.mark.parametrize("path", MODEL_FILES, ids=lambda path: path.name)
+def test_recorded_models(path, exported):
+    model, record = recorded_model(path)
+    run = exported(model, record["input"])
+    assert_close(run(record["input"]), record["output"], 1e-4)
+    if run.has_batch:
+        assert_close(run(repeated(record["input"], 5)), repeated(record["output"], 5), 1e-4)
+
+
+def test_a_single_example_leaves_the_batch_free_and_the_model_alone(exported, rng):
+    pylayers.set_default_dtype(np.float64)
+    model = nn.Sequential(nn.SpatialConvolution(1, 2, 3, 3), nn.Dropout(), nn.View(8), nn.Linear(8, 3))
+    run, x = exported(model, np.ones((1, 1, 4, 4))), rng.standard_normal((6, 1, 4, 4))
+    assert model.train and model[0].weight.dtype == np.float64
+    assert_close(run(x), model.evaluate().forward(x), 1e-5)
+    assert run(x[:1])[0].shape == (1, 3)
+
+
+@pytest.mark.parametrize("ceil", [False, True])
+@pytest.mark.parametrize("pad", [-1, 0, 1])
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_windows_at_the_edges(ceil, pad, stride, exported, rng):
+    window = 3, 2, stride, stride, pad, pad
+    average = nn.SpatialAveragePooling(*window)
+    pools = [nn.SpatialMaxPooling(*window), average, average.clone().setCountExcludePad()]
+    model = nn.ConcatTable(nn.SpatialConvolution(2, 4, *window, 2), *(pool.ceil() if ceil else pool for pool in pools))
+    for x in rng.standard_normal((3, 2, 7, 8)), rng.standard_normal((2, 6, 5)):
+        assert_close(exported(model, x)(x), model.forward(x), 1e-5)
+
+
+CELLS = [
+    lambda: nn.RnnCell(3, 3, nn.ELU()),
+    lambda: nn.RnnCell(3, 3, nn.ReLU(), False, False),
+    lambda: nn.LSTM(3, 3),
+    lambda: nn.LSTM(3, 3, 0, nn.SoftSign(), nn.HardSigmoid()),
+    lambda: nn.LSTMPeephole(3, 3),
+    lambda: nn.GRU(3, 3),
+    lambda: nn.MultiRNNCell([nn.GRU(3, 4), nn.LSTM(4, 3)]),
+]
+
+
+@pytest.mark.parametrize("make_cell", CELLS)
+def test_recurrent_layers(make_cell, exported, rng):
+    runners = [nn.Recurrent(), nn.Recurrent(maskZero=True), nn.BiRecurrent(nn.JoinTable(3))]
+    decoder = nn.Sequential(nn.Select(2, 1), nn.RecurrentDecoder(3).add(make_cell()))
+    model = nn.ConcatTable(*(runner.add(make_cell()) for runner in runners), decoder)
+    x = rng.standard_normal((5, 4, 3)) * (rng.random((5, 4, 1)) > 0.3)
+    assert_close(exported(model, x[:2])(x), model.forward(x), 1e-5)
+
+
+def test_attention_with_queries_that_see_nothing(exported, rng):
+    model, x = nn.Attention(8, 2, causal=True, withBias=True), rng.standard_normal((3, 5, 8))
+    given = [x, x[:, :4], rng.random((3, 1, 1, 4)) > 0.5]
+    assert_close(exported(model, given)(given), model.forward(given), 1e-5)
+
+
+def test_a_layer_without_a_form_is_named_with_its_position(tmp_path):
+    class Block(nn.Sequential):
+        pass
+
+    class Doubled(nn.ReLU):
+        def updateOutput(self, input):
+            return 2 * super().updateOutput(input)
+
+    model = nn.Sequential(nn.Linear(2, 2), Block(nn.Tanh(), Doubled()))
+    with pytest.raises(ValueError, match=r"Sequential\[1\] > Block\[1\] > Doubled\(\): this layer has no ONNX form"):
+        pylayers.export_onnx(model, tmp_path / "model.onnx", np.ones((2, 2)))
+    assert not list(tmp_path.iterdir())

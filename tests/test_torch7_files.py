@@ -1,0 +1,274 @@
+"""Torch7's files: those that were recorded, and those made from the descriptions in its sources."""
+
+import gzip
+import io
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+from model_files import (
+    DATA_FILES,
+    MODEL_FILES,
+    RECORDED,
+    Lua,
+    Storage,
+    Tensor,
+    follow,
+    lua,
+    read_record,
+    recorded_model,
+    serialize,
+)
+from support import assert_close, run_python
+
+import pylayers
+from pylayers import nn
+from pylayers.testing import check_gradients
+
+ENCODINGS = [{}, {"long_size": 4}, {"mode": "ascii"}, {"device": "Cuda"}]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(value, classes=None, **encoding):
+        (tmp_path / "file.net").write_bytes(value if isinstance(value, bytes) else serialize(value, **encoding))
+        return pylayers.load(tmp_path / "file.net", classes)
+
+    return load
+
+
+def linear(weight, name="Linear", **fields):
+    return lua(name, weight=np.array(weight, float), **fields)
+
+
+def convolution(weight, name="SpatialConvolution", **fields):
+    outputs, inputs, height, width = weight.shape
+    return lua(
+        name, **{"weight": weight, "nInputPlane": inputs, "nOutputPlane": outputs, "kW": width, "kH": height} | fields
+    )
+
+
+@pytest.mark.parametrize("path", MODEL_FILES, ids=lambda path: path.name)
+def test_recorded_models(path, tmp_path):
+    model, record = recorded_model(path)
+    y = model.evaluate().forward(record["input"])
+    assert_close(y, record["output"], 1e-5)
+    if "gradInput" in record:
+        assert_close(model.backward(record["input"], record["gradOutput"]), record["gradInput"], 1e-4)
+    pylayers.save(model, tmp_path / "converted")
+    again = pylayers.load(tmp_path / "converted")
+    assert_close(again.forward(record["input"]), y, 0)
+    assert (
+        again.getParameters()[0].size
+        == model.getParameters()[0].size
+        == record.get("parameterCount", again.getParameters()[0].size)
+    )
+
+
+@pytest.mark.parametrize("path", DATA_FILES, ids=lambda path: path.name)
+def test_recorded_data(path):
+    root = pylayers.load(path)
+    for item in read_record(path)["contents"]:
+        if any(isinstance(key, bool) for key in item["path"]):
+            continue
+        got = follow(root, item["path"])
+        if "sameObjectAs" in item:
+            assert got is follow(root, item["sameObjectAs"])
+        if "sharesStorageWith" in item:
+            assert got.base is (other := follow(root, item["sharesStorageWith"])).base or got.base is other
+        if item["type"] in ("string", "boolean") and "value" in item:
+            assert got == item["value"]
+        elif "value" in item:
+            assert_close(np.asarray(got, float), np.asarray(item["value"], float), 1e-7)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS, ids=str)
+def test_encodings(encoding, load):
+    numbers = np.linspace(-1, 1, 9000, dtype=np.float32)  # longer than one piece of text
+    plain = {"raw": b"\xff\n\r \n", "text": "\nnaïve", "": "", "whole": 3, "part": -0.5, "list": [True, [], {2: 1}]}
+    arrays = {"empty": np.ones(0), "longs": Storage(np.array([0, -5, 7])), "view": Tensor(numbers, (2, 3), (1, 4), 3)}
+    tds = {"hash": Lua("tds.Hash", {"a": Lua("tds.Vec", ["x", 2])})}
+    got = load(arrays | plain | tds | {"odd": np.array([np.nan, -np.inf])}, **encoding)
+    assert {name: got[name] for name in plain} == plain and type(got["whole"]) is int
+    assert got["hash"] == {"a": ["x", 2]} and got["empty"].shape == (0,)
+    assert got["longs"].tolist() == [0, -5, 7] and got["longs"].dtype == np.int64
+    assert_close([got["view"], got["view"].base], [numbers[[[2, 6, 10], [3, 7, 11]]], numbers], 0)
+    assert_close(got["odd"], np.array([np.nan, -np.inf]), 0)
+
+
+def test_an_ascii_file_checked_out_on_windows(load):
+    assert load(serialize({"a\nb": np.arange(3.0)}, "ascii").replace(b"\n", b"\r\n"))["a\nb"].tolist() == [0, 1, 2]
+
+
+def test_long_chains_of_tables(load):
+    link = b"3\n%d\n1\n1\n1\n"
+    chain = load(b"".join(link % i for i in range(1, 5001)) + b"1\n7\n")
+    assert follow(chain, [1] * 5000) == 7
+
+
+def test_old_layouts(load, rng):
+    weight, x = rng.standard_normal((4, 2, 3, 3)), rng.standard_normal((2, 2, 6, 6))
+    old = convolution(weight, padding=1)
+    old.fields["weight"] = weight.reshape(4, 18)
+    mean, variance = rng.standard_normal(4), rng.uniform(1, 2, 4)
+    normalize = lua("SpatialBatchNormalization", running_mean=mean, running_std=(variance + 1e-5) ** -0.5, train=0)
+    pools = lua("SpatialMaxPooling", kW=2, kH=2), lua("SpatialAveragePooling", kW=3, kH=3)
+    model = load(lua("Sequential", old, normalize, *pools, lua("Dropout", p=0.25)))
+
+    want = nn.SpatialConvolution(2, 4, 3, 3, 1, 1, 1).noBias().double().load_state_dict({"weight": weight})(x)
+    want = (want - mean[:, None, None]) / np.sqrt(variance[:, None, None] + 1e-5)
+    want = want.reshape(2, 4, 3, 2, 3, 2).max((3, 5)).sum((2, 3), keepdims=True) * 0.75
+    assert_close(model.forward(x), want, 1e-12)
+
+
+def test_the_saved_mode_is_kept(load):
+    modes = [module.train for module in load([lua("Dropout", p=0.5, v2=True, train=mode) for mode in (True, 1, False)])]
+    assert modes == [True, True, False]
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_models_from_gpus(version, load, rng):
+    weight, x = rng.standard_normal((4, 1, 1, 1)).astype(np.float16), rng.standard_normal((3, 2, 2, 2))
+    grouped = convolution(weight, "cudnn.SpatialConvolution", nInputPlane=2, groups=2)
+    heads = [lua(f"cudnn.{name}") for name in ("SoftMax", "LogSoftMax", "SpatialSoftMax", "SpatialLogSoftMax")]
+    copies = [lua("Sequential", grouped, lua("ConcatTable", *heads)), lua("Identity")]
+    model = load(Lua("nn.DataParallelTable", {"modules": copies}, version, ([1, 2],) * (version > 1)), device="Cuda")
+    powers = np.exp(x.repeat(2, 1) * weight[:, 0])
+    whole, planes = powers / powers.sum((1, 2, 3), keepdims=True), powers / powers.sum(1, keepdims=True)
+    assert_close(model.forward(x), [whole, np.log(whole), planes, np.log(planes)], 1e-5)
+    check_gradients(model.double(), x)
+
+
+def test_sum_and_abs_follow_torch7(load, tmp_path):
+    pylayers.save(load([lua("Sum", dimension=-1, nInputDims=1), lua("Abs")]), tmp_path / "converted")
+    total, absolute = pylayers.load(tmp_path / "converted")
+    assert [total(np.ones(shape)).shape for shape in [(3,), (1, 3), (2, 3), (1, 1, 3)]] == [(1,), (1,), (2,), (1, 1)]
+    assert absolute([-2, 0, 2]).tolist() == [2, 0, 2]
+    assert absolute.backward([-2, 0, 2], [1, 1, 1]).tolist() == [-1, 1, 1]
+
+
+def test_classes_from_outside_nn(load, rng):
+    x, gain, shift = rng.standard_normal((2, 3, 6, 6)), rng.standard_normal(3), rng.standard_normal(3)
+    normalize = lua("InstanceNormalization", weight=gain, bias=shift, eps=1e-3)
+    want = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 1e-3)
+    assert_close(load(normalize)(x), want * gain[:, None, None] + shift[:, None, None], 1e-12)
+    assert_close(
+        load(lua("inn.ConstAffine", a=gain, b=shift))(x), x * gain[:, None, None] + shift[:, None, None], 1e-12
+    )
+    assert_close(load(lua("inn.MeanSubtraction", mean=x[0]))(x), x - x[0], 0)
+    assert_close(load(lua("ShaveImage", size=2))(x), x[..., 2:4, 2:4], 0)
+    assert load(lua("inn.SpatialMaxPooling", kW=3, kH=3, dW=2, dH=2))(x).shape == (2, 3, 3, 3)
+    assert load(linear([[1, 2]], "LinearNoBias"))([3, 4]).tolist() == [11]
+
+    inception = load(lua("Inception", lua("DepthConcat", lua("Identity"), lua("ShaveImage", size=1), dimension=2)))
+    want = np.concatenate([x, np.pad(x[..., 1:5, 1:5], [(0, 0), (0, 0), (1, 1), (1, 1)])], 1)
+    assert_close([inception(x), inception(x[0])], [want, want[0]], 0)
+
+    variation, image = load(lua("TotalVariation", strength=2)), np.array([[[1.0, 2], [4, 8]]])
+    assert_close(variation(image), image, 0)
+    assert variation.backward(image, np.ones((1, 2, 2))).tolist() == [[[-7, 3], [7, 1]]]
+
+
+def test_unknown_classes_can_be_inspected_and_are_named_together(load, tmp_path):
+    scale = lua("Scale", factor=3, inner={"weight": np.ones(2)})
+    root = lua("Sequential", scale, lua("my.Box", lua("ReLU"), lua("my.Leaf")))
+    scale.fields["owner"] = root
+    model = load(root)
+    assert isinstance(model[0], pylayers.Placeholder) and model[0].className == "nn.Scale"
+    assert model[0].fields["factor"] == 3 and model[0].fields["owner"] is model
+    for attempt in lambda: model(np.ones(2)), lambda: pylayers.save(model, tmp_path / "converted"):
+        with pytest.raises(ValueError, match=r"my\.Box, my\.Leaf, nn\.Scale"):
+            attempt()
+    classes = {
+        "nn.Scale": lambda fields: nn.MulConstant(fields["factor"]),
+        "my.Box": lambda fields: nn.Sequential(*fields["modules"]),
+        "my.Leaf": lambda fields: nn.Identity(),
+    }
+    assert load(root, classes)([-1, 2]).tolist() == [0, 6]
+
+
+def test_in_place_aliasing_is_reported_only_where_it_mattered(load):
+    def residual(*branch):
+        return lua(
+            "Sequential",
+            lua("ConcatTable", lua("Sequential", *branch), lua("Identity")),
+            lua("CAddTable", inplace=True),
+        )
+
+    relu = lua("ReLU", inplace=True)
+    load(residual(linear([[1]]), relu))
+    with pytest.warns(UserWarning, match=r"Sequential\[0\] > ConcatTable\[0\] > Sequential\[0\] > ReLU.* overwrote"):
+        model = load(residual(relu, linear([[1]])))
+    assert model([-1.0]).tolist() == [-1]
+
+
+def _zipped(name):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(name, "")
+    return buffer.getvalue()
+
+
+def _doubling(count):
+    module = lua("ReLU")
+    for _ in range(count):
+        module = lua("Sequential", module, module)
+    return module
+
+
+def _holding_itself():
+    module = lua("Sequential", lua("ReLU"))
+    module.fields["modules"].append(module)
+    return module
+
+
+ONE = np.ones(1)
+BAD_FILES = [
+    (b"", "empty"),
+    (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
+    (b"\n<!DOCTYPE html><html>", "HTML"),
+    (gzip.compress(b"x"), "compressed with gzip"),
+    (_zipped("archive/data.pkl"), "PyTorch checkpoint"),
+    (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint"),
+    (_zipped("model.t7"), "zip archive"),
+    (b"hello", "not a pylayers, Torch7 or BigDL file"),
+    (b"3\n1\n2000000000\n", "truncated"),
+    (b"3\n1\n1\n1\nx\n", "line 5: expected a number"),
+    (b"".join(b"3\n%d\n1\n1\n1\n" % i for i in range(100_002)), "nested more than 100000"),
+    (Tensor(ONE, (2,), (1,)), "outside its storage"),
+    (Tensor(ONE, (1,), (1,), 0), "outside its storage"),
+    (Tensor(ONE, (3,), (2**63 - 1,)), "outside its storage"),
+    (Tensor(np.ones(2), (2,), (-1,), 2), "strides"),
+    (lua("Linear", weight=Tensor(ONE, (10**5, 10**5), (0, 0))), "far larger than the file"),
+    (convolution(np.ones((1, 1, 1, 1)), kW=10**9), "far larger than the file"),
+    (convolution(np.ones((1, 1, 1, 1)), kW=2), r"nn\.SpatialConvolution: expected weight of shape \(1, 1, 1, 2\)"),
+    (lua("Linear"), r"nn\.Linear: it lacks the field weight"),
+    (lua("ClassSimplexCriterion", nClasses=10**5), "far larger than the file"),
+    (_doubling(40), "more than 100000 modules"),
+    (_holding_itself(), "holds itself"),
+]
+
+
+@pytest.mark.parametrize(("content", "cause"), BAD_FILES, ids=[cause for _, cause in BAD_FILES])
+def test_bad_files_are_refused_with_their_cause(content, cause, load):
+    with pytest.raises(ValueError, match=rf"file\.net: .*({cause})"):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    "name", ["t7/checkpoint_sgd.t7", "t7/perceptron_ascii.t7", "bigdl_models/lstm_classifier.bigdl"]
+)
+def test_truncated_files_are_refused(name, load):
+    whole = (RECORDED / name).read_bytes()
+    for size in [*range(60, len(whole), 211), len(whole) - 1]:
+        with pytest.raises(ValueError, match=r"file\.net: .*truncated"):
+            load(whole[:size])
+
+
+@pytest.mark.skipif(os.name != "posix" or "ASAN_OPTIONS" in os.environ, reason="needs a limit on address space")
+def test_mutated_files_load_or_are_refused():
+    assert (
+        run_python(f"import sys; sys.path.append({str(RECORDED.parent)!r}); import fuzz; fuzz.main(300)")
+        == "no failures"
+    )
