@@ -206,7 +206,8 @@ cdef void transform_rows(
 cdef void transform_plane(
     Affine affine, const real* x, const real* dy, real* out, Py_ssize_t at, Py_ssize_t count, Py_ssize_t c
 ) noexcept nogil:
-    cdef real centre = affine.centre[c], slope = affine.slope[c], offset = affine.offset[c], gain = affine.gain[c] if dy else ZERO
+    cdef real centre = affine.centre[c], slope = affine.slope[c], offset = affine.offset[c]
+    cdef real gain = affine.gain[c] if dy else ZERO
     transform_run(Affine(&centre, &slope, &offset, &gain), x, dy, out, at, count, True)
 
 

@@ -73,6 +73,7 @@ class BatchNormalization(Layer):
         if batch.ndim != self.nDim or batch.shape[1] != channels:
             form = ", ".join(["batch", str(channels), *("time", "height", "width")[5 - self.nDim :]])
             raise ValueError(f"expected an input of shape ({form}), got {x.shape}")
+        self.output = self._result = self._input_shape = None  # so that the new output can reuse the memory
         batch = dense(batch) if batch.size else batch
         y, statistics = empty_like(batch), np.empty((2, channels))
         measure = self.train and not self._frozen and x.size > channels
@@ -89,6 +90,7 @@ class BatchNormalization(Layer):
         given, dy = dy, laid_out_like(dy, batch)
         dx = None
         if propagate:
+            self.gradInput = None
             dx = dy if dy is not given or self._may_overwrite_gradient(dy) else empty_like(batch)
         statistics, measured = self._saved
         kernels[x.itemsize].batchnorm.backward(

@@ -25,7 +25,7 @@ __all__ = [
 
 
 def _add_product(target: Array, a: Array, b: Array) -> Array:
-    return each("weighted_sum_and_bias", a, b, target, out=target)
+    return each("affine_map", a, b, target, out=target)
 
 
 class ResponseNormalization(PlanarLayer):
@@ -40,7 +40,7 @@ class ResponseNormalization(PlanarLayer):
         raise NotImplementedError
 
     def _forward_planes(self, x: Array) -> Array:
-        squares = each("multiply", x, x)
+        squares = each("square", x)
         sums = self._window_sums(squares)
         factors = each("lrn_factor", sums, settings=self._coefficients(), out=squares)
         self._saved = sums, factors
@@ -150,13 +150,13 @@ class SpatialSubtractiveNormalization(KernelNormalization):
 
     def _forward_planes(self, x: Array) -> Array:
         terms, coverage = self._filter_for(x)
-        means = each("contrast_mean", _smooth(sum_axis(x, 1, 1 / x.shape[1]), terms), coverage)
+        means = each("quotient", _smooth(sum_axis(x, 1, 1 / x.shape[1]), terms), coverage)
         self._saved = terms, coverage
         return each("add_scaled", x, means, settings=(-1,))
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         terms, coverage = self._saved
-        of_sums = each("contrast_mean", sum_axis(dy, 1, 1 / x.shape[1]), coverage)
+        of_sums = each("quotient", sum_axis(dy, 1, 1 / x.shape[1]), coverage)
         return each("add_scaled", dy, _smooth(of_sums, terms, transposed=True), settings=(-1,))
 
 
@@ -182,7 +182,7 @@ class SpatialDivisiveNormalization(KernelNormalization):
 
     def _forward_planes(self, x: Array) -> Array:
         terms, coverage = self._filter_for(x)
-        variances = _smooth(sum_axis(each("multiply", x, x), 1, 1 / x.shape[1]), terms)
+        variances = _smooth(sum_axis(each("square", x), 1, 1 / x.shape[1]), terms)
         gains = each("contrast_gain", variances, coverage, settings=(self.threshold, self.thresval))
         self._saved = terms, coverage, variances, gains
         return each("multiply", x, gains)

@@ -33,13 +33,20 @@ class PlanarLayer(Layer):
         batch = planes.transpose(0, *range(2, planes.ndim), 1) if self._has_planes_last() else planes
         return batch if given.ndim == batch.ndim else batch[0]
 
+    def _make_room(self, x: Array) -> None:
+        """Let the new result reuse the old one's memory, which may still be cached, if the shape has passed before."""
+        if x.shape == self._input_shape:
+            self.output = self._result = self._saved = self._input_shape = None
+
     def _forward(self, x: Array) -> Array:
         if not 1 <= x.ndim - self._rank <= 2:
             form = f"{_AXES[self._rank]}, features" if self._has_planes_last() else f"planes, {_AXES[self._rank]}"
             raise ValueError(f"expected an input of shape ([batch,] {form}), got {x.shape}")
+        self._make_room(x)
         return self._as_given(self._forward_planes(self._as_planes(x)), x)
 
     def _backward(self, x: Array, dy: Array) -> Array:
+        self.gradInput = None
         return self._as_given(self._backward_planes(self._as_planes(x), self._as_planes(dy)), x)
 
     def _per_axis(self, prefix: str, default: Any = None) -> tuple[Any, ...]:

@@ -238,9 +238,11 @@ class UpSampling(Enlargement):
 
     def _forward(self, x: Array) -> Array:
         expect_rank(x, 4, 5, form="(batch, planes, [depth,] height, width)")
+        self._make_room(x)
         return self._forward_planes(x)
 
     def _backward(self, x: Array, dy: Array) -> Array:
+        self.gradInput = None
         return self._backward_planes(x, dy)
 
 

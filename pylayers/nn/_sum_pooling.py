@@ -24,16 +24,16 @@ def _positive(name: str, value: float) -> float:
 
 
 def _powers(x: Array, p: float) -> Array:
-    return each("multiply", x, x) if p == 2 else each("lp_power", x, settings=(p,))
+    return each("square", x) if p == 2 else each("lp_power", x, settings=(p,))
 
 
 def _roots(sums: Array, p: float) -> Array:
-    return each("l2_root", sums, out=sums) if p == 2 else each("lp_power", sums, settings=(1 / p,), out=sums)
+    return each("square_root", sums, out=sums) if p == 2 else each("lp_power", sums, settings=(1 / p,), out=sums)
 
 
 def _roots_gradient(y: Array, dy: Array, p: float) -> Array:
     """It lacks a factor of 1 / p, as `_powers_gradient` lacks one of p."""
-    return each("l2_slope", y, dy) if p == 2 else each("lp_slope", y, dy, settings=(1 - p,))
+    return each("ratio_or_zero", dy, y) if p == 2 else each("lp_slope", y, dy, settings=(1 - p,))
 
 
 def _powers_gradient(x: Array, dy: Array, p: float) -> Array:
@@ -115,7 +115,7 @@ class SubSampling(SumPooling):
         self._saved += (sums,)
         if self.bias is None:
             return each("multiply", sums, weight)
-        return each("weighted_sum_and_bias", sums, weight, self._per_plane(self.bias))
+        return each("affine_map", sums, weight, self._per_plane(self.bias))
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         return pool_gradient(each("multiply", dy, self._per_plane(self.weight)), *self._saved[:2])

@@ -1,29 +1,13 @@
-# What comes before and after sums over windows: in Lp pooling, sub-sampling and local normalisation.
-
-
-cdef inline real _magnitude_to(real x, real power) noexcept nogil:
-    return ZERO if x == ZERO else elementary.exp(power * elementary.log(fabs(x)))
+# What comes before and after sums over windows: in Lp pooling and local normalisation.
 
 
 cdef inline real lp_power(real x, setting power) noexcept nogil:
-    return _magnitude_to(x, power)
+    return _magnitude_power(x, power)
 
 
 cdef inline real lp_slope(real x, real dy, setting power) noexcept nogil:
     """Zero at zero, whatever the power."""
-    return dy * copysign(_magnitude_to(x, power), x)
-
-
-cdef inline real l2_root(real total) noexcept nogil:
-    return sqrt(total)
-
-
-cdef inline real l2_slope(real norm, real dy) noexcept nogil:
-    return ZERO if norm == ZERO else dy / norm
-
-
-cdef inline real weighted_sum_and_bias(real total, real weight, real bias) noexcept nogil:
-    return total * weight + bias
+    return dy * copysign(_magnitude_power(x, power), x)
 
 
 cdef inline real lrn_factor(real total, setting k, setting alpha, setting beta) noexcept nogil:
@@ -43,7 +27,3 @@ cdef inline real contrast_gain(real variance, real coverage, setting threshold, 
 cdef inline real contrast_variance_gradient(real variance, real coverage, real dot, setting threshold) noexcept nogil:
     """Twice the gradient of the variance, from the sum of y * dy over the planes."""
     return ZERO if sqrt(variance) / coverage <= threshold else -dot / variance
-
-
-cdef inline real contrast_mean(real total, real coverage) noexcept nogil:
-    return total / coverage
