@@ -21,4 +21,4 @@ def test_every_public_name_is_on_a_page(package):
 
 def test_the_readme_example_learns():
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert float(run_python(example)) < 0.1
+    assert float(run_python(example)) > 0.9
