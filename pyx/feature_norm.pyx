@@ -16,19 +16,32 @@ cdef enum:
     STRETCH = 64  # terms that are added in `real` before their total goes into a double
 
 
+cdef inline vec product_at(
+    const real* a, const real* b, const real* c, Py_ssize_t at, Py_ssize_t count
+) noexcept nogil:
+    if c:
+        return load_up_to(a + at, count) * load_up_to(b + at, count) * load_up_to(c + at, count)
+    return load_up_to(a + at, count) * load_up_to(b + at, count)
+
+
 cdef inline double row_dot(const real* a, const real* b, const real* c, Py_ssize_t count) noexcept nogil:
     """The sum of a b c; `c` may be NULL."""
     cdef double total = 0
-    cdef Py_ssize_t start, i, end
-    cdef vec sums, term
-    for start from 0 <= start < count by STRETCH * LANES:
-        sums, end = splat(ZERO), min(count, start + STRETCH * LANES)
-        for i from start <= i < end by LANES:
-            term = load_up_to(a + i, end - i)
-            if c:
-                term *= load_up_to(c + i, end - i)
-            sums += term * load_up_to(b + i, end - i)
-        total += lane_sum(sums)
+    cdef Py_ssize_t i = 0, end
+    cdef vec sums[4]
+    cdef int k
+    while i < count:
+        end = min(count, i + STRETCH * LANES)
+        for k in range(4):
+            sums[k] = splat(ZERO)
+        while i + 4 * LANES <= end:
+            for k in range(4):
+                sums[k] += product_at(a, b, c, i + k * LANES, LANES)
+            i += 4 * LANES
+        while i < end:
+            sums[0] += product_at(a, b, c, i, end - i)
+            i += LANES
+        total += lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))
     return total
 
 
