@@ -144,3 +144,9 @@ def test_drawing():
     assert arrows(nn.Graph([a, b], nn.CAddTable()(a, nn.Tanh()(b).annotate("gate")))) == {
         *(r"say \"a\" > CAddTable()", "input 1 > gate: Tanh()", "gate: Tanh() > CAddTable()", "CAddTable() > output")
     }
+
+
+def test_saving(tmp_path, rng):
+    model, x = random_graph(1, True), rng.standard_normal((4, 3))
+    pylayers.save(model, tmp_path / "graph")
+    assert_close(passes(pylayers.load(tmp_path / "graph"), x, x), passes(model, x, x), 0)

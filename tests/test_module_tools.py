@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_close, copied
+from catalogue import LAYERS
+from support import assert_close, copied, sample
 
 import pylayers
 from pylayers import nn
@@ -110,3 +111,23 @@ def test_profile_charges_time_to_the_innermost_module(monkeypatch):
     monkeypatch.setattr("time.perf_counter", itertools.count().__next__)
     table = pylayers.profile(nn.Sequential(nn.Tanh(), nn.Linear(3, 3)), np.ones((2, 3)))
     assert [(row["forward"], row["backward"]) for row in table.rows] == [(3, 2), (1, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case.name)
+def test_every_layer_can_be_inspected(case, rng):
+    model, x = case.make(), sample(case.input, rng, np.float32)
+    assert len(pylayers.profile(model, x, repeats=1).rows) == len(model.listModules())
+    assert model.to_dot().count("->") >= 2
+
+
+@pytest.mark.parametrize(
+    ("make", "fan_in"),
+    [
+        (lambda: nn.SpatialConvolution(40, 60, 3, 3, 1, 1, 0, 0, 2), 180),
+        (lambda: nn.SpatialFullConvolution(40, 90, 3, 3), 360),
+        (lambda: nn.SpatialDepthWiseConvolution(400, 3, 3, 3), 9),
+        (lambda: nn.TemporalConvolution(40, 90, 3), 120),
+    ],
+)
+def test_fans_of_convolutions(make, fan_in):
+    assert nn.init.he_uniform(make()).weight.var() == pytest.approx(2 / fan_in, rel=0.05)

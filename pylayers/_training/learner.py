@@ -122,7 +122,7 @@ class Learner:
             parts = self.team.gather((samples, arrays))
             total = sum(count for count, _ in parts)
             for index, array in enumerate(arrays):
-                copy(sum(count / total * theirs[index] for count, theirs in parts), array)
+                array[...] = sum(count / total * theirs[index] for count, theirs in parts)
 
 
 class _NoSamples(Exception):

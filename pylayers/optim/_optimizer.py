@@ -13,7 +13,7 @@ from ..ops._compute import contiguous, copy, fill
 __all__ = ["Optimizer"]
 
 Objective: TypeAlias = Callable[[Array], tuple[float, Any]]
-_NATIVE = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
+_NATIVE: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
 class Optimizer:
