@@ -17,8 +17,8 @@ MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable)
 pytestmark = pytest.mark.skipif(not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs the mpi extra")
 
 
-def launch(ranks, scenario, folder):
-    program = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("mpi_program.py"), scenario, folder]
+def launch(ranks, *arguments, script="mpi_program.py"):
+    program = [sys.executable, "-m", "mpi4py", Path(__file__).parent / script, *arguments]
     paths = os.pathsep.join(map(str, [Path(__file__).parent, Path(pylayers.__file__).parent.parent]))
     environment = os.environ | {"PYTHONPATH": paths, "MPIEXEC_TIMEOUT": "240"}
     return subprocess.run([MPIEXEC, "-n", str(ranks), *program], env=environment, capture_output=True, text=True)
@@ -37,3 +37,10 @@ def test_a_failure_ends_the_job_which_then_resumes(tmp_path):
     assert done.stdout.count("finished") == 2, done.stderr
     (got, history), (want, alone) = trained(checkpoint=tmp_path / "shared"), trained()
     assert_close([got, history["loss"]], [want, alone["loss"]], 1e-5)
+
+
+def test_the_example():
+    pytest.importorskip("sklearn")
+    done = launch(2, script="../examples/data_parallel.py")
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split()[-1].rstrip("%")) > 90

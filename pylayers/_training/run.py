@@ -103,7 +103,7 @@ class Run:
                 afterwards.callback(setattr, learner.method, "rateFactor", 1.0)
             while history.epochs < self.epochs and not history.stopped_early:
                 history.stopped_early = self.patience.has_run_out(history) or self._train() or self._conclude()
-        if self.best is not None:
+        if self.restore_best and self.best is not None:
             checkpoint.assign(checkpoint.arrays_of(learner.model), self.best)
         return history
 

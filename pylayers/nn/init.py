@@ -76,7 +76,7 @@ def _fill(target: _Target, draw: Callable[[Shape, float, float], Array]) -> _Tar
     if not layers:
         raise ValueError(f"{target._label()} has no linear layer or convolution to initialise; pass an array instead")
     for layer in layers:
-        layer.weight[...] = draw(layer.weight.shape, *_fans(layer.weight.shape, _kind(layer)))
+        layer.weight[...] = draw(layer.weight.shape, *_fans(_standard_shape(layer)))
         if layer.bias is not None:
             layer.bias[...] = 0
     return target
@@ -93,11 +93,15 @@ def _mixes_inputs(module: Module) -> bool:
     return bool(module._named_parameters()) and np.ndim(module.weight) > 1
 
 
-def _fans(shape: Shape, kind: str = "") -> tuple[int, int]:
+def _standard_shape(layer: Module) -> Shape:
+    """The shape that the weight would have as ``(outputs, inputs, *kernel)``."""
+    kind, (first, second, *kernel) = _kind(layer), layer.weight.shape
+    if "DepthWise" in kind:
+        return first, 1, second // vars(layer)["nInputPlane"]
+    return (second, first, *kernel) if "FullConvolution" in kind or "IndexLinear" in kind else (first, second, *kernel)
+
+
+def _fans(shape: Shape) -> tuple[int, int]:
     """How many inputs an output sees, and how many outputs an input reaches."""
-    outputs, inputs, kernel = shape[0], shape[1], math.prod(shape[2:])
-    if "FullConvolution" in kind:
-        inputs, outputs = outputs, inputs
-    elif "DepthWise" in kind:
-        inputs = 1
-    return inputs * kernel, outputs * kernel
+    kernel = math.prod(shape[2:])
+    return shape[1] * kernel, shape[0] * kernel
