@@ -147,13 +147,12 @@ cdef inline real tanh(real x) noexcept nogil:
 
 
 cdef inline real sigmoid(real x) noexcept nogil:
-    x = _within_exp_range(-x)
-    cdef real n = _doublings(x)
-    # With exp(-x) = 2**n (1 + excess), divide through by the larger of 1 and 2**n, and round the divisor once.
-    cdef real small = _scale(ONE, -fabs(n))
-    cdef real whole = ONE + small
-    cdef real rest = (ONE if n > ZERO else small) * _excess(x, n) + ((ONE - whole) + small)
-    return (small if n > ZERO else ONE) / (whole + rest)
+    x = clamp(-x, <real>-40, <real>(110 if SINGLE else 760))
+    cdef real n = _doublings(x), shift = <real>(32 if SINGLE else 128)
+    # With exp(-x) = 2**n (1 + excess), scale both terms down so that neither overflows, and round the divisor once.
+    cdef real one = _power_of_two(-shift), power = _power_of_two(n - shift)
+    cdef real whole = one + power
+    return one / (whole + (power * _excess(x, n) + ((one - whole) + power)))
 
 
 cdef inline real softplus(real x) noexcept nogil:
