@@ -75,7 +75,13 @@ def torch_work(run: str) -> Work | None:
     has_target = len(inputs) > 1 and outputs()[0].ndim == 0  # only a criterion returns a single number
     sources = [x.requires_grad_() for x in inputs[: len(inputs) - has_target] if x.is_floating_point()] + parameters
     dy = [torch.ones_like(y) for y in outputs()]
-    return lambda: torch.autograd.grad(outputs(), sources, dy, allow_unused=True)
+
+    def work() -> list[Any]:
+        gradients = torch.autograd.grad(outputs(), sources, dy, allow_unused=True)
+        # A sum hands dy itself back. Both backward() and pylayers would give each input a gradient of its own.
+        return [gradient.clone() if gradient is dy[0] else gradient for gradient in gradients]
+
+    return work
 
 
 def best_order(times: Times) -> Times:

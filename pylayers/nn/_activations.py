@@ -253,6 +253,8 @@ class Power(Layer):
 
     def _backward(self, x: Array, dy: Array) -> Array:
         name, settings = self._saved
+        if name == "whole_power":
+            settings += (settings[0] and settings[0] - 1,)  # x**0 has no slope, even where 1 / x is infinite
         return each(f"{name}_gradient", x, dy, settings=settings, out=dy if self._may_overwrite_gradient(dy) else None)
 
 

@@ -125,7 +125,7 @@ class Masking(Layer):
         if x.ndim < 2:
             raise ValueError(f"expected an input of shape (N, T, ...), got {x.shape}")
         self._saved = sum_to(each("differs", x, settings=(self.maskValue,)), x.shape[:2] + (1,) * (x.ndim - 2))
-        return each("where_nonzero", x, self._saved)
+        return each("if_present", self._saved, x)
 
     def _backward(self, x: Array, dy: Array) -> Array:
-        return each("where_nonzero", dy, self._saved)
+        return each("if_present", self._saved, dy)

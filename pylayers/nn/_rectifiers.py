@@ -121,7 +121,7 @@ class CReLU(Layer):
 class GatedLinearUnit(AlongDimension, Layer):
     """The first half of a dimension, by default the last, times the sigmoid of the second half."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _gradient_is_spare = True
 
     def __init__(self, dimension: int = -1, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=-1)
@@ -135,7 +135,7 @@ class GatedLinearUnit(AlongDimension, Layer):
 
     def _backward(self, x: Array, dy: Array) -> Array:
         dx = empty_like(x)
-        (value, gate), (of_value, of_gate) = _halves(x, self._saved), _halves(dx, self._saved)
-        each("gated", dy, gate, out=of_value)
-        each("gated_gradient", value, dy, gate, out=of_gate)
+        of_value, of_gate = _halves(dx, self._saved)
+        each("gated", dy, _halves(x, self._saved)[1], out=of_value)
+        each("gated_gradient", self._result, dy, of_value, out=of_gate)
         return dx

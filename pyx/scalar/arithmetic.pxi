@@ -58,10 +58,6 @@ cdef inline real differs(real x, setting value) noexcept nogil:
     return ZERO if x == value else ONE
 
 
-cdef inline real where_nonzero(real x, real condition) noexcept nogil:
-    return ZERO if condition == ZERO else x
-
-
 cdef inline real greater_of(real a, real b) noexcept nogil:
     return a if (a >= b) | (a != a) else b
 

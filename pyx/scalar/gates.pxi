@@ -74,7 +74,6 @@ cdef inline real gated(real x, real gate) noexcept nogil:
     return x * _gate(gate)
 
 
-cdef inline real gated_gradient(real x, real dy, real gate) noexcept nogil:
-    """With respect to the gate."""
-    gate = _gate(-fabs(gate))
-    return x * dy * gate * (ONE - gate)
+cdef inline real gated_gradient(real y, real dy, real dx) noexcept nogil:
+    """With respect to the gate. dx is dy times the gate's sigmoid, so that need not be computed again."""
+    return y * (dy - dx)

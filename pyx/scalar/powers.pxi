@@ -17,8 +17,9 @@ cdef inline real real_power(real x, setting p, setting of_minus_one) noexcept no
     return elementary.exp(p * elementary.log(fabs(x))) * (of_minus_one if x < ZERO else ONE)
 
 
-cdef inline real whole_power_gradient(real x, real dy, setting p) noexcept nogil:
-    return dy * p * whole_power(x, ZERO if p == ZERO else p - ONE)
+cdef inline real whole_power_gradient(real x, real dy, setting p, setting lowered) noexcept nogil:
+    """`lowered` is p - 1, or 0 where p is."""
+    return dy * p * whole_power(x, lowered)
 
 
 cdef inline real real_power_gradient(real x, real dy, setting p, setting of_minus_one) noexcept nogil:
