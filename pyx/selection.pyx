@@ -170,4 +170,6 @@ def add_taken(real[:, :, ::1] dx, const Py_ssize_t[::1] indices, const real[:, :
     cdef Py_ssize_t pieces = ceil_div(threads, outer)
     for task in prange(outer * pieces, nogil=True, schedule="static", num_threads=threads):
         i, k = task // pieces, task % pieces
-        add_rows(&dx[i, 0, 0], &indices[0], count, inner, &dy[i, 0, 0], length * k // pieces, length * (k + 1) // pieces)
+        add_rows(
+            &dx[i, 0, 0], &indices[0], count, inner, &dy[i, 0, 0], length * k // pieces, length * (k + 1) // pieces
+        )

@@ -126,9 +126,23 @@ def test_dont_cast():
     assert inner.output.dtype == inner.weight.dtype == np.float32
 
 
-def test_map_table_equals_clones_that_share(rng):
-    inner = nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Concat(-1).add(nn.Tanh()).add(nn.Linear(8, 1)))
-    twin, x, results = inner.clone(), [rng.standard_normal((n, 3)) for n in (2, 2, 5)], []
+def residual_graph():
+    x = nn.Input()
+    return nn.Graph(x, nn.CMulTable().inputs(x, nn.Tanh().inputs(nn.Linear(3, 3).inputs(x))))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Concat(-1).add(nn.Tanh()).add(nn.Linear(8, 1))),
+        lambda: nn.Bottle(nn.BatchNormalization(3)),
+        lambda: nn.Recurrent().add(nn.RnnCell(3, 2, nn.Tanh())),
+        residual_graph,
+    ],
+)
+def test_map_table_equals_clones_that_share(make, rng):
+    inner = make()
+    twin, x, results = inner.clone(), [rng.standard_normal((n, 4, 3)) for n in (2, 2, 5)], []
     for model in nn.MapTable(inner), nn.ParallelTable(*[twin.clone("weight", "bias") for _ in x]):
         pylayers.manual_seed(1)
         gradients = model.getParameters()[1]

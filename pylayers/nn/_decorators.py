@@ -36,9 +36,12 @@ class Decorator(Container):
             raise ValueError(f"{type(self).__name__}: expected a single module, got a second")
         return super().insert(module, index)
 
-    def _forward(self, x: Activity) -> Activity:
+    def _run(self, position: int, x: Activity, spare: bool = False) -> Activity:
         if len(self.modules) != 1:
             raise ValueError(f"expected a single module, got {len(self.modules)}")
+        return super()._run(position, x, spare)
+
+    def _forward(self, x: Activity) -> Activity:
         y = self._run(0, x, bool(self._given_spare) and self._is_built_in())
         self._output_is_spare = self[0]._output_is_spare and self._is_built_in()
         return y
@@ -160,8 +163,7 @@ class NaN(Decorator):
             raise ValueError(f"NaN found in {place} of {self[0]._label()}")
 
     def _forward(self, x: Activity) -> Activity:
-        self._given_spare = False  # the input is needed to find the cause
-        y = super()._forward(x)
+        y = self._run(0, x)  # never in place: the input is needed to find the cause
         self._check(input=x, parameters=self.parameters()[0], output=y)
         return y
 

@@ -183,6 +183,8 @@ class MixtureTable(Layer):
     array([3., 3., 3.])
     """
 
+    dimension: int | None
+    axis: int | None
     _output_is_spare = True
 
     def __init__(self, dimension: int | None = None, *, axis: int | None = None) -> None:
