@@ -142,8 +142,9 @@ def residual_graph():
 )
 def test_map_table_equals_clones_that_share(make, rng):
     inner = make()
+    names = {name for module in inner.listModules() for name in module.parameterNames}
     twin, x, results = inner.clone(), [rng.standard_normal((n, 4, 3)) for n in (2, 2, 5)], []
-    for model in nn.MapTable(inner), nn.ParallelTable(*[twin.clone("weight", "bias") for _ in x]):
+    for model in nn.MapTable(inner), nn.ParallelTable(*[twin.clone(*names) for _ in x]):
         pylayers.manual_seed(1)
         gradients = model.getParameters()[1]
         results.append([model.forward(x), model.backward(x, model.output), gradients])

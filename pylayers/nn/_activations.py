@@ -228,7 +228,7 @@ class Square(Pointwise, operator="square"):
     """:math:`x^2`."""
 
 
-class Sqrt(Pointwise, operator="square_root"):
+class Sqrt(Pointwise, operator="sqrt"):
     r""":math:`\sqrt{x}`. The slope at 0 is taken as 0. As in Torch7, `b` has no effect."""
 
     def __init__(self, b: builtins.float = 0) -> None:

@@ -58,7 +58,7 @@ class PairwiseDistance(Layer):
         if p == 1:
             return sum_axis(each("absolute_error", a, b), 1)[:, 0]
         if p == 2:
-            return each("square_root", sum_axis(each("squared_error", a, b), 1)[:, 0])
+            return each("sqrt", sum_axis(each("squared_error", a, b), 1)[:, 0])
         return each("gap_root", sum_axis(each("gap_power", a, b, settings=(p,)), 1)[:, 0], settings=(p,))
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
@@ -125,7 +125,7 @@ class Euclidean(Layer):
     def _distances(self, x: Array, stretches: Array | None) -> Array:
         expect_features(x, len(self.weight))
         squares = squared_distances(rows(x), self.weight, stretches)
-        return each("square_root", squares, out=squares).reshape(*x.shape[:-1], squares.shape[1])
+        return each("sqrt", squares, out=squares).reshape(*x.shape[:-1], squares.shape[1])
 
     def _forward(self, x: Array) -> Array:
         return self._distances(x, None)

@@ -190,5 +190,5 @@ class Normalize(Layer):
 
 
 def _power(x: Array, p: float) -> Array:
-    name, settings = ("square_root", ()) if p == 0.5 else power_function(p)
+    name, settings = ("sqrt", ()) if p == 0.5 else power_function(p)
     return x if p == 1 else each(name, x, settings=settings)

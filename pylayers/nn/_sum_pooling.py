@@ -28,7 +28,7 @@ def _powers(x: Array, p: float) -> Array:
 
 
 def _roots(sums: Array, p: float) -> Array:
-    return each("square_root", sums, out=sums) if p == 2 else each("lp_power", sums, settings=(1 / p,), out=sums)
+    return each("sqrt", sums, out=sums) if p == 2 else each("lp_power", sums, settings=(1 / p,), out=sums)
 
 
 def _roots_gradient(y: Array, dy: Array, p: float) -> Array:

@@ -70,7 +70,7 @@ class WeightNorm(Layer):
     def reset(self, stdv: builtins.float | None = None) -> Self:
         self._named_parameters()
         self.v[...] = generator().normal(0, math.sqrt(2 / self.v.shape[1]) if stdv is None else stdv, self.v.shape)
-        each("square_root", row_dots(self.v, self.v), out=self.g)
+        each("sqrt", row_dots(self.v, self.v), out=self.g)
         if self.bias is not None:
             self.bias.fill(0)
         return self
@@ -167,7 +167,7 @@ class LinearWeightNorm(WeightNorm):
         if np.shape(weight) != self.v.shape:
             raise ValueError(f"expected a weight of shape {self.v.shape}, got {np.shape(weight)}")
         self.v[...] = weight
-        each("square_root", row_dots(self.v, self.v), out=self.g)
+        each("sqrt", row_dots(self.v, self.v), out=self.g)
         return self
 
     def reset(self, stdv: builtins.float | None = None) -> Self:

@@ -48,5 +48,5 @@ soft_sign, soft_sign_gradient = _pointwise("soft_sign", "x / (1 + |x|)", "input"
 tanh_shrink, tanh_shrink_gradient = _pointwise("tanh_shrink", "x - tanh(x)", "input")
 log_sigmoid, log_sigmoid_gradient = _pointwise("log_sigmoid", "-log(1 + exp(-x))", "input")
 square, square_gradient = _pointwise("square", "x^2", "input")
-square_root, square_root_gradient = _pointwise("square_root", "sqrt(x)", "output")
+sqrt, sqrt_gradient = _pointwise("sqrt", "sqrt(x)", "output")
 binary_threshold, binary_threshold_gradient = _pointwise("binary_threshold", "1 if x > th else 0", "output", th=1e-6)

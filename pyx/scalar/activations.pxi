@@ -168,11 +168,11 @@ cdef inline real square_gradient(real x, real dy) noexcept nogil:
     return TWO * x * dy
 
 
-cdef inline real square_root(real x) noexcept nogil:
-    return sqrt(x)
+cdef inline real sqrt(real x) noexcept nogil:
+    return simd.sqrt(x)
 
 
-cdef inline real square_root_gradient(real y, real dy) noexcept nogil:
+cdef inline real sqrt_gradient(real y, real dy) noexcept nogil:
     return ZERO if y == ZERO else HALF * dy / y
 
 
