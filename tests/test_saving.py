@@ -47,19 +47,20 @@ def passes(module, x):
 
 # Unpooling needs the model around it: see encoder_decoder_unpooling in test_torch7_files.py.
 @pytest.mark.parametrize("case", [case for case in LAYERS if "Unpooling" not in case.name], ids=lambda case: case.name)
-def test_every_layer_comes_back(case, dtype, path, rng):
-    module, x = case.make(), sample(case.input, rng, dtype)
+def test_every_layer_comes_back(case, path, rng):
+    pylayers.set_default_dtype(np.float64)
+    module, x = case.make(), sample(case.input, rng)
     passes(module, x)  # moves the running statistics
     for weight in module.parameters()[0]:
         weight *= 1.25
     pylayers.save(module, path)
-    pylayers.set_default_dtype(np.float32 if dtype == np.float64 else np.float64)
+    pylayers.set_default_dtype(np.float32)  # which must not matter
     again = pylayers.load(path)
-    pylayers.set_default_dtype(dtype)
+    pylayers.set_default_dtype(np.float64)
     assert repr(again) == repr(module).replace("<class 'numpy.", "dtype('").replace("'>", "')")
     assert_close(passes(again, x), passes(module, x), 0)
     assert_close(again.getParameters()[0], module.getParameters()[0], 0)
-    again = round_trip(module.evaluate(), path)
+    again = round_trip(module.float().evaluate(), path)
     assert_close(passes(again, x), passes(module, x), 0)
 
 
@@ -104,6 +105,12 @@ def test_sharing_modes_and_freezing_come_back(path):
     assert_close(weights, model.getParameters()[0], 0)
     weights[:], gradients[:] = 7, 8
     assert (again[2].weight == 7).all() and (twin[0].weight == 7).all() and (twin[2].gradWeight == 8).all()
+
+
+def test_a_large_layer_trains_after_loading(path):
+    layer = round_trip(nn.Linear(600, 600), path)
+    layer.backward(x := np.ones((2, 600)), np.ones_like(layer.forward(x)))
+    assert (layer.gradWeight == 2).all()
 
 
 def test_loading_draws_no_random_numbers(path):

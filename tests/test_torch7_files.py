@@ -95,6 +95,7 @@ def test_encodings(encoding, load):
     assert got["hash"] == {"a": ["x", 2]} and got["empty"].shape == (0,)
     assert got["longs"].tolist() == [0, -5, 7] and got["longs"].dtype == np.int64
     assert_close([got["view"], got["view"].base], [numbers[[[2, 6, 10], [3, 7, 11]]], numbers], 0)
+    assert load(np.arange(70000) // 69999 * 0.5, **encoding)[-2:].tolist() == [0, 0.5]
     assert_close(got["odd"], np.array([np.nan, -np.inf]), 0)
 
 
@@ -121,6 +122,13 @@ def test_old_layouts(load, rng):
     want = (want - mean[:, None, None]) / np.sqrt(variance[:, None, None] + 1e-5)
     want = want.reshape(2, 4, 3, 2, 3, 2).max((3, 5)).sum((2, 3), keepdims=True) * 0.75
     assert_close(model.forward(x), want, 1e-12)
+
+
+def test_lp_pooling_from_2012(load):
+    window = {"nInputPlane": 1, "kW": 2, "kH": 2, "dW": 2, "dH": 2}
+    summing = lua("SpatialSubSampling", weight=np.ones((1, 2, 2)), bias=np.zeros(1), **window)
+    model = load(lua("SpatialLPPooling", lua("Square"), summing, lua("Sqrt")))
+    assert model([[[3, 0], [0, 4]]]).tolist() == [[[5]]] and model.getParameters()[0].size == 0
 
 
 def test_the_saved_mode_is_kept(load):
@@ -187,6 +195,8 @@ def test_unknown_classes_can_be_inspected_and_are_named_together(load, tmp_path)
         "my.Leaf": lambda fields: nn.Identity(),
     }
     assert load(root, classes)([-1, 2]).tolist() == [0, 6]
+    with pytest.raises(ValueError, match=r"nn\.Scale: your function in `classes` raised KeyError\('typo'\)"):
+        load(root, {"nn.Scale": lambda fields: fields["typo"]})
 
 
 def test_in_place_aliasing_is_reported_only_where_it_mattered(load):

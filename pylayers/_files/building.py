@@ -11,7 +11,7 @@ import numpy as np
 from .._runtime.random import generator
 from .._types import Array, Shape
 from ..nn import Module
-from ..nn._layer import restoring
+from ..nn._layer import restoring, untouched_zeros
 from ..nn._parameters import gradient_name, identity, memory_of, view_like
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Builder:
         gradient = None
         if array is not None:
             if identity(array) not in self._gradients:
-                self._gradients[identity(array)] = module, array, np.zeros(array.size, array.dtype)
+                self._gradients[identity(array)] = module, array, untouched_zeros(array.size, array.dtype)
             first, _, memory = self._gradients[identity(array)]
             gradient = view_like(memory, array)
             if first is not module:

@@ -67,6 +67,13 @@ class Saved(ABC):
                 raise
             raise ValueError(f"cannot make a {self.name}: {error}") from error
 
+    def hand_to(self, function: Callable[[dict[Any, Any]], Any], fields: dict[Any, Any]) -> Any:
+        """Call a user's function. Its mistakes are not to be taken for damage to the file."""
+        try:
+            return function(fields)
+        except Exception as error:
+            raise ValueError(f"cannot make a {self.name}: your function in `classes` raised {error!r}") from error
+
     def give(self, module: Module, name: str, array: Array | None) -> None:
         """Elements are in the same order in every library, but their shapes differ."""
         shape = getattr(module, name).shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import mmap
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -26,6 +27,13 @@ def declare(shape: Shape) -> bool:
     if approve := restoring.get():
         approve(shape)
     return approve is not None
+
+
+def untouched_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros that take no time and no memory until they are used. `np.zeros` clears any block that it reuses."""
+    if size * dtype.itemsize < 1 << 20:
+        return np.zeros(size, dtype)
+    return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
 class Layer(Module):
@@ -152,10 +160,13 @@ class Layer(Module):
         return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
-        value = 0 if declare(shape) else value
+        is_blank = declare(shape)
         self._dtype = get_default_dtype() if self._dtype is None else self._dtype
         self._shapes = {**(self._shapes or {}), name: shape}
-        setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))
+        if is_blank:
+            setattr(self, name, untouched_zeros(math.prod(shape), self._dtype).reshape(shape))
+        else:
+            setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))
 
     def _add_parameter(self, name: str, shape: Shape) -> None:
         """`name`, which is among `parameterNames`, and its gradient start as zeros."""

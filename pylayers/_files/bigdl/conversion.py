@@ -71,7 +71,7 @@ class _File:
         saved = Attributes(message, self)
         try:
             if saved.name in self.classes:
-                module = self.classes[saved.name](saved.everything())
+                module = saved.hand_to(self.classes[saved.name], saved.everything())
             else:
                 module = saved.follow(RECIPES[saved.name]) if saved.is_known else saved.placeholder(saved.name)
         except Unsupported as feature:

@@ -89,7 +89,7 @@ class _Conversion:
     def _make(self, instance: Instance) -> Any:
         fields = Fields(instance, self.builder, self.object)
         if instance.name in self.classes:
-            made = self.classes[instance.name](self._fields(instance.table))
+            made = fields.hand_to(self.classes[instance.name], self._fields(instance.table))
         elif recipe := recipe_for(instance.name):
             made = fields.follow(recipe)
         else:

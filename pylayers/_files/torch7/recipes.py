@@ -71,7 +71,6 @@ _ARGUMENTS = {
     "SpatialMaxPooling": _WINDOW,
     "SpatialMaxUnpooling VolumetricMaxUnpooling": "pooling",
     "SpatialReflectionPadding SpatialReplicationPadding SpatialZeroPadding": "pad_l pad_r pad_t pad_b",
-    "SpatialSubSampling": "nInputPlane kW kH dW dH",
     "SpatialSubtractiveNormalization": "nInputPlane kernel",
     "SpatialUpSamplingNearest": "scale_factor",
     "Sqrt": "eps",
@@ -114,7 +113,6 @@ _ALIASES = {
     "inn.SpatialSameResponseNormalization": "nn.Sequential",
     "nn.LinearNoBias": "nn.Linear",
     "nn.Maxout": "nn.Sequential",
-    "nn.SpatialLPPooling": "nn.Sequential",
     "nn.TemporalConvolutionFB": "nn.TemporalConvolution",
 }
 _RECIPES = Recipes(gModule=graph)  # the classes of nn are listed without that prefix
@@ -210,6 +208,19 @@ def _pooling(fields: Fields) -> Any:
         fields.raw["ceil_mode"] = True
     # Before nn's class had the field `divide`, it gave sums.
     return fields.defaults(divide=fields.name != "nn.SpatialAveragePooling").build(_namesake(fields), _WINDOW)
+
+
+@_recipe("SpatialSubSampling")
+def _sub_sampling(fields: Fields) -> Any:
+    """Early files have a weight for each cell of the window too, of which Torch7 reads only the start."""
+    fields.raw["weight"] = fields["weight"].reshape(-1)[: fields["nInputPlane"]]
+    return fields.build(nn.SpatialSubSampling, "nInputPlane kW kH dW dH")
+
+
+@_recipe("SpatialLPPooling")
+def _lp_pooling(fields: Fields) -> Any:
+    """Only its children know the power. In early files one of them has weights, which were never trained."""
+    return fields.holding(nn.Sequential()).freeze()
 
 
 @_recipe("SpatialFractionalMaxPooling VolumetricFractionalMaxPooling")

@@ -12,6 +12,7 @@ from ..._types import Array
 _INT, _DOUBLE = struct.Struct("<i"), struct.Struct("<d")
 _WORD = re.compile(rb"\s{0,64}(\S{1,64})\s")
 _TEXT_CHUNK = 1 << 16  # bytes converted at a time, which bounds the memory for their Python objects
+_ZEROS = b"0 " * _TEXT_CHUNK
 
 
 class Stream(ABC):
@@ -88,11 +89,14 @@ class AsciiStream(Stream):
     def where(self) -> str:
         return "line {}".format(self.text.count(b"\n", 0, max(self.position - 1, 0)) + 1)
 
+    def _refuse_the_end(self) -> NoReturn:
+        raise ValueError("this Torch7 file is truncated: a line is missing, or the last one lacks its line feed")
+
     def _word(self, convert: Any, what: str) -> Any:
         match = _WORD.match(self.text, self.position)
         if match is None:
             if b"\n" not in self.text[self.position :].lstrip():
-                self.need(self.size - self.position + 1)
+                self._refuse_the_end()
             self.refuse(f"expected {what}")
         self.position = match.end()
         try:
@@ -120,20 +124,23 @@ class AsciiStream(Stream):
         values, filled = np.empty(count, dtype), 0
         end = self.text.find(b"\n", self.position) + 1 if count else self.position
         if count and not end:
-            self.need(self.size - self.position + 1)
+            self._refuse_the_end()
         while self.position < end:
             stop = self.text.find(b" ", self.position + _TEXT_CHUNK, end) + 1 or end
-            words = self.text[self.position : stop].split()
-            self.position = stop
-            if filled + len(words) > count:
+            start, self.position = self.position, stop
+            numbers = self._numbers(self.text[start:stop].rstrip(), dtype)
+            if filled + len(numbers) > count:
                 self.refuse(f"expected {count} numbers, got more")
-            values[filled : filled + len(words)] = self._numbers(words, dtype)
-            filled += len(words)
+            values[filled : filled + len(numbers)] = numbers
+            filled += len(numbers)
         if filled < count:
             self.refuse(f"expected {count} numbers, got {filled}")
         return values
 
-    def _numbers(self, words: list[bytes], dtype: np.dtype[Any]) -> Array:
+    def _numbers(self, text: bytes, dtype: np.dtype[Any]) -> Array:
+        if _ZEROS.startswith(text):  # as the gradients often are, which make up half of a model
+            return np.zeros((len(text) + 1) // 2, dtype)
+        words = text.split()
         try:
             with np.errstate(over="ignore"):
                 return np.fromiter(map(float if dtype.kind == "f" else int, words), dtype, len(words))
