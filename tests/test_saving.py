@@ -87,6 +87,12 @@ def test_every_optimizer_resumes(cls, path):
     assert_close(descend(*round_trip((optimizer, x), path)), descend(optimizer, x), 0)
 
 
+def test_schedules_come_back(path):
+    schedules = [optim.LinearWarmup(2, then=optim.StepDecay(3, 0.5)), optim.ReduceOnPlateau(patience=1)]
+    schedules[1].state["best"] = 0.25
+    assert round_trip(schedules, path) == schedules
+
+
 def test_plain_values(path):
     values = {"a": [1, 2.5, None, True, "\udcff", 2**100], 3: (float("-inf"), b"\0\xff"), (1, 2): {"array": "x"}}
     assert round_trip(values, path) == values

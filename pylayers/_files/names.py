@@ -1,5 +1,6 @@
 """The names under which classes appear in our files. They never mention a private module."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Iterable, Mapping
@@ -19,7 +20,12 @@ def built_in_classes() -> dict[str, type]:
     members = {
         f"{prefix}.{name}": getattr(package, name) for prefix, package in packages.items() for name in package.__all__
     }
-    return {name: member for name, member in members.items() if inspect.isclass(member)}
+    return {name: member for name, member in members.items() if _is_savable(member)}
+
+
+def _is_savable(member: Any) -> bool:
+    """Schedules are dataclasses, whose fields are their arguments."""
+    return inspect.isclass(member) and (issubclass(member, SAVABLE) or dataclasses.is_dataclass(member))
 
 
 def name_of(cls: type) -> str:

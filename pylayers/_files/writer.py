@@ -1,5 +1,6 @@
 """Writes our own format, which docs/files.rst specifies."""
 
+import dataclasses
 import json
 import math
 import os
@@ -24,9 +25,9 @@ METADATA_KEY = "pylayers"
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a model to a safetensors file, from which :func:`load` brings it back bit for bit.
 
-    `model` may also be a criterion, an optimiser, an array, a number or a string, or lists, tuples and dicts of those:
-    ``{"model": model, "optimizer": adam, "epoch": 3}`` is a checkpoint. Gradients and the results of the latest passes
-    are left out. If saving fails or is interrupted, an earlier file at `path` stays whole.
+    `model` may also be a criterion, an optimiser, a schedule, an array, a number or a string, or lists, tuples and
+    dicts of those: ``{"model": model, "optimizer": adam, "epoch": 3}`` is a checkpoint. Gradients and the results of
+    the latest passes are left out. If saving fails or is interrupted, an earlier file at `path` stays whole.
     """
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
@@ -129,7 +130,7 @@ class _Writer:
             record["modules"] = [self._object(x, _join(place, i), depth + 1) for i, x in enumerate(item.modules)]
             record["frozen"] = item._frozen
         record["attributes"] = named(public_attributes(item))
-        args, kwargs = item._arguments
+        args, kwargs = item._arguments if isinstance(item, SAVABLE) else ((), _fields_of(item))
         record["args"] = self.value(list(args), _join(place, "args"), depth)
         record["kwargs"] = named(kwargs, _join(place, "args"))
         for key in [key for key, value in record.items() if not value]:
@@ -143,6 +144,10 @@ def public_attributes(item: Any) -> dict[str, Any]:
     if isinstance(item, Module):
         left_out += ("modules", *item._tracked_names)
     return {name: value for name, value in vars(item).items() if not name.startswith("_") and name not in left_out}
+
+
+def _fields_of(schedule: Any) -> dict[str, Any]:
+    return {field.name: getattr(schedule, field.name) for field in dataclasses.fields(schedule) if field.init}
 
 
 def _join(place: str, step: object) -> str:
