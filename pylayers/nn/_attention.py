@@ -124,6 +124,7 @@ class Attention(Parent):
         dsource = GradientSum() if isinstance(input, list) else dx
         for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
             total.add(self._run_backward(position, source, d, scale, propagate), self.modules[position])
+        self._gradient_is_spare = dx.is_spare and self._is_built_in() and not isinstance(input, list)
         if not propagate or not isinstance(input, list):
             return dx.value
         return [dx.value, dsource.value, None if dbias is None else sum_to(dbias, input[2].shape)][: len(input)]
@@ -228,13 +229,18 @@ class TransformerEncoderLayer(Parent):
     def _half_backward(self, start: int, saved: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Any:
         x, given, branch, total = saved
         dtotal = dy if self.normFirst else self._run_backward(start + 2, total, dy, scale, True)
-        d = self._run_backward(start + 1, branch, dtotal, scale, True)
+        dropout = self.modules[start + 1]
+        is_idle = type(dropout) is Dropout and dropout.p == 0 and not dropout.keepGradInput  # it would only copy
+        d = dtotal if is_idle else self._run_backward(start + 1, branch, dtotal, scale, True)
         d = self._run_backward(start, given, d, scale, propagate or self.normFirst)
         if isinstance(d, list):
             d = each("add", d[0], d[1])
         if self.normFirst:
             d = self._run_backward(start + 2, x, d, scale, propagate)
-        return each("add", d, dtotal) if propagate else None
+        if not propagate:
+            return None
+        source = self.modules[start + 2 * self.normFirst]
+        return each("add", d, dtotal, out=d if source._gradient_is_spare and not source.keepGradInput else None)
 
     def _forward(self, input: Activity) -> Activity:
         x, mask = input if isinstance(input, list) else (input, None)
