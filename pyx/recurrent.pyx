@@ -9,10 +9,11 @@ from libc.string cimport memcpy, memset
 
 from ..memory cimport release
 from ..threads cimport threads_for
-from .common cimport require, scratch
+from .common cimport ceil_div, require, round_up, scratch
 from .loops cimport MAX_SETTINGS, Loop, find
 from .matrix cimport (
     MATRIX_WORKSPACE,
+    PANEL,
     TILE_ROWS,
     Matrix,
     multiply_many,
@@ -50,7 +51,8 @@ cdef struct Run:
     real* hidden
     real* cells
     real* extra  # an LSTM's activated cell state; a GRU's state after the reset gate
-    real* dy
+    real* dy  # the only array whose steps and samples may lie anywhere
+    Py_ssize_t dy_step, dy_sample_step
     real* dsums
     real* dhidden
     real* dcells
@@ -231,7 +233,7 @@ cdef void step_backward(const Run* run, Py_ssize_t first, Py_ssize_t rows) noexc
             memset(run.dsums + row * width, 0, width * sizeof(real))
             continue
         at, dh = row * size, run.dhidden + top + (row - first) * size
-        add(dh, run.dy + at, size)
+        add(dh, run.dy + row // run.batch * run.dy_step + row % run.batch * run.dy_sample_step, size)
         if run.kind == LSTM:
             lstm_backward(run, row, dh, run.dcells + (dh - run.dhidden))
         elif run.kind == GRU:
@@ -272,8 +274,16 @@ cdef Matrix operand(
     cdef Matrix b = strided(weight, size, 1) if backwards else strided(weight, 1, size)
     if not weight or not panels:
         return b
-    pack(b, height if backwards else size, size if backwards else height, panels)
-    return packed(panels, height if backwards else size)
+    cdef Py_ssize_t rows = height if backwards else size, columns = size if backwards else height, part, first
+    cdef int threads = threads_for(rows * columns)
+    cdef Py_ssize_t share = round_up(ceil_div(columns, threads), PANEL)
+    for part in prange(ceil_div(columns, share), num_threads=threads):
+        first = part * share
+        pack(
+            strided(weight + first * b.column_step, b.row_step, b.column_step), rows, min(share, columns - first),
+            panels + first * rows,
+        )
+    return packed(panels, rows)
 
 
 cdef int execute(Run run, const real* weight, const real* candidate_weight, bint backwards) except -1 nogil:
@@ -352,10 +362,13 @@ def forward(tape):
     execute_tape(run_of(tape), tape, False)
 
 
-def backward(tape, dy not None, dsums not None, dhidden not None, dcells, dfed not None):
+def backward(tape, const real[:, :, :] dy not None, dsums not None, dhidden not None, dcells, dfed not None):
     """Fill `dsums`, and turn the gradients of the last state into those of the first. `dfed` is scratch."""
     cdef Run run = run_of(tape)
-    run.dy = elements(dy, run.steps, run.batch, run.size)
+    cdef Py_ssize_t item = sizeof(real)
+    require(dy.shape[0] == run.steps and dy.shape[1] == run.batch and dy.shape[2] == run.size)
+    require(dy.strides[2] == item or run.size == 1 or run.steps * run.batch == 0)
+    run.dy, run.dy_step, run.dy_sample_step = <real*>dy._data, dy.strides[0] // item, dy.strides[1] // item
     run.dsums = elements(dsums, run.steps, run.batch, run.kind * run.size)
     run.dhidden = matrix_elements(dhidden, run.batch, run.size)
     run.dcells = matrix_elements(dcells, run.batch, run.size)

@@ -61,7 +61,8 @@ class Tape:
         """From the gradients of the outputs and the last state, those of the sums and the first state."""
         dsums, dstate = empty_like(self.sums), [copy(d, empty(d.shape, d.dtype)) for d in dstate]
         dcells = None if self.cells is None else dstate[1]
-        kernels[dy.itemsize].recurrent.backward(self, contiguous(dy), dsums, dstate[0], dcells, empty_like(dstate[0]))
+        dy = dy if dy.strides[2] == dy.itemsize else contiguous(dy)
+        kernels[dy.itemsize].recurrent.backward(self, dy, dsums, dstate[0], dcells, empty_like(dstate[0]))
         return dsums, dstate
 
     def accumulate_peepholes(self, gradients: list[Array], dsums: Array, scale: float) -> None:

@@ -151,6 +151,7 @@ CASES = [
     recurrent(lambda: nn.LSTMPeephole(5, 9)),
     recurrent(lambda: nn.GRU(5, 19, 0, nn.ReLU(), nn.HardSigmoid())),
     recurrent(stack),
+    Case(lambda: nn.Recurrent().add(nn.GRU(2, 165)), (3, 3, 2), unrolled),
     Case(lambda: nn.ConvLSTMPeephole(2, 3, 3, 1, 2), [(2, 2, 5, 3), [(2, 3, 3, 2)] * 2], one_step),
     Case(
         lambda: nn.Recurrent().add(nn.ConvLSTMPeephole(2, 3, 1, 3, withPeephole=False)),
