@@ -15,4 +15,7 @@ cdef class Function:
     cdef int operands, settings
 
 
+cdef Loop rectifier  # that of relu, for kernels that have it built in
+
+
 cdef Function find(str name)

@@ -10,11 +10,13 @@ from cython.parallel cimport prange
 from ..memory cimport release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
+from .loops cimport rectifier
 from .simd cimport (
     LANES,
     ZERO,
     flush_denormals,
     lane_sum,
+    larger,
     load,
     load_some,
     prefetch,
@@ -33,6 +35,7 @@ cdef enum:
     DEPTH_BYTES = 1536  # of a row of a in one block
     DOT_DEPTH = 8192
     FEW_ROWS = 6
+    STREAMING_ROWS = 60
     GATHERED_ROWS = 48  # of a transposed a, copied at a time
 
 
@@ -103,13 +106,13 @@ cdef inline Finish stage_of(Finish finish, bint first, bint last) noexcept nogil
 
 
 cdef void multiply_block(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish, bint streaming
 ) noexcept nogil:
     cdef unsigned state = flush_denormals()
     if a.columns:
-        strips(INDEXED, &a, &b, &c, m, n, depth, &finish)
+        strips(INDEXED, &a, &b, &c, m, n, depth, &finish, streaming)
     else:
-        strips(STEPPED, &a, &b, &c, m, n, depth, &finish)
+        strips(STEPPED, &a, &b, &c, m, n, depth, &finish, streaming)
     restore_denormals(state)
 
 
@@ -147,8 +150,13 @@ cdef void multiply_gathering(
                 for i from 0 <= i < rows by LANES:
                     store(gathered + k * GATHERED_ROWS + i, load_up_to(source + i, rows - i))
         multiply_block(
-            strided(gathered, 1, GATHERED_ROWS), b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0)
+            strided(gathered, 1, GATHERED_ROWS), b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0), False
         )
+
+
+cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    """With few rows, a large packed b comes from memory about as fast as it is used: panel by panel, and ahead."""
+    return b.panel_step > PANEL and 0 < m <= STREAMING_ROWS and k * n * sizeof(real) > BLOCK_BYTES
 
 
 cdef void multiply_in_blocks(
@@ -163,7 +171,8 @@ cdef void multiply_in_blocks(
     )
     cdef Matrix block
     cdef Finish step
-    widest = round_up(ceil_div(n, ceil_div(n, widest)), PANEL)
+    cdef bint streaming = suits_streaming(b, m, n, k)
+    widest = PANEL if streaming else round_up(ceil_div(n, ceil_div(n, widest)), PANEL)
     while column < n:
         width = min(widest, n - column)
         for stage in range(stages):
@@ -179,7 +188,7 @@ cdef void multiply_in_blocks(
                     workspace + BLOCK_BYTES // sizeof(real),
                 )
             else:
-                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step)
+                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step, streaming)
         column += width
 
 
@@ -192,7 +201,7 @@ cdef void multiply_packed(
 ) noexcept nogil:
     """On the calling thread, for a b from `packed` or `padded_rows`."""
     if fits_one_block(n, k):
-        multiply_block(a, b, c, m, n, k, finish)
+        multiply_block(a, b, c, m, n, k, finish, False)
     elif n:
         multiply_in_blocks(a, b, c, m, n, k, finish, NULL)
 
@@ -207,7 +216,7 @@ cdef void multiply_many(
     cdef int _product
     for _product in range(count):
         if fits_one_block(n, k):
-            strips(BARE, &a, &b, &c, m, n, k, &finish)
+            strips(BARE, &a, &b, &c, m, n, k, &finish, False)
         else:
             multiply_packed(a, b, c, m, n, k, plain(accumulate))
         a.data, b.data, c.data = a.data + a_step, b.data + b_step, c.data + c_step

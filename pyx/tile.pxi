@@ -7,12 +7,22 @@ cdef enum Access:
     INDEXED  # they come from a table
 
 
+cdef struct Ahead:  # memory to fetch meanwhile, a little at each step along k
+    const char* at
+    Py_ssize_t step
+
+
+cdef inline bint rectifies(const Finish* finish) noexcept nogil:
+    """The commonest activation costs nothing while the sums are still in registers."""
+    return finish.activation == rectifier and not finish.addend
+
+
 cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
     return matrix.data + (matrix.rows[i] if matrix.rows else i * matrix.row_step)
 
 
 cdef void store_edge(
-    const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, bint accumulate
+    const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish
 ) noexcept nogil:
     """A tile that overhangs the last column."""
     cdef Py_ssize_t j
@@ -23,14 +33,17 @@ cdef void store_edge(
         target = row_of(c, top + i) + column
         for j from 0 <= j < width by LANES:
             value = load(sums + i * PANEL + j)
-            if accumulate:
+            if finish.accumulate:
                 value += load_up_to(target + j, width - j)
+            if rectifies(finish):
+                value = larger(splat(ZERO), value)
             store_up_to(target + j, value, width - j)
 
 
 cdef inline void tile(
     int rows, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
-    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish
+    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish,
+    Ahead* ahead
 ) noexcept nogil:
     """Broadcast elements of a, wherever they lie, against one or two vectors of b."""
     cdef vec sums[TILE_ROWS][2]
@@ -47,6 +60,9 @@ cdef inline void tile(
     for k in range(depth):
         if access == INDEXED:
             at = offsets[k]
+        if access != BARE:
+            prefetch(ahead.at)
+            ahead.at += ahead.step
         for v in range(vectors):
             right[v] = load(b + v * LANES)
         for i in range(rows):
@@ -66,13 +82,16 @@ cdef inline void tile(
         for i in range(rows):
             for v in range(vectors):
                 store(&edge[i * PANEL + v * LANES], sums[i][v])
-        store_edge(edge, rows, c, top, column, width, finish.accumulate)
+        store_edge(edge, rows, c, top, column, width, finish)
         return
+    cdef bint accumulate = finish.accumulate, rectify = access != BARE and rectifies(finish)
     for i in range(rows):
         target = (c.data + (top + i) * c.row_step if access == BARE else row_of(c, top + i)) + column
         for v in range(vectors):
-            if finish.accumulate:
+            if accumulate:
                 sums[i][v] += load(target + v * LANES)
+            if rectify:
+                sums[i][v] = larger(splat(ZERO), sums[i][v])
             store(target + v * LANES, sums[i][v])
 
 
@@ -94,7 +113,7 @@ cdef void finish_rows(const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize
 
 cdef inline void strip(
     int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
-    Py_ssize_t depth, const Finish* finish
+    Py_ssize_t depth, const Finish* finish, Ahead* ahead
 ) noexcept nogil:
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
@@ -107,34 +126,38 @@ cdef inline void strip(
         if depth > 32:
             for i in range(rows):
                 prefetch(row_of(c, top + i) + column + PANEL - 1)
-        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish)
+        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish, ahead)
         column += PANEL
         panel += b.panel_step
     if column < n:
-        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish)
-    if access != BARE and (finish.addend or finish.activation):
+        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish, ahead)
+    if access != BARE and (finish.addend or finish.activation) and not rectifies(finish):
         finish_rows(c, top, rows, n, finish)
 
 
 cdef inline void strips(
     Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
-    const Finish* finish
+    const Finish* finish, bint streaming
 ) noexcept nogil:
+    """If `streaming`, b is one panel, and as much again of what follows it is fetched in the meantime."""
     cdef Py_ssize_t top = 0
+    cdef Ahead ahead = Ahead(<const char*>b.data, 0)
+    if streaming:
+        ahead = Ahead(<const char*>(b.data + depth * PANEL), ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS)))
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
     while m - top == TILE_ROWS or m - top > 8:
-        strip(TILE_ROWS, access, a, b, c, top, n, depth, finish)
+        strip(TILE_ROWS, access, a, b, c, top, n, depth, finish, &ahead)
         top += TILE_ROWS
     while m - top == 4 or m - top > 5:
-        strip(4, access, a, b, c, top, n, depth, finish)
+        strip(4, access, a, b, c, top, n, depth, finish, &ahead)
         top += 4
     if m - top >= 3:
-        strip(3, access, a, b, c, top, n, depth, finish)
+        strip(3, access, a, b, c, top, n, depth, finish, &ahead)
         top += 3
     if m - top == 2:
-        strip(2, access, a, b, c, top, n, depth, finish)
+        strip(2, access, a, b, c, top, n, depth, finish, &ahead)
     elif m - top == 1:
-        strip(1, access, a, b, c, top, n, depth, finish)
+        strip(1, access, a, b, c, top, n, depth, finish, &ahead)
 
 
 cdef inline void dot_tile(

@@ -71,7 +71,7 @@ class Segment:
         arrays = []
         for value, channels_last, _ in self._inputs:
             x = values[value]
-            if not (np.moveaxis(x, 1, -1) if channels_last else x).flags.c_contiguous:
+            if not (x.transpose(0, *range(2, x.ndim), 1) if channels_last else x).flags.c_contiguous:
                 x = copy(x, empty(x.shape, x.dtype, channels_last))
             arrays.append(x)
         for value, channels_last, _ in self._outputs:

@@ -69,7 +69,7 @@ def choose_method(batch: int, channels: int, filters: int, groups: int, out: Sha
         points = (tile + side - 1) ** 2 if tile else side**2
         tiles = batch * math.prod(-(-length // (tile or 1)) for length in out)
         transforms = tiles * (channels + filters) / 2 if tile else 0
-        return points * (tiles * channels * filters / 16 + transforms + channels * filters / 3)
+        return points * (tiles * channels * filters / 16 + transforms + channels * filters * 0.55)
 
     tile = min((0, 2, 4) if side == 3 else (0, 2), key=cycles)
     return ("winograd" if tile else "patches"), tile

@@ -9,6 +9,7 @@ cdef struct Links:
     Py_ssize_t source_size  # of one image that is read
     Py_ssize_t* counts[3]  # for each position along an axis
     Link* links[3]  # room for kernel[axis] at each position
+    Py_ssize_t inner_start, inner_count, inner_step  # the columns with all of three links, if they are evenly spaced
 
 
 cdef int find_links(const Geometry* g, Links* table, bint backwards) except -1 nogil:
@@ -39,7 +40,11 @@ cdef int find_links(const Geometry* g, Links* table, bint backwards) except -1 n
             table.counts[axis][position] = room
         weight_step *= g.kernel[axis]
         source_step *= sources[axis]
-    table.source_size = source_step
+    table.source_size, table.inner_count, table.inner_step = source_step, 0, g.stride[2] * g.channels
+    if g.kernel[2] == 3 and g.channels >= LANES and (g.stride[2] == 1 or not backwards):
+        for position in range(table.sides[2] - 1, -1, -1):
+            if table.counts[2][position] == 3:
+                table.inner_start, table.inner_count = position, table.inner_count + 1
     return 0
 
 
@@ -79,6 +84,32 @@ cdef inline void gather_vectors(
         store_up_to(y + v * LANES, sums[v], width)
 
 
+cdef void gather_nine(
+    const real* x, Py_ssize_t x_step, const real* weight, const real* bias, real* y, Py_ssize_t channels,
+    Py_ssize_t pixels, const Link* rows, const Link* columns
+) noexcept nogil:
+    """A stretch of pixels that all have 3 x 3 links, so that the taps can stay in registers."""
+    cdef vec taps[3][3]
+    cdef vec shift = splat(ZERO), total
+    cdef const real* lines[3]
+    cdef Py_ssize_t start, c, w, at, second = columns[1].source - columns[0].source
+    cdef int i, j
+    for start from 0 <= start < channels by LANES:
+        c = min(start, channels - LANES)  # a last, short vector overlaps the one before
+        if bias:
+            shift = load(bias + c)
+        for i in range(3):
+            lines[i] = x + rows[i].source + columns[0].source + c
+            for j in range(3):
+                taps[i][j] = load(weight + rows[i].weight + columns[j].weight + c)
+        for w in range(pixels):
+            total, at = shift, w * x_step
+            for j in range(3):
+                for i in range(3):
+                    total += load(lines[i] + at + j * second) * taps[i][j]
+            store(y + w * channels + c, total)
+
+
 cdef void gather_rows(
     const Geometry* g, const Links* table, const real* x, const real* weight, real* y, const Finish* finish,
     Py_ssize_t first, Py_ssize_t end, Link* rows
@@ -89,10 +120,15 @@ cdef void gather_rows(
     cdef real* pixel
     for row in range(first, end):
         count = links_of_row(g, table, row, rows)
-        for w in range(table.sides[2]):
+        w = 0
+        while w < table.sides[2]:
             pixel = y + (row * table.sides[2] + w) * channels
             columns, linked = table.links[2] + w * g.kernel[2], table.counts[2][w]
-            c = 0
+            if count == 3 and w == table.inner_start and table.inner_count:
+                gather_nine(x, table.inner_step, weight, finish.bias, pixel, channels, table.inner_count, rows, columns)
+                w += table.inner_count
+                continue
+            w, c = w + 1, 0
             while c < channels:
                 left = channels - c
                 if finish.bias:
