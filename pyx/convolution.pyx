@@ -27,7 +27,10 @@ from .matrix cimport (
     plain,
     strided,
 )
-from .simd cimport LANES, ONE, ZERO, load, real, splat, store, vec
+from .simd cimport LANES, ONE, ZERO, load, real, splat, store, transpose_4x4, vec
+
+cdef enum:
+    BAND = 16  # the side of the squares in which a weight's gradient is transposed
 
 
 cdef inline Py_ssize_t volume(const Py_ssize_t* sides) noexcept nogil:
@@ -69,6 +72,39 @@ cdef int convolve(const Geometry* g, const real* x, const real* prepared, real* 
     if g.method == DEPTHWISE:
         return depthwise_pass(g, x, prepared, y, finish, False)
     return patches_forward(g, x, prepared, y, finish)
+
+
+cdef void add_band(
+    const real* sums, Py_ssize_t lanes, Py_ssize_t length, Py_ssize_t filters, Py_ssize_t top, real scale, real* gradient
+) noexcept nogil:
+    cdef real square[BAND * BAND]
+    cdef real turned[BAND * BAND]
+    cdef Py_ssize_t rows = min(<Py_ssize_t>BAND, length - top), left, columns, lane, i, j
+    cdef vec total
+    memset(square, 0, sizeof(square))
+    for left from 0 <= left < filters by BAND:
+        columns = min(<Py_ssize_t>BAND, filters - left)
+        for i in range(rows):
+            for j from 0 <= j < columns by LANES:
+                total = splat(ZERO)
+                for lane in range(lanes):
+                    total += load_up_to(sums + (lane * length + top + i) * filters + left + j, columns - j)
+                store(&square[i * BAND + j], total * scale)
+        for i in range(0, BAND, 4):
+            for j in range(0, BAND, 4):
+                transpose_4x4(&square[i * BAND + j], BAND, &turned[j * BAND + i], BAND)
+        for j in range(columns):
+            for i in range(rows):
+                gradient[(left + j) * length + top + i] += turned[j * BAND + i]
+
+
+def add_weight_gradient(const real[:, :, ::1] sums, real[:, ::1] gradient, real scale):
+    """gradient += scale * sums.sum(0).T"""
+    cdef Py_ssize_t lanes = sums.shape[0], length = sums.shape[1], filters = sums.shape[2], band
+    require(gradient.shape[0] == filters and gradient.shape[1] == length and lanes * length * filters > 0)
+    cdef int threads = threads_for((lanes + 2) * length * filters)
+    for band in prange(ceil_div(length, BAND), nogil=True, schedule="static", num_threads=threads):
+        add_band(&sums[0, 0, 0], lanes, length, filters, band * BAND, scale, &gradient[0, 0])
 
 
 @cython.final

@@ -45,6 +45,7 @@ __all__ = [
 class Pointwise(Layer):
     """The layer for an operator of `pylayers.ops`, whose schema decides when it can run in place."""
 
+    _refuses_by_shape = True
     _schema: ClassVar[ops.Schema]
     _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
     _gradient_is_spare = True

@@ -28,6 +28,7 @@ class BatchNormalization(Layer):
     With `affine`, `weight` (:math:`\gamma`) starts uniform in [0, 1) and `bias` (:math:`\beta`) at zero.
     """
 
+    _refuses_by_shape = True
     bufferNames = ("running_mean", "running_var")
     running_mean: Array
     running_var: Array

@@ -69,7 +69,7 @@ class Mapped(Convolving):
 
     def _flops(self, x: Array, y: Array) -> int:
         images = self._images(x if isinstance(self, Transposed) else y)
-        return int(2 * self.weight.size * len(images) * math.prod(images.shape[2:]) + y.size)
+        return int(2 * self.weight.size * len(images) * math.prod(images.shape[2:]))
 
 
 class SpatialConvolutionMap(Mapped):

@@ -30,6 +30,7 @@ __all__ = [
 class Convolving(Layer):
     """A layer on the convolution engine. Subclasses say how their images and parameters map onto the engine's."""
 
+    _refuses_by_shape = True
     _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
     _output_is_spare = _gradient_is_spare = True
     nGroup = 1
@@ -147,7 +148,7 @@ class Convolving(Layer):
             accumulate(self.gradWeight, ordered)
 
     def _flops(self, x: Array, y: Array) -> int:
-        return int(y.size * (2 * self._fan_in() + (self.bias is not None)))
+        return int(y.size * 2 * self._fan_in())
 
 
 class SpatialConvolution(Convolving):
@@ -253,7 +254,7 @@ class SpatialDepthWiseConvolution(Convolving):
         add_depthwise_gradient(self.gradWeight, gradient)
 
     def _flops(self, x: Array, y: Array) -> int:
-        return int(y.size * (2 * self._fan_in() // self.nGroup + (self.bias is not None)))
+        return int(y.size * 2 * self._fan_in() // self.nGroup)
 
 
 def depthwise_filters(weight: Array) -> Array:

@@ -75,7 +75,7 @@ class Transposed(Convolving):
 
     def _flops(self, input: Any, y: Array) -> int:
         x = input[0] if isinstance(input, list) else input
-        return int(2 * x.size * self.weight.size // len(self.weight) + y.size * (self.bias is not None))
+        return int(2 * x.size * self.weight.size // len(self.weight))
 
 
 class SpatialFullConvolution(Transposed):

@@ -45,6 +45,7 @@ class Layer(Module):
     """
 
     inplace = False
+    _refuses_by_shape = False  # `_forward` never refuses an input for its values
     _result: Activity = None
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
@@ -91,8 +92,12 @@ class Layer(Module):
             if self._unchecked:
                 self._check_parameters()
             x = self._accept(input)
+            shape = shape_of(x)
+            if self._refuses_by_shape and shape == self._input_shape:
+                # Nothing more can be refused, so free the old output's memory: it may still be in the cache.
+                self.output = self._result = self._input_shape = None
             self.output = self._result = y = self._forward(x)
-            self._input_shape = shape_of(x)
+            self._input_shape = shape
         except REFUSALS as error:
             name_layer(error, self)
             raise
@@ -126,7 +131,10 @@ class Layer(Module):
                 self._check_latest(shape_of(x), self._input_shape)
             if self._frozen and not self.modules:
                 scale = None
-            return self._gradients(x, self._accept_gradient(gradOutput, x), scale, propagate)
+            dy = self._accept_gradient(gradOutput, x)
+            if propagate:
+                self.gradInput = None  # as with the output
+            return self._gradients(x, dy, scale, propagate)
         except REFUSALS as error:
             name_layer(error, self)
             raise

@@ -20,6 +20,7 @@ class Linear(Layer):
     :math:`\pm 1 / \sqrt{\text{inputDimension}}`.
     """
 
+    _refuses_by_shape = True
     _output_is_spare = _gradient_is_spare = True
 
     def __init__(self, inputDimension: int, outputDimension: int, bias: bool = True) -> None:

@@ -13,6 +13,7 @@ _AXES = {1: "frames", 2: "height, width", 3: "time, height, width"}
 class PlanarLayer(Layer):
     """A subclass defines `_forward_planes` and `_backward_planes`, which always see (batch, planes, ...)."""
 
+    _refuses_by_shape = True
     _rank: ClassVar[int] = 2  # the number of axes in a plane
     _output_is_spare = _gradient_is_spare = True
 

@@ -78,7 +78,6 @@ class MV(Layer):
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         (matrix, vector), dy, turned = x, rows(dy), self._saved
         d_vector = matrix_vector(_turned(matrix if matrix.ndim == 3 else matrix[None], not turned), dy)
-        self.gradInput = None  # so that its memory, which may still be in the cache, is used again
         d_matrix = outer_products(rows(vector), dy) if turned else outer_products(dy, rows(vector))
         return [d_matrix.reshape(matrix.shape), d_vector.reshape(vector.shape)]
 

@@ -30,6 +30,7 @@ class Sum(Layer):
     array([3., 7.])
     """
 
+    _refuses_by_shape = True
     _output_is_spare = _gradient_is_spare = True
 
     def __init__(

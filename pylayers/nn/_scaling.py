@@ -56,6 +56,7 @@ def _add_summed(gradient: Array, terms: Array, scale: float) -> None:
 class Scaling(Layer):
     """x * weight + bias, where either may be missing."""
 
+    _refuses_by_shape = True
     _output_is_spare = _gradient_is_spare = True
 
     def _start(self, size: tuple[int | Sequence[int], ...], *names: str) -> None:
@@ -71,8 +72,7 @@ class Scaling(Layer):
 
     def _forward(self, x: Array) -> Array:
         parameters = [_fitted(array, x) for array in (self.weight, self.bias) if array is not None]
-        # These layers are bound by memory, so they let go of the last results, whose blocks may still be in the cache.
-        self.output = self._result = self._saved = None
+        self._saved = None
         axis, y = _channel_axis(parameters[0], x), empty_like(x)
         if axis is None:
             function = "add" if self.weight is None else "multiply" if self.bias is None else "affine_map"
@@ -85,8 +85,6 @@ class Scaling(Layer):
         return y
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
-        if propagate:
-            self.gradInput = None
         if self._saved is not None:
             dy = dense(dy)
             if self.weight is not None:

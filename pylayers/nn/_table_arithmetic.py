@@ -31,6 +31,8 @@ __all__ = [
 class TableLayer(Layer):
     """A layer whose input is a table of arrays, converted to one type."""
 
+    _refuses_by_shape = True
+
     def _accept(self, input: Activity) -> list[Array]:
         return as_table(input)
 

@@ -131,6 +131,13 @@ def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups
     return y
 
 
+def _add_weight_gradient(sums: Array, gradient: Array, scale: float) -> None:
+    target = gradient if gradient.flags.c_contiguous else zeros(gradient.shape, gradient.dtype)
+    kernels[sums.itemsize].convolution.add_weight_gradient(sums, target.reshape(len(target), -1), scale)
+    if target is not gradient:
+        accumulate(gradient, target)
+
+
 def convolution_gradients(
     x: Array,
     weight: Array,
@@ -160,9 +167,7 @@ def convolution_gradients(
     if dx is not None or sums is not None:
         convolution.backward(source, contiguous(weight).reshape(-1), slopes, None if dx is None else _flat(dx), sums)
     if weight_gradient is not None and sums is not None:
-        if convolution.partial_sums > 1:
-            sums = sum_axis(sums.reshape(convolution.partial_sums, -1), 0)
-        accumulate(weight_gradient, sums.reshape(-1, filters).T.reshape(weight.shape), scale)
+        _add_weight_gradient(sums.reshape(convolution.partial_sums, -1, filters), weight_gradient, scale)
     if bias_gradient is not None:
         accumulate_rows(bias_gradient, slopes.reshape(-1, filters), scale)
     if dx is not None and times > 1:
