@@ -70,7 +70,8 @@ def convolve(x: Value, y: Value, filters: Any, bias: Any, window: Window, groups
 
 @_on_batches(Convolving)
 def _convolution(m: Any, x: Value, y: Value) -> Value:
-    return convolve(x, y, *m._engine_parameters(m._window()), m._window(), m.nGroup)
+    filters, bias = m._engine_parameters(m._window())
+    return convolve(x, y, filters, bias, m._window(), m.nGroup)
 
 
 @_on_batches(nn.SpatialSeparableConvolution)

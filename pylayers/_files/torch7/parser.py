@@ -154,7 +154,7 @@ class _Parser:
     def _table(self, index: int, count: int, keyed: bool = True) -> Reading:
         self.stream.need(2 * count)
         self.seen[index] = table = Table()
-        flags: dict[bool, Any] = {}
+        flags: dict[Any, Any] = {}
         for position in range(1, count + 1):
             key = (yield) if keyed else position
             key = Key(key) if isinstance(key, np.ndarray) else key
