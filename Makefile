@@ -34,7 +34,7 @@ sanitize: .venv/has-test
 	PYLAYERS_SANITIZE=1 $(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 	cd build/sanitize/lib && PYLAYERS_SANITIZE=1 PYTHONPATH=$$PWD \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
 		$(BIN)/python -m pytest -q --capture=sys -o pythonpath=$(CURDIR)/tests $(CURDIR)/tests $(ARGS)
 
 build: .venv/has-build
