@@ -6,6 +6,7 @@ cut up depends on the shapes alone.
 """
 
 from cython.parallel cimport prange
+from libc.string cimport memcpy
 
 from ..memory cimport release
 from ..threads cimport threads_for
@@ -137,21 +138,26 @@ cdef void multiply_gathering(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish, real* gathered
 ) noexcept nogil:
     """For an a whose columns lie far apart: they would compete for the same few sets of the cache."""
-    cdef Py_ssize_t top, rows, k, i
+    cdef Py_ssize_t offsets[GATHERED_ROWS]
+    cdef Py_ssize_t top, rows, whole, k, i
     cdef const real* source
+    # Strip after strip, each in the order that the register tile reads it.
+    cdef Matrix compact = strided(gathered, 0, TILE_ROWS)
+    compact.rows = offsets
+    for i in range(GATHERED_ROWS):
+        offsets[i] = i // TILE_ROWS * TILE_ROWS * depth + i % TILE_ROWS
     for top from 0 <= top < m by GATHERED_ROWS:
         rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
+        whole = rows - rows % TILE_ROWS
         for k in range(depth):
             source = a.data + top + k * a.column_step
-            if rows == GATHERED_ROWS:
-                for i from 0 <= i < GATHERED_ROWS by LANES:
-                    store(gathered + k * GATHERED_ROWS + i, load(source + i))
-            else:
-                for i from 0 <= i < rows by LANES:
-                    store(gathered + k * GATHERED_ROWS + i, load_up_to(source + i, rows - i))
-        multiply_block(
-            strided(gathered, 1, GATHERED_ROWS), b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0), False
-        )
+            for i from 0 <= i < GATHERED_ROWS by 64 // sizeof(real):
+                prefetch(source + 8 * a.column_step + i)
+            for i from 0 <= i < whole by TILE_ROWS:
+                memcpy(gathered + i * depth + k * TILE_ROWS, source + i, TILE_ROWS * sizeof(real))
+            for i in range(whole, rows):
+                gathered[offsets[i] + k * TILE_ROWS] = source[i]
+        multiply_block(compact, b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0), False)
 
 
 cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -167,7 +173,7 @@ cdef void multiply_in_blocks(
     cdef Py_ssize_t column = 0, stage, start, depth, width
     cdef bint gathering = (
         workspace != NULL and not a.rows and not a.columns and a.row_step == 1 and a.column_step > GATHERED_ROWS
-        and n > 2 * PANEL and deepest * a.column_step * sizeof(real) > 24 << 10
+        and n > 2 * PANEL and deepest * a.column_step * sizeof(real) > 16 << 10
     )
     cdef Matrix block
     cdef Finish step
@@ -246,13 +252,14 @@ cdef void multiply_serial(
         multiply_in_blocks(a, as_it_lies(b, m, n, k), c, m, n, k, finish, workspace)
 
 
-cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n) noexcept nogil:
+cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n, bint is_packed) noexcept nogil:
     """Into how many ranges of columns to cut c, so that the slowest thread has least to multiply, pack and read."""
     cdef int across, best = 1
     cdef Py_ssize_t cost, least = -1
     for across in range(threads, 0, -1):
         if threads % across == 0:
-            cost = (ceil_div(ceil_div(n, PANEL), across) * PANEL + 4) * (ceil_div(m, threads // across) + 8)
+            cost = ceil_div(ceil_div(n, PANEL), across) * PANEL + (12 if is_packed else 4)
+            cost *= ceil_div(m, threads // across) + (4 if is_packed else 8)
             if least < 0 or cost < least:
                 best, least = across, cost
     return best
@@ -262,7 +269,7 @@ cdef void multiply_part(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace,
     int thread, int threads
 ) noexcept nogil:
-    cdef int across = parts_across(threads, m, n), down = threads // across
+    cdef int across = parts_across(threads, m, n, b.panel_step != 0), down = threads // across
     cdef Py_ssize_t panels = ceil_div(n, PANEL)
     cdef Py_ssize_t top = m * (thread // across) // down, bottom = m * (thread // across + 1) // down
     cdef Py_ssize_t left = panels * (thread % across) // across * PANEL
