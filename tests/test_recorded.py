@@ -111,9 +111,6 @@ def recorded_cases():
 @pytest.mark.parametrize("case", list(recorded_cases()))
 def test_recorded_case(case, dtype):
     text = json.dumps([case.get(key) for key in ("name", "module", "criterion", "method")])
-    missing = [name for name in re.findall(r'"class": "(\w+)"', text) if not hasattr(nn, name)]
-    if missing or case.get("method", "sgd") not in OPTIMIZERS:
-        pytest.skip("pylayers lacks this class")
     if dtype == np.float32 and re.search(BEYOND_FLOAT32, text):
         pytest.skip("this case needs float64")
     tolerance = 1e-4 if dtype == np.float32 else max(case.get("tolerance", 0), 1e-5 if re.search(ROUGH, text) else 1e-9)
