@@ -2,8 +2,10 @@
 #pragma once
 #include <stdint.h>
 #include <string.h>
-#ifdef __x86_64__
+#if defined(__AVX512F__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include <xmmintrin.h> /* parsing all of immintrin.h takes as long as compiling a small module */
 #endif
 
 /* Kernels rely on `cdef inline` to fold constant arguments and to vectorise across calls. */
@@ -48,9 +50,10 @@ SIMD vec load_some(const REAL *from, long count) {
 #if defined(__AVX512F__)
     return (vec)_mm512_maskz_loadu_ps((1u << count * (sizeof(REAL) / 4)) - 1, from);
 #elif defined(__AVX2__) && VECTOR_BYTES == 32 && !defined(PYLAYERS_SANITIZE)
-    __m256i words = _mm256_set1_epi32(count * (sizeof(REAL) / 4));
-    return (vec)_mm256_maskload_ps((const float *)from,
-                                   _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+    typedef int32_t words __attribute__((vector_size(32)));
+    typedef float floats __attribute__((vector_size(32)));
+    words wanted = (words){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(count * (sizeof(REAL) / 4));
+    return (vec)__builtin_ia32_maskloadps256((const floats *)from, wanted);
 #else
     vec v = {0};
     memcpy(&v, from, count * sizeof(REAL));
@@ -94,13 +97,9 @@ SIMD void transpose_4x4(const REAL *from, long from_step, REAL *to, long to_step
 SIMD void stream(REAL *to, const REAL *from, long count) {
     long i = 0;
 #ifdef __x86_64__
-    for (; i < count && (uintptr_t)(to + i) % 32; i++) to[i] = from[i];
-#ifdef __AVX2__
-    for (; i + 32 / (long)sizeof(REAL) <= count; i += 32 / sizeof(REAL))
-        _mm256_stream_ps((float *)(to + i), _mm256_loadu_ps((const float *)(from + i)));
-#else
-    for (; i + LANES <= count; i += LANES) _mm_stream_ps((float *)(to + i), (__m128)load(from + i));
-#endif
+    for (; i < count && (uintptr_t)(to + i) % 16; i++) to[i] = from[i];
+    for (; i + 16 / (long)sizeof(REAL) <= count; i += 16 / sizeof(REAL))
+        _mm_stream_ps((float *)(to + i), _mm_loadu_ps((const float *)(from + i)));
 #endif
     for (; i < count; i++) to[i] = from[i];
 }
