@@ -27,8 +27,8 @@ ISA_FLAGS = {
     "baseline": [],
     "x86-64-v3": ["-march=x86-64-v3"],
     "x86-64-v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
-    # Not shipped: it runs the 64-byte vector code on a processor without AVX-512.
-    "x86-64-v3-wide": ["-march=x86-64-v3", "-DVECTOR_BYTES=64"],
+    # Not shipped: it runs the 64-byte vector code without AVX-512. At -O3 that would take minutes to compile.
+    "x86-64-v3-wide": ["-march=x86-64-v3", "-DVECTOR_BYTES=64", "-O1"],
 }
 SANITIZE = os.environ.get("PYLAYERS_SANITIZE") == "1"
 STAGE = Path("build", "cython-checked" if SANITIZE else "cython")
@@ -41,7 +41,7 @@ COMPILE_FLAGS += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
 LINK_FLAGS = ["-s"] if sys.platform == "linux" else []
 if SANITIZE:
     LINK_FLAGS = ["-fsanitize=address,undefined"]
-    COMPILE_FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-sanitize-recover=all", "-DPYLAYERS_SANITIZE"]
+    COMPILE_FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-w", "-fno-sanitize-recover=all", "-DPYLAYERS_SANITIZE"]
 
 DIRECTIVES = {
     "language_level": 3,
@@ -51,6 +51,7 @@ DIRECTIVES = {
     "cdivision": True,
     "binding": False,
     "auto_pickle": False,
+    "show_performance_hints": False,
 }
 
 
