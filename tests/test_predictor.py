@@ -175,3 +175,9 @@ def test_bad_input_is_refused_as_by_the_model():
     with pytest.raises(TypeError, match="real numbers"):
         predictor(np.ones((3, 4), complex))
     assert predictor(np.ones((0, 4))).shape == (0, 2)
+
+
+def test_a_large_shift_costs_the_scale_no_digits():
+    layer = nn.Scale((2,)).double()
+    layer.weight[...], layer.bias[...] = 1e-9, 1e3
+    assert_agrees(layer, np.full((3, 2), 1e12), 1e-14)

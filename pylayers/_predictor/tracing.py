@@ -33,6 +33,7 @@ _SCALINGS = (nn.Mul, nn.CMul, nn.Add, nn.CAdd, nn.Scale, nn.MulConstant, nn.AddC
 _NOISES = (nn.Dropout, nn.GaussianDropout, nn.WhiteNoise)
 _AFFINE = (nn.BatchNormalization, *_SCALINGS, *_NOISES)
 _COMBINATIONS: dict[type, str] = {nn.CAddTable: "add", nn.CMulTable: "multiply"}
+_PROBE = 2.0**200  # so large that a shift takes no digits from the scale, and exact to divide by
 
 
 class Untraceable(Exception):
@@ -157,14 +158,14 @@ class Tracer:
         return None
 
     def _compile_affine(self, module: nn.Module, labels: list[str], x: Value, y: Value) -> Value | None:
-        """Its scale and shift are read off its results for zeros and for ones."""
+        """Its scale and shift are read off its results for zeros and for a constant."""
         if x.shape != y.shape:
             return None
         shape, twin = x.shape, module.clone().double()
         if isinstance(module, nn.BatchNormalization):
             shape = tuple(size if axis == 1 else 1 for axis, size in enumerate(shape))
         shift = twin.forward(np.zeros(shape))
-        scale = twin.forward(np.ones(shape)) - shift
+        scale = (twin.forward(np.full(shape, _PROBE)) - shift) / _PROBE
         varying = [axis for axis in range(len(shape)) if np.ptp(scale, axis).any() or np.ptp(shift, axis).any()]
         if varying not in ([], [1], [len(shape) - 1]) or not np.isfinite(scale).all():
             return None
