@@ -124,6 +124,11 @@ def test_score(base, rng):
     assert pylayers.score(nn.Identity(), summed, X, 0 * X, batch_size=7) == pytest.approx({"loss": (X**2).sum() / 50})
 
 
+def test_metrics_of_one_name_are_refused():
+    with pytest.raises(ValueError, match="'<lambda>' twice"):
+        pylayers.score(nn.Identity(), nn.MSECriterion(), X, X, metrics=[lambda y, t: 1, lambda y, t: 2])
+
+
 def test_predict_and_modes():
     model = nn.Sequential(network(noisy=True), nn.ConcatTable(nn.Identity(), nn.Tanh()))
     model[0][1].evaluate()

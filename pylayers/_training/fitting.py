@@ -65,7 +65,8 @@ def fit(
     :param validation: Data to score after each epoch: a tuple ``(x, y)``, a fraction of the samples to hold out at
         random, or anything that `batches` takes.
     :param metrics: What to report beside the loss: ``"accuracy"``, ``"top5"`` and the like, and functions from
-        ``(output, target)`` to a batch's mean. By default the accuracy, if the criterion takes class labels.
+        ``(output, target)`` to a batch's mean; or a dict of such functions by name. By default the accuracy, if the
+        criterion takes class labels.
     :param schedule: A function from the number of steps taken, or with ``schedule_unit="epoch"`` of epochs, to a factor
         on the learning rate.
     :param clip_norm: A limit on the gradient's Euclidean norm.

@@ -140,7 +140,10 @@ def _parse(metrics: Any) -> tuple[dict[str, int], dict[str, Metric]]:
     ranks, functions = {}, dict(metrics) if isinstance(metrics, Mapping) else {}
     for metric in [] if isinstance(metrics, Mapping) else [metrics] if isinstance(metrics, str) else metrics:
         if callable(metric):
-            functions[getattr(metric, "__name__", type(metric).__name__)] = metric
+            name = getattr(metric, "__name__", type(metric).__name__)
+            if name in functions:
+                raise ValueError(f"expected metrics with different names, got {name!r} twice; name them in a dict")
+            functions[name] = metric
         elif match := re.fullmatch(r"accuracy|top([1-9]\d*)", str(metric)):
             ranks[metric] = int(match[1] or 1)
         else:
