@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._runtime.random import generator
+from ._trees import leaves
 from ._types import Activity, Array
 from .nn import Criterion, Module
 
@@ -46,7 +47,7 @@ def check_gradients(
             probes += _parameter_probes(subject, 1.5)
 
         def objective() -> float:
-            return sum(float(np.vdot(y, weights)) for y, weights in zip(_leaves(run()[1]), _leaves(dy), strict=True))
+            return sum(float(np.vdot(y, weights)) for y, weights in zip(leaves(run()[1]), leaves(dy), strict=True))
 
         for probe in probes:
             _compare(*probe, objective, rng, step, tolerance)
@@ -57,16 +58,12 @@ def check_gradients(
 def _map(function: Callable[[Array], Any], value: Activity) -> Activity:
     if isinstance(value, (list, tuple)) and any(isinstance(item, (np.ndarray, list, tuple)) for item in value):
         mapped = [_map(function, item) for item in value]
-        return mapped if any(isinstance(leaf, np.ndarray) for leaf in _leaves(value)) else np.array(mapped)
+        return mapped if any(isinstance(leaf, np.ndarray) for leaf in leaves(value)) else np.array(mapped)
     return function(np.asarray(value, None if isinstance(value, np.ndarray) else np.float64))
 
 
 def _copy(value: Activity) -> Activity:
     return _map(lambda array: array.astype(np.float64 if array.dtype.kind == "f" else array.dtype), value)
-
-
-def _leaves(value: Activity) -> list[Any]:
-    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, (list, tuple)) else [value]
 
 
 def _pairs(name: str, x: Activity, dx: Activity) -> Iterator[tuple[str, Array, Array]]:

@@ -1,12 +1,12 @@
 """What a traced model consists of. Each value is written once, by one operation."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._trees import leaves
 from .._types import Array, Shape
 from ..nn import Module
 from ..ops._convolution import Window
@@ -21,14 +21,6 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-
-def leaves(tree: Any) -> list[Any]:
-    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, (list, tuple)) else [tree]
-
-
-def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
-    return [tree_map(function, item) for item in tree] if isinstance(tree, (list, tuple)) else function(tree)
 
 
 def signature(tree: Any) -> Any:

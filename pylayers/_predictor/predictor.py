@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from .._kernels.arrays import as_real
+from .._trees import leaves, map_leaves
 from .._types import Activity, Array
 from ..nn import Module
 from ..nn._errors import REFUSALS
 from ..nn._layer import as_activity
 from .fusion import fuse
 from .lowering import Segment, Weights
-from .operations import Call, Operation, Value, leaves, signature, tree_map
+from .operations import Call, Operation, Value, signature
 from .tracing import Tracer, Untraceable, run_alone
 
 
@@ -38,9 +39,9 @@ class Plan:
             if isinstance(step, Segment):
                 lines += step.lines
             else:
-                lines.append(f"{step.labels[0]} -> {tree_map(lambda value: value.shape, step.target)} [Python]")
+                lines.append(f"{step.labels[0]} -> {map_leaves(lambda value: value.shape, step.target)} [Python]")
         arena = max((step.arena_bytes for step in self.steps if isinstance(step, Segment)), default=0)
-        heading = f"input {tree_map(lambda value: value.shape, self.input)}, arena {arena:,} bytes"
+        heading = f"input {map_leaves(lambda value: value.shape, self.input)}, arena {arena:,} bytes"
         return [heading, *(f"{number:3} {line}" for number, line in enumerate(lines, 1))]
 
 
@@ -97,7 +98,7 @@ class Predictor:
                 step.run(values)
             elif not self._call(step, values):
                 return run_alone(self._own(self._model), x)
-        return values[plan.output] if type(plan.output) is Value else tree_map(values.__getitem__, plan.output)
+        return values[plan.output] if type(plan.output) is Value else map_leaves(values.__getitem__, plan.output)
 
     def explain(self, input: Activity = None) -> str:
         """The steps for an input like `input`, or without one for the latest call."""
@@ -150,14 +151,14 @@ class Predictor:
 
     def _call(self, call: Call, values: dict[Value, Array]) -> bool:
         """Return False if the plain model must take over: the result is not as planned, or the input was refused."""
-        given = tree_map(values.__getitem__, call.source)
+        given = map_leaves(values.__getitem__, call.source)
         try:
             result = (
                 as_real(given, call.target.dtype) if call.module is None else run_alone(self._own(call.module), given)
             )
         except REFUSALS:
             return False
-        result = tree_map(lambda y: _accept(y) if isinstance(y, np.ndarray) else y, result)
+        result = map_leaves(lambda y: _accept(y) if isinstance(y, np.ndarray) else y, result)
         if signature(result) != signature(call.target):
             return False
         values.update(zip(leaves(call.target), leaves(result), strict=True))

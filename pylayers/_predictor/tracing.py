@@ -6,27 +6,13 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from .._trees import leaves, map_leaves
 from .._types import Activity, Array, Shape
 from ..nn._activations import Pointwise
 from ..nn._convolution import Convolving, OverFrames
 from ..nn._pooling import Pooling
 from ..nn._shapes import Reshaping
-from .operations import (
-    Affine,
-    Alias,
-    Call,
-    Chain,
-    Join,
-    Link,
-    Operation,
-    Pool,
-    SoftMax,
-    Value,
-    Weighted,
-    leaves,
-    signature,
-    tree_map,
-)
+from .operations import Affine, Alias, Call, Chain, Join, Link, Operation, Pool, SoftMax, Value, Weighted, signature
 
 _PASS_ON = (nn.Identity, nn.ZeroGrad, nn.SelectTable, nn.NarrowTable, nn.FlattenTable)
 _SCALINGS = (nn.Mul, nn.CMul, nn.Add, nn.CAdd, nn.Scale, nn.MulConstant, nn.AddConstant, nn.Negative)
@@ -76,7 +62,7 @@ class Tracer:
 
         if signature(arrays) is None:
             raise Untraceable
-        return tree_map(value_of, arrays)
+        return map_leaves(value_of, arrays)
 
     def _add(self, operation: Operation) -> Any:
         self.operations.append(operation)
@@ -95,18 +81,18 @@ class Tracer:
         if known and isinstance(module, nn.Concat) and kind is nn.Concat and module.modules:
             join = nn.JoinTable(axis=module.axis) if module.axis is not None else nn.JoinTable(module.dimension)
             return self._trace(join, [self._trace(child, x) for child in module.modules])
-        given = tree_map(self._arrays.__getitem__, x)
+        given = map_leaves(self._arrays.__getitem__, x)
         if known and isinstance(module, nn.Graph):
             run_alone(module, given)  # it checks its wiring and its tables
             return self._trace_graph(module, x)
 
-        result = run_alone(module, given if known else tree_map(np.copy, given))
+        result = run_alone(module, given if known else map_leaves(np.copy, given))
         if known and kind in _PASS_ON:
             passed = {id(self._arrays[value]): value for value in leaves(x)}
             if all(id(array) in passed for array in leaves(result)):
-                return tree_map(lambda array: passed[id(array)], result)
+                return map_leaves(lambda array: passed[id(array)], result)
         # A view of its own, so that `passed` above tells values apart.
-        y = self._values(tree_map(lambda array: array.view() if isinstance(array, np.ndarray) else array, result))
+        y = self._values(map_leaves(lambda array: array.view() if isinstance(array, np.ndarray) else array, result))
         is_real = isinstance(y, Value) and all(v.size and v.shape and v.dtype.kind == "f" for v in leaves([x, y]))
         compiled = self._compile(module, x, y) if known and is_real else None
         return self._add(Call([module._label()], x, y, module)) if compiled is None else compiled

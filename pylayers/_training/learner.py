@@ -9,7 +9,7 @@ from .._runtime.dispatch import kernels
 from .._types import Activity, Array
 from ..nn._criterion import Criterion
 from ..nn._module import Module
-from ..ops._compute import copy, fill
+from ..ops._compute import clear, copy
 from ..optim import Optimizer, clip_by_norm, clip_by_value
 from .diagnosis import blame
 from .metrics import Tally
@@ -69,10 +69,7 @@ class Learner:
     def _evaluate(self, x: Activity, y: Activity, samples: int, record: bool = True) -> float:
         """Leave the whole batch's clipped gradient in `gradients`, and return its loss."""
         gradients, loss = self.gradients, 0.0
-        if gradients.size < 32768:
-            gradients.fill(0)
-        else:
-            fill(gradients, 0)
+        clear(gradients)
         if samples:
             output = self.model.forward(x)
             loss = self.criterion.forward(output, y)

@@ -1,5 +1,6 @@
 """Checks of constructor arguments, and the conventions for dimensions and labels."""
 
+import math
 import numbers
 import operator
 from typing import Any
@@ -24,6 +25,12 @@ def whole(name: str, value: Any, minimum: int | None = None) -> int:
 def number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"expected {name} to be a number, got {value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if not 0 < number(name, value) < math.inf:
+        raise ValueError(f"expected {name} to be positive and finite, got {value}")
     return float(value)
 
 

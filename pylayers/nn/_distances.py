@@ -14,9 +14,9 @@ from .._runtime.random import generator
 from .._types import Activity, Array
 from ..ops._compute import accumulate, copy, each, matmul, rows, scaled, sum_axis, total, zeros
 from ..ops._rows import Cosines, Directions, gather, scatter_add, squared_distances
-from ._arguments import number, whole
+from ._arguments import number, positive, whole
 from ._layer import Layer
-from ._vectors import as_vector_pair, expect_features, positive
+from ._vectors import as_vector_pair, expect_features
 
 __all__ = ["Cosine", "CosineDistance", "Euclidean", "Kmeans", "PairwiseDistance", "WeightedEuclidean"]
 

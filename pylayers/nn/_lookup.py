@@ -12,9 +12,9 @@ from .._runtime.random import generator
 from .._types import Activity, Array
 from ..ops._compute import matmul, rows, sum_axis, zeros
 from ..ops._rows import gather, scatter_add
-from ._arguments import as_indices, whole
+from ._arguments import as_indices, positive, whole
 from ._layer import Layer, conform
-from ._vectors import expect_features, positive
+from ._vectors import expect_features
 
 __all__ = ["LookupTable", "PartialLinear"]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._kernels.arrays import shape_of
 from .._types import Activity, Array
-from ..ops._compute import fill
+from ..ops._compute import clear
 from . import _updates
 from ._errors import REFUSALS, name_layer
 from ._node import Node, holds_nodes
@@ -225,10 +225,7 @@ class Module:
         """Set the parameters' gradients to zero."""
         for module in self.listModules():
             for _, gradient in module._own_parameters():
-                if gradient.size < 32768:
-                    gradient.fill(0)
-                else:
-                    fill(gradient, 0)
+                clear(gradient)
         return self
 
     def updateParameters(self, learningRate: builtins.float) -> Self:

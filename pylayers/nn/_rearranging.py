@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._kernels.arrays import as_real, empty_like, shape_of
+from .._trees import map_leaves
 from .._types import Activity, Array, Shape
 from ..ops._compute import copy, fill
 from ._arguments import check_dimension, resolve_axis, whole
@@ -106,14 +107,6 @@ def assemble(out: Array, windows: list[Window], pieces: list[Array | None]) -> A
         else:
             copy(as_real(piece, out.dtype), out[window])
     return out
-
-
-def leaves(value: Activity) -> list[Any]:
-    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, (list, tuple)) else [value]
-
-
-def map_leaves(function: Callable[[Any], Any], value: Activity) -> Activity:
-    return [map_leaves(function, item) for item in value] if isinstance(value, (list, tuple)) else function(value)
 
 
 def zeros_like(value: Activity) -> Activity:

@@ -10,17 +10,11 @@ from .._types import Array
 from ..ops._compute import accumulate, each, sum_to
 from ..ops._pooling import Method, pool_gradient
 from ..ops._resampling import resample_axis, window_sums
-from ._arguments import number, whole
+from ._arguments import positive, whole
 from ._layer import Layer
 from ._pooling import SlidingPooling
 
 __all__ = ["FeatureLPPooling", "SpatialLPPooling", "SpatialSubSampling", "TemporalSubSampling"]
-
-
-def _positive(name: str, value: float) -> float:
-    if not 0 < number(name, value) < math.inf:
-        raise ValueError(f"expected a finite {name} above 0, got {value}")
-    return float(value)
 
 
 def _powers(x: Array, p: float) -> Array:
@@ -56,7 +50,7 @@ class SpatialLPPooling(SumPooling):
     def __init__(
         self, nInputPlane: int, pnorm: builtins.float, kW: int, kH: int, dW: int | None = None, dH: int | None = None
     ) -> None:
-        self.nInputPlane, self.pnorm = whole("nInputPlane", nInputPlane, 1), _positive("pnorm", pnorm)
+        self.nInputPlane, self.pnorm = whole("nInputPlane", nInputPlane, 1), positive("pnorm", pnorm)
         self._set_windows("WH", k=(kW, kH), d=(dW, dH))
 
     def _forward_planes(self, x: Array) -> Array:
@@ -77,7 +71,7 @@ class FeatureLPPooling(Layer):
 
     def __init__(self, width: int, stride: int, power: builtins.float, batch_mode: bool = False) -> None:
         self.width, self.stride = whole("width", width, 1), whole("stride", stride, 1)
-        self.power, self.batch_mode = _positive("power", power), bool(batch_mode)
+        self.power, self.batch_mode = positive("power", power), bool(batch_mode)
 
     def _forward(self, x: Array) -> Array:
         axis, rule = int(self.batch_mode), (window_sums, self.width, self.stride)

@@ -1,10 +1,11 @@
 """Layers that pick from tables and regroup them. The arrays themselves are passed on, with their types."""
 
+from .._trees import leaves, map_leaves
 from .._types import Activity
 from ._arguments import whole
 from ._containers import GradientSum
 from ._layer import as_activity
-from ._rearranging import Rearranging, check_index, expect_table, leaves, map_leaves, position_of, zeros_like
+from ._rearranging import Rearranging, check_index, expect_table, position_of, zeros_like
 
 __all__ = ["FlattenTable", "NarrowTable", "SelectTable", "ZipTable", "ZipTableOneToMany"]
 

@@ -1,6 +1,5 @@
 """Checks that the layers and criteria over vectors have in common."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,6 @@ import numpy as np
 from .._kernels.arrays import as_real, shape_of
 from .._types import Activity, Array
 from ..ops._product import as_table
-from ._arguments import number
-
-
-def positive(name: str, value: Any) -> float:
-    if not 0 < number(name, value) < math.inf:
-        raise ValueError(f"expected {name} to be positive and finite, got {value}")
-    return float(value)
 
 
 def expect_features(x: Array, count: int) -> None:

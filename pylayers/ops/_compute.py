@@ -39,6 +39,14 @@ def fill(out: Array, value: float) -> Array:
     return kernels[out.itemsize].elementwise.each("constant", (), (value,), out)
 
 
+def clear(out: Array) -> None:
+    """Zero `out`. NumPy is the quicker to call, and the kernel the quicker on large arrays."""
+    if out.size < 32768:
+        out.fill(0)
+    else:
+        fill(out, 0)
+
+
 def zeros(shape: Iterable[int], dtype: np.dtype[Any], channels_last: bool = False) -> Array:
     return fill(empty(shape, dtype, channels_last), 0)
 
