@@ -11,6 +11,7 @@ from .._kernels.arrays import as_real
 from .._trees import leaves, map_leaves
 from .._types import Activity, Array
 from ..nn import Module
+from ..nn._arguments import whole
 from ..nn._errors import REFUSALS
 from ..nn._layer import as_activity
 from .fusion import fuse
@@ -29,7 +30,7 @@ class Plan:
         runs = [list(run) for _, run in itertools.groupby(fuse(trace.operations, leaves(self.output)), _compiled_type)]
         needed = set(leaves(self.output))
         for run in reversed(runs):
-            calls = [operation for operation in run if isinstance(operation, Call)]
+            calls: list[Segment | Call] = [operation for operation in run if isinstance(operation, Call)]
             self.steps[:0] = calls or [Segment(run, needed, weights)]
             needed.update(value for operation in run for value in operation.inputs())
 
@@ -69,8 +70,7 @@ class Predictor:
     def __init__(self, model: Module, *, max_plans: int = 32) -> None:
         if not isinstance(model, Module):
             raise TypeError(f"Predictor: expected a module, got {type(model).__name__}")
-        if not isinstance(max_plans, int) or max_plans < 1:
-            raise ValueError(f"Predictor: expected max_plans of at least 1, got {max_plans!r}")
+        max_plans = whole("max_plans", max_plans, 1)
         self.__setstate__({"model": model.clone().evaluate(), "max_plans": max_plans})
 
     def __getstate__(self) -> dict[str, Any]:

@@ -221,7 +221,7 @@ class SpatialDilatedConvolution(SpatialConvolution):
 
 
 class SpatialDepthWiseConvolution(Convolving):
-    """Convolves each plane with `nOutputPlane` filters of its own: plane ``c`` gives those from ``c * nOutputPlane`` on.
+    """Convolves each plane with `nOutputPlane` filters of its own: plane ``c``'s start at ``c * nOutputPlane``.
 
     `weight` is ``(nOutputPlane, nInputPlane * kH * kW)`` and `bias` is ``(nOutputPlane, nInputPlane)``.
     """
