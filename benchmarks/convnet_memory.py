@@ -30,6 +30,5 @@ if __name__ == "__main__":
         print(f"{case:24} {ours['bytes'] / 1e6:8.0f} MB {theirs / 1e6:8.0f} MB {ours['bytes'] / theirs:6.2f}x")
         for name, factors in GROWN.items() if case.startswith(("VGG", "ResNet")) else ():
             grown = in_own_process("pylayers", case, *map(str, factors))
-            print(
-                f"  {name}: time x{grown['seconds'] / ours['seconds']:.1f}, memory x{grown['bytes'] / ours['bytes']:.1f}"
-            )
+            time, memory = (grown[key] / ours[key] for key in ("seconds", "bytes"))
+            print(f"  {name}: time x{time:.1f}, memory x{memory:.1f}")

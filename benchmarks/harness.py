@@ -43,7 +43,7 @@ def seconds_per_call(work: Work, budget: float) -> float:
 
 
 def peak_bytes() -> int:
-    """The most memory that this process has held. Unlike getrusage's, Linux's own figure does not count the parent's."""
+    """The most memory that this process has held. Unlike getrusage's, this figure leaves out the parent's."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 

@@ -30,7 +30,12 @@ def with_torch(case: str) -> Work:
     import torch
 
     name, inputs, dy = arrays(case)
-    (x, *others), dy, aten, functional = map(torch.from_numpy, inputs), torch.from_numpy(dy), torch.ops.aten, torch._C._nn
+    (x, *others), dy, aten, functional = (
+        map(torch.from_numpy, inputs),
+        torch.from_numpy(dy),
+        torch.ops.aten,
+        torch._C._nn,
+    )
     hard_sigmoid_backward, elu_backward = aten.hardsigmoid_backward.default, aten.elu_backward.default
 
     def product() -> object:

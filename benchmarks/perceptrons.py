@@ -11,7 +11,9 @@ CASES = {f"{'-'.join(map(str, widths))}, batch {batch}": (widths, batch) for wid
 
 
 def layers(nn: object, widths: tuple[int, ...]) -> object:
-    return nn.Sequential(*[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ELU(inplace=True))][:-1])
+    return nn.Sequential(
+        *[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ELU(inplace=True))][:-1]
+    )
 
 
 def with_pylayers(case: str) -> Work:

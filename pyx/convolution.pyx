@@ -75,7 +75,8 @@ cdef int convolve(const Geometry* g, const real* x, const real* prepared, real* 
 
 
 cdef void add_band(
-    const real* sums, Py_ssize_t lanes, Py_ssize_t length, Py_ssize_t filters, Py_ssize_t top, real scale, real* gradient
+    const real* sums, Py_ssize_t lanes, Py_ssize_t length, Py_ssize_t filters, Py_ssize_t top, real scale,
+    real* gradient
 ) noexcept nogil:
     cdef real square[BAND * BAND]
     cdef real turned[BAND * BAND]
@@ -111,7 +112,9 @@ def add_weight_gradient(const real[:, :, ::1] sums, real[:, ::1] gradient, real 
 cdef class Convolution:
     """One convolution of fixed shapes, none of them empty. Its arrays are passed flat."""
 
-    def __init__(self, str method, int tile, batch, channels, filters, groups, size, out, kernel, stride, pad, dilation):
+    def __init__(
+        self, str method, int tile, batch, channels, filters, groups, size, out, kernel, stride, pad, dilation
+    ):
         cdef Geometry* g = &self.geometry
         cdef double padded = batch * channels
         cdef int i

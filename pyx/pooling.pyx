@@ -110,7 +110,9 @@ cdef inline void gather_vector(
 ) noexcept nogil:
     cdef Py_ssize_t first = row.first + span.first, at = column * job.channels + c, t, h, w, apart
     cdef const real* source = row.source + first * job.channels + c
-    cdef const real* rivals = row.winners + first * job.channels + c if what == RETURN_MAXIMUM else source
+    cdef const real* rivals = source
+    if what == RETURN_MAXIMUM:
+        rivals = row.winners + first * job.channels + c
     cdef vec result = splat(-INF if what == TAKE_MAXIMUM else ZERO), value, line
     cdef vec tags = tag(<real_bits>(row.position + column if what == RETURN_MAXIMUM else 0))
     for t in range(block.frames):

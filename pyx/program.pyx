@@ -81,7 +81,8 @@ cdef class Convolve(Weighted):
 
     cdef int run(self, real** buffers) except -1 nogil:
         return convolve(
-            &self.convolution.geometry, buffers[self.source], &self.weight[0], buffers[self.target], self.finish(buffers)
+            &self.convolution.geometry, buffers[self.source], &self.weight[0], buffers[self.target],
+            self.finish(buffers),
         )
 
 
@@ -230,7 +231,9 @@ cdef class Transpose(Folded):
         cdef Py_ssize_t down = ceil_div(rows, PIXELS), across = ceil_div(columns, PIXELS)
         cdef const real* x = buffers[self.source]
         cdef real* y = buffers[self.target]
-        for task in prange(self.outer * down * across, schedule="static", num_threads=threads_for(4 * self.outer * size)):
+        for task in prange(
+            self.outer * down * across, schedule="static", num_threads=threads_for(4 * self.outer * size)
+        ):
             image, top, left = task // across // down * size, task // across % down * PIXELS, task % across * PIXELS
             transpose_block(
                 x + image + top * columns + left, columns, y + image + left * rows + top, rows,

@@ -22,7 +22,8 @@ cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
 
 
 cdef void store_edge(
-    const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish
+    const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
+    const Finish* finish
 ) noexcept nogil:
     """A tile that overhangs the last column."""
     cdef Py_ssize_t j
@@ -95,7 +96,9 @@ cdef inline void tile(
             store(target + v * LANES, sums[i][v])
 
 
-cdef void finish_rows(const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Finish* finish) noexcept nogil:
+cdef void finish_rows(
+    const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Finish* finish
+) noexcept nogil:
     cdef const real* addend
     cdef real* row
     cdef Py_ssize_t i, j

@@ -10,8 +10,7 @@ from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
 from .._types import Array
 from ._compute import copy, sum_axis
-
-SAME = -1  # as a padding: whatever gives ceil(size / stride) outputs
+from ._convolution import SAME
 
 
 class Method(IntEnum):

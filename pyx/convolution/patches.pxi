@@ -88,7 +88,9 @@ cdef void patches_prepare(const Geometry* g, const real* weight, real* prepared)
         )
 
 
-cdef int patches_forward(const Geometry* g, const real* x, const real* prepared, real* y, Finish finish) except -1 nogil:
+cdef int patches_forward(
+    const Geometry* g, const real* x, const real* prepared, real* y, Finish finish
+) except -1 nogil:
     cdef Py_ssize_t channels = g.channels // g.groups, filters = g.filters // g.groups, taps = volume(g.kernel)
     cdef Py_ssize_t length = patch_length(g), group, channel, tap
     cdef Patches patches
@@ -161,8 +163,8 @@ cdef int patches_weight_gradient(
                 lane = task // parts
                 add_weight_sums(
                     g, &patches, x, dy, sums + lane * length * g.filters, pixels * lane // lanes,
-                    pixels * (lane + 1) // lanes, length * (task % parts) // parts, length * (task % parts + 1) // parts,
-                    workspace + thread * MATRIX_WORKSPACE,
+                    pixels * (lane + 1) // lanes, length * (task % parts) // parts,
+                    length * (task % parts + 1) // parts, workspace + thread * MATRIX_WORKSPACE,
                 )
     finally:
         release_patches(&patches)

@@ -190,7 +190,9 @@ cdef inline void to_input_gradient(
                     store(target, line[j])
 
 
-cdef inline void filter_to_points(int n, int side, const real* taps, real* points, Py_ssize_t point_step) noexcept nogil:
+cdef inline void filter_to_points(
+    int n, int side, const real* taps, real* points, Py_ssize_t point_step
+) noexcept nogil:
     """One row of a panel, from its `taps` packed as (side * side, PANEL)."""
     cdef vec line[6]
     cdef vec half[6][6]

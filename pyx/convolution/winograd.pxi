@@ -38,7 +38,7 @@ cdef bint suits_winograd(const Geometry* g) noexcept nogil:
 
 
 cdef inline Py_ssize_t off_beat(Py_ssize_t count) noexcept nogil:
-    """At least `count` elements, in an odd number of cache lines, so that steps of that size use all the cache's sets."""
+    """At least `count` elements, in an odd number of cache lines, so that such steps use all the cache's sets."""
     cdef Py_ssize_t line = 64 // sizeof(real)
     return (ceil_div(count, line) | 1) * line
 
@@ -61,7 +61,9 @@ cdef Block plan_block(const Geometry* g, Py_ssize_t tiles, bint shared) noexcept
     cdef Py_ssize_t most = max(SHARED_BLOCK_BYTES // tile_bytes, 96) if shared else PRIVATE_BLOCK_BYTES // tile_bytes
     cdef Py_ssize_t count = ceil_div(tiles, ceil_div(tiles, max(most, (g.channels + g.filters) // 3, 4 * TILE_ROWS)))
     count = min(tiles, round_up(count, TILE_ROWS))
-    return Block(g, 0, count, NULL, NULL, off_beat(count * row_length(g.channels)), off_beat(count * row_length(g.filters)))
+    return Block(
+        g, 0, count, NULL, NULL, off_beat(count * row_length(g.channels)), off_beat(count * row_length(g.filters))
+    )
 
 
 cdef inline Py_ssize_t block_size(const Block* block) noexcept nogil:
@@ -198,7 +200,9 @@ cdef void forward_tiles(
         first += block.count
 
 
-cdef int winograd_forward(const Geometry* g, const real* x, const real* filters, real* y, Finish finish) except -1 nogil:
+cdef int winograd_forward(
+    const Geometry* g, const real* x, const real* filters, real* y, Finish finish
+) except -1 nogil:
     cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first = 0
     cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
     cdef Py_ssize_t filter_bytes = points * g.channels * g.filters * sizeof(real)
@@ -236,7 +240,9 @@ cdef void transform_for_gradients(
         spread_inputs(block, job.x, first, end)
 
 
-cdef void gradients_at_points(const Block* block, const Gradients* job, int first, int count, bint accumulate) noexcept nogil:
+cdef void gradients_at_points(
+    const Block* block, const Gradients* job, int first, int count, bint accumulate
+) noexcept nogil:
     """The inputs' gradient takes the inputs' place once the filters' gradient has used them."""
     cdef const Geometry* g = block.g
     cdef real* inputs = block.inputs + first * block.input_step
@@ -286,8 +292,12 @@ cdef void backward_shared(Block plan, real* memory, const Gradients* job, int th
         for point in prange(points_of(plan.g) ** 2, schedule="static", num_threads=threads):
             gradients_at_points(&block, job, point, 1, first > 0)
         if job.dx:
-            for image in prange(first // each, ceil_div(first + block.count, each), schedule="static", num_threads=threads):
-                collect_gradients(&block, job.dx, max(image * each - first, 0), min((image + 1) * each - first, block.count))
+            for image in prange(
+                first // each, ceil_div(first + block.count, each), schedule="static", num_threads=threads
+            ):
+                collect_gradients(
+                    &block, job.dx, max(image * each - first, 0), min((image + 1) * each - first, block.count)
+                )
         first += block.count
 
 

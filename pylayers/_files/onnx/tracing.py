@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from ..._trees import leaves
 from ..._types import Array, Shape
 from ...nn import Module
 from ...nn._errors import REFUSALS, name_layer, name_position
@@ -48,10 +49,6 @@ def each_leaf(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if isinstance(first, (list, tuple)):
         return [each_leaf(function, *items) for items in zip(first, *others, strict=True)]
     return function(first, *others)
-
-
-def leaves(tree: Any) -> list[Any]:
-    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, (list, tuple)) else [tree]
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
