@@ -115,6 +115,12 @@ cdef inline bint is_one_run(const Walk* walk, const Py_ssize_t* index, Py_ssize_
     return walk.steps[0] == 1 and index[0] + count <= walk.sizes[0]
 
 
+cdef inline void fill(real* target, real value, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] = value
+
+
 cdef const real* gather(
     const real[::1] source, const Walk* walk, Py_ssize_t start, Py_ssize_t count, real* buffer
 ) noexcept nogil:
@@ -122,16 +128,13 @@ cdef const real* gather(
     cdef Py_ssize_t index[MAX_RANK]
     cdef Py_ssize_t at = seek(walk, start, index), step = walk.steps[0], done = 0, run, i, j
     cdef const real* values
-    cdef real value
     if is_one_run(walk, index, count):
         return &source[at]
     cdef bint transposed = walk.rank > 1 and walk.steps[1] == 1 and step > 1
     while done < count:
         run, values = min(walk.sizes[0] - index[0], count - done), &source[at]
         if step == 0:
-            value = values[0]
-            for i in range(run):
-                buffer[done + i] = value
+            fill(buffer + done, values[0], run)
         elif step == 1:
             for i in range(run):
                 buffer[done + i] = values[i]
@@ -163,8 +166,8 @@ cdef void scatter(
 
 
 cdef inline Py_ssize_t within_run(const Walk* walk, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    """Stop at the end of a long contiguous run, so that it needs no gathering."""
-    if walk.rank > 1 and walk.steps[0] == 1 and walk.sizes[0] >= LONG_RUN:
+    """Stop at the end of a long run that is contiguous or repeats one value, so that it needs no gathering."""
+    if walk.rank > 1 and 0 <= walk.steps[0] <= 1 and walk.sizes[0] >= LONG_RUN:
         return min(count, walk.sizes[0] - start % walk.sizes[0])
     return count
 
@@ -182,17 +185,27 @@ cdef void run_block(
     cdef const real* z = result
     cdef double total = 0
     cdef int i
+    # A lone operand that repeats along long runs needs the function once for each.
+    cdef bint repeats = (
+        job.operands == 1 and job.walks[0].steps[0] == 0 and job.walks[0].sizes[0] >= LONG_RUN and not sums
+        and not job.streaming
+    )
     while start < end:
         count = within_run(&job.out, start, end - start)
         for i in range(job.operands):
             count = within_run(&job.walks[i], start, count)
+        at = seek(&job.out, start, index)
+        if repeats and is_one_run(&job.out, index, count):
+            job.loop(gather(a, &job.walks[0], start, 1, buffers[0]), y, z, result, 1, job.settings)
+            fill(&out[at], result[0], count)
+            start += count
+            continue
         if job.operands > 0:
             x = gather(a, &job.walks[0], start, count, buffers[0])
         if job.operands > 1:
             y = gather(b, &job.walks[1], start, count, buffers[1])
         if job.operands > 2:
             z = gather(c, &job.walks[2], start, count, buffers[2])
-        at = seek(&job.out, start, index)
         if sums:
             job.loop(x, y, z, result, count, job.settings)
             total += row_sum(result, count)

@@ -36,7 +36,8 @@ cdef enum:
     DEPTH_BYTES = 1536  # of a row of a in one block
     DOT_DEPTH = 8192
     FEW_ROWS = 6
-    STREAMING_ROWS = 60
+    STREAMING_ROWS = 100
+    STREAMING_BYTES = 48 << 10
     GATHERED_ROWS = 48  # of a transposed a, copied at a time
 
 
@@ -162,7 +163,7 @@ cdef void multiply_gathering(
 
 cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
     """With few rows, a large packed b comes from memory about as fast as it is used: panel by panel, and ahead."""
-    return b.panel_step > PANEL and 0 < m <= STREAMING_ROWS and k * n * sizeof(real) > BLOCK_BYTES
+    return b.panel_step > PANEL and 0 < m <= STREAMING_ROWS and k * n * sizeof(real) > STREAMING_BYTES
 
 
 cdef void multiply_in_blocks(
@@ -221,10 +222,10 @@ cdef void multiply_many(
     cdef unsigned state = flush_denormals()
     cdef int _product
     for _product in range(count):
-        if fits_one_block(n, k):
+        if fits_one_block(n, k) and not suits_streaming(b, m, n, k):
             strips(BARE, &a, &b, &c, m, n, k, &finish, False)
         else:
-            multiply_packed(a, b, c, m, n, k, plain(accumulate))
+            multiply_in_blocks(a, b, c, m, n, k, plain(accumulate), NULL)
         a.data, b.data, c.data = a.data + a_step, b.data + b_step, c.data + c_step
     restore_denormals(state)
 

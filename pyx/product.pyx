@@ -49,39 +49,63 @@ cdef inline void put_product(
 
 
 cdef void forward_range(const Table* table, real[::1] out, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    cdef real running[PIECE]
+    cdef real buffer[PIECE]
+    cdef const real* running
     cdef Py_ssize_t at, count, k, last = table.length - 1
     for at from first <= at < end by PIECE:
-        count = min(<Py_ssize_t>PIECE, end - at)
-        scale(table.factors[0] + at, table.scalar, &running[0] if last else &out[at], count)
+        count, running = min(<Py_ssize_t>PIECE, end - at), table.factors[0] + at
+        if not last:
+            scale(running, table.scalar, &out[at], count)
+            continue
+        if table.scalar != 1:
+            scale(running, table.scalar, buffer, count)
+            running = buffer
         for k in range(1, last):
-            multiply(running, table.factors[k] + at, running, count)
-        if last:
-            put_product(table, running, table.factors[last] + at, &out[at], count)
+            multiply(running, table.factors[k] + at, buffer, count)
+            running = buffer
+        put_product(table, running, table.factors[last] + at, &out[at], count)
     stream_fence()
 
 
+cdef double scalar_gradient(const Table* table, const real* dy, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
+    cdef real running[PIECE]
+    cdef Py_ssize_t k
+    multiply(dy, table.factors[0] + at, running, count)
+    for k in range(1, table.length):
+        multiply(running, table.factors[k] + at, running, count)
+    return row_sum(running, count)
+
+
 cdef double backward_block(
-    const Table* table, const real[::1] dy, Py_ssize_t block, real* before, bint summing
+    const Table* table, const real[::1] dy, Py_ssize_t block, real* products, bint summing
 ) noexcept nogil:
     """Each gradient is the product of what comes before its factor and of what comes after: no division."""
-    cdef real after[PIECE]
-    cdef Py_ssize_t end = min(table.size, (block + 1) * BLOCK), last = table.length - 1, at, count, k, i
+    cdef Py_ssize_t end = min(table.size, (block + 1) * BLOCK), last = table.length - 1, at, count, k
+    cdef real* tail = products + last * PIECE
+    cdef const real* start
+    cdef const real* before
+    cdef const real* after
     cdef double total = 0
     for at from block * BLOCK <= at < end by PIECE:
-        count = min(<Py_ssize_t>PIECE, end - at)
-        scale(&dy[at], 1, before, count)
-        for k in range(last):
-            multiply(before + k * PIECE, table.factors[k] + at, before + (k + 1) * PIECE, count)
+        count, start = min(<Py_ssize_t>PIECE, end - at), &dy[at]
         if summing:
-            multiply(before + last * PIECE, table.factors[last] + at, after, count)
-            total += row_sum(after, count)
-        for i in range(count):
-            after[i] = table.scalar
-        for k in range(last, -1, -1):
-            put_product(table, before + k * PIECE, after, table.results[k] + at, count)
-            if k:
-                multiply(after, table.factors[k] + at, after, count)
+            total += scalar_gradient(table, start, at, count)
+        if not last:
+            scale(start, table.scalar, table.results[0] + at, count)
+            continue
+        if table.scalar != 1:
+            scale(start, table.scalar, products, count)
+            start = products
+        before, after = start, table.factors[last] + at
+        for k in range(1, last):
+            multiply(before, table.factors[k - 1] + at, products + k * PIECE, count)
+            before = products + k * PIECE
+        put_product(table, before, table.factors[last - 1] + at, table.results[last] + at, count)
+        for k in range(last - 1, 0, -1):
+            put_product(table, products + k * PIECE, after, table.results[k] + at, count)
+            multiply(after, table.factors[k] + at, tail, count)
+            after = tail
+        put_product(table, start, after, table.results[0] + at, count)
     return total
 
 
@@ -90,7 +114,7 @@ cdef void backward_blocks(
 ) noexcept nogil:
     cdef Py_ssize_t block
     cdef double total
-    for block in range(first, end):
+    for block in range(end - 1, first - 1, -1):  # the end is what the forward pass left in the cache
         total = backward_block(table, dy, block, before, sums != NULL)
         if sums:
             sums[block] = total

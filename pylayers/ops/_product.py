@@ -11,7 +11,7 @@ import numpy as np
 from .._kernels.arrays import as_real, empty, empty_like, is_dense, is_uniform
 from .._runtime.dispatch import kernels
 from .._types import Array, Shape
-from ._compute import copy, dense, each, laid_out_like, sum_to
+from ._compute import copy, dense, laid_out_like, sum_to
 from ._schema import Schema, check_out, register, result_type
 
 
@@ -79,10 +79,7 @@ def table_gradients(arrays: list[Array], dy: Array) -> list[Array]:
     # Follow the factors' layout, so that at most dy is copied.
     dy = laid_out_like(dy, arrays[0]) if arrays[0].shape == dy.shape and is_dense(arrays[0]) else dense(dy)
     factors, scalars = _split(arrays, dy)
-    if len(arrays) == len(factors) == 2:  # the usual case needs no running products
-        gradients, slope = [each("multiply", dy, other) for other in factors[::-1]], 0.0
-    else:
-        gradients, slope = kernels[dy.itemsize].product.backward(factors, math.prod(scalars), dy, bool(scalars))
+    gradients, slope = kernels[dy.itemsize].product.backward(factors, math.prod(scalars), dy, bool(scalars))
     if scalars:
         before = itertools.accumulate(scalars[:-1], operator.mul, initial=slope)
         after = list(itertools.accumulate(scalars[:0:-1], operator.mul, initial=1.0))
