@@ -288,7 +288,7 @@ cdef void multiply_part(
 
 
 cdef inline double work_of(Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
-    return (<double>m * n * k / 4 + <double>(m + n) * k + <double>m * n) * sizeof(real) / 8
+    return (<double>m * n * k / 2.5 + <double>(m + n) * k + <double>m * n) * sizeof(real) / 8
 
 
 cdef int multiply(

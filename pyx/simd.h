@@ -97,9 +97,16 @@ SIMD void transpose_4x4(const REAL *from, long from_step, REAL *to, long to_step
 SIMD void stream(REAL *to, const REAL *from, long count) {
     long i = 0;
 #ifdef __x86_64__
-    for (; i < count && (uintptr_t)(to + i) % 16; i++) to[i] = from[i];
-    for (; i + 16 / (long)sizeof(REAL) <= count; i += 16 / sizeof(REAL))
-        _mm_stream_ps((float *)(to + i), _mm_loadu_ps((const float *)(from + i)));
+    for (; i < count && (uintptr_t)(to + i) % VECTOR_BYTES; i++) to[i] = from[i];
+    for (; i + LANES <= count; i += LANES) {
+#if VECTOR_BYTES == 16
+        _mm_stream_ps((float *)(to + i), (__m128)load(from + i));
+#elif VECTOR_BYTES == 32 || defined(__AVX512F__)
+        __asm__("vmovntps %1, %0" : "=m"(*(vec *)(to + i)) : "x"(load(from + i)));
+#else
+        store(to + i, load(from + i));
+#endif
+    }
 #endif
     for (; i < count; i++) to[i] = from[i];
 }
