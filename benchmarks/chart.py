@@ -1,34 +1,37 @@
-"""Draw the ratios that the suites saved as one chart."""
+"""Draw the ratios that the suites saved as one chart, docs/chart.png."""
 
 import json
 import statistics
+from pathlib import Path
 
 from harness import RESULTS
 from matplotlib.figure import Figure
 
-ROW_INCHES = 0.2
+CHART = Path(__file__).parent.parent / "docs" / "chart.png"
+LIBRARIES = ("PyTorch", "NumPy", "OpenBLAS", "ONNX Runtime", "MLPClassifier")
 
 
 def main() -> None:
-    suites = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
-    if not suites:
+    rows = {}
+    for path in sorted(RESULTS.glob("*.json")):
+        suite = json.loads(path.read_text())
+        if peers := [peer for peer in suite["peers"] if peer in LIBRARIES]:
+            rows[f"{suite['title']} ({' or '.join(peers)})"] = list(suite["ratios"].values())
+    if not rows:
         raise SystemExit(f"there are no results in {RESULTS}; run a suite first")
-    heights = [len(suite["ratios"]) + 1 for suite in suites]
-    figure = Figure((10, ROW_INCHES * sum(heights) + 0.7 * len(suites)), layout="constrained")
-    panels = figure.subplots(len(suites), squeeze=False, height_ratios=heights)[:, 0]
-    for panel, suite in zip(panels, suites, strict=True):
-        cases, ratios = list(suite["ratios"]), list(suite["ratios"].values())
-        bars = panel.barh(cases, ratios, color=["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios])
-        panel.bar_label(bars, fmt="%.2fx", padding=3, fontsize=8)
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(xlim=(0, 1.1 * max(1, *ratios)), ylim=(len(cases) - 0.4, -0.6))
-        panel.tick_params(labelsize=8)
-        panel.spines[["top", "right"]].set_visible(False)
-        peers, mean = ", ".join(suite["peers"]), statistics.geometric_mean(ratios)
-        panel.set_title(f"{suite['title']}: geometric mean {mean:.2f}x\nagainst {peers}", loc="left", fontsize=9)
-    panels[-1].set_xlabel("speed of pylayers, relative to the fastest peer")
-    figure.savefig(RESULTS / "chart.png", dpi=120)
-    print(f"\nThe chart is in {RESULTS / 'chart.png'}")
+    figure = Figure((9, 0.3 * len(rows) + 1), layout="constrained")
+    panel, means = figure.subplots(), [statistics.geometric_mean(ratios) for ratios in rows.values()]
+    panel.barh(list(rows), means, color="#a6c8e8", label="geometric mean")
+    places = [(ratio, row) for row, ratios in enumerate(rows.values()) for ratio in ratios]
+    panel.plot(*zip(*places, strict=True), "|", color="#1f4e79", label="one case")
+    panel.axvline(1, color="black", linewidth=0.8)
+    panel.set(xscale="log", xlim=(0.5, None), ylim=(len(rows) - 0.4, -0.6), xlabel="times as fast as the peer")
+    panel.set_xticks([0.5, 1, 2, 4, 8, 16], ["0.5", "1", "2", "4", "8", "16"])
+    panel.minorticks_off()
+    panel.secondary_yaxis("right").set_yticks(range(len(rows)), [f"{mean:.1f}x" for mean in means])
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.savefig(CHART, dpi=100)
+    print(f"\nThe chart is in {CHART}")
 
 
 if __name__ == "__main__":
