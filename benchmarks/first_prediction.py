@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-from harness import in_own_process, peak_bytes
+from harness import compile_bytecode, in_own_process, peak_bytes
 from inference import LIBRARIES, USUAL, model_file
 
 
@@ -19,9 +19,10 @@ if __name__ == "__main__":
         LIBRARIES[sys.argv[1]](sys.argv[2])()
         print(json.dumps({"peak": peak_bytes()}))
         sys.exit()
+    compile_bytecode()
     print(f"\n{'First prediction':24}", *(f"{library:>20}" for library in LIBRARIES))
     for case in USUAL:
         for suffix in ".onnx", ".safetensors":
             model_file(case, suffix)
-        runs = [min(first_prediction(library, case) for _ in range(2)) for library in LIBRARIES]
+        runs = [min(first_prediction(library, case) for _ in range(5)) for library in LIBRARIES]
         print(f"{case:24}", *(f"{seconds:9.2f} s {peak / 1e6:5.0f} MB" for seconds, peak in runs))

@@ -1,10 +1,10 @@
 """The time that an import takes, the size on disk, and the growth of memory over 10,000 training steps."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
 
+from harness import compile_bytecode, peak_bytes
 from training import pylayers_step
 
 import pylayers
@@ -22,10 +22,6 @@ def installed_bytes() -> int:
     return sum(path.stat().st_size for path in Path(pylayers.__file__).parent.rglob("*") if path.is_file())
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def growth_in_bytes() -> int:
     layers = nn.Linear(256, 256), nn.ELU(), nn.Dropout(), nn.Linear(256, 10)
     step, peaks = pylayers_step(nn.Sequential(*layers), (64, 256)), []
@@ -37,6 +33,7 @@ def growth_in_bytes() -> int:
 
 
 if __name__ == "__main__":
+    compile_bytecode()
     print(f"\nimport pylayers.nn, after NumPy: {import_seconds() * 1e3:.1f} ms")
     print(f"on disk, with every instruction set that was built: {installed_bytes() / 1e6:.1f} MB")
     print(f"growth of peak memory over {STEPS:,} steps: {growth_in_bytes() / 1e3:,.0f} kB")

@@ -5,15 +5,20 @@ A suite names its cases and, for each library, a function from a case's name to 
 """
 
 import argparse
+import compileall
+import importlib.util
 import json
 import math
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 
 THREADS = 2
@@ -47,33 +52,69 @@ def peak_bytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def in_own_process(*arguments: str) -> dict[str, float]:
-    """Run this script again; its last line of output is JSON."""
+def compile_bytecode() -> None:
+    """As pip does when it installs a package. A checkout may have none, and would pay for compiling at each start."""
+    package = importlib.util.find_spec("pylayers")
+    compileall.compile_dir(Path(package.origin).parent, quiet=1)
+
+
+def start(*arguments: str) -> subprocess.Popen[str]:
+    """Run this script again, with its input and output in pipes."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(THREADS))
-    command = [sys.executable, sys.argv[0], *arguments]
-    done = subprocess.run(command, env=os.environ | threads, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    command, pipe = [sys.executable, sys.argv[0], *arguments], subprocess.PIPE
+    return subprocess.Popen(command, env=os.environ | threads, stdin=pipe, stdout=pipe, text=True)
+
+
+def in_own_process(*arguments: str) -> dict[str, float]:
+    """What this script prints last, as JSON, when it is run with `arguments`."""
+    process = start(*arguments)
+    output, _ = process.communicate()
+    if process.returncode:
+        sys.exit(f"{process.args} failed")
+    return json.loads(output.splitlines()[-1])
+
+
+def serve(library: Callable[[str], Work | None], budget: float) -> None:
+    """Answer each case's name with its time."""
+    work_for = lru_cache(1)(library)
+    for line in sys.stdin:
+        work = work_for(line.strip())
+        print(json.dumps(work and seconds_per_call(work, budget)), flush=True)
+
+
+def ask(worker: subprocess.Popen[str], case: str) -> float | None:
+    """Between its turns a worker is suspended, since idle threads may spin."""
+    worker.send_signal(signal.SIGCONT)
+    print(case, file=worker.stdin, flush=True)
+    answer = worker.stdout.readline() or sys.exit(f"{worker.args} failed on {case}")
+    worker.send_signal(signal.SIGSTOP)
+    return json.loads(answer)
 
 
 def measure(cases: Iterable[str], libraries: Libraries) -> Times:
-    """Each library's best time over several rounds, which alternate so that a busy moment hits all alike."""
+    """Each library's best time. They take short turns at each case, so that a busy moment hits all alike."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.3, help="for each case, library and round")
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each case, library and round")
     parser.add_argument("--only", default="", help="run only the libraries that match")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    chosen = [case for case in cases if re.search(options.pattern, case)]
     if options.worker:
-        works = ((case, libraries[options.worker](case)) for case in chosen)
-        print(json.dumps({case: seconds_per_call(work, options.seconds) for case, work in works if work}))
+        serve(libraries[options.worker], options.seconds)
         sys.exit()
-    times: Times = {case: {} for case in chosen}
-    for _ in range(options.rounds):
-        for library in (name for name in libraries if re.search(options.only, name)):
-            for case, seconds in in_own_process(*sys.argv[1:], "--worker", library).items():
-                times[case][library] = min(seconds, times[case].get(library, math.inf))
+    times: Times = {case: {} for case in cases if re.search(options.pattern, case)}
+    with ExitStack() as afterwards:
+        workers = {name: start(*sys.argv[1:], "--worker", name) for name in libraries if re.search(options.only, name)}
+        for worker in workers.values():
+            afterwards.enter_context(worker)
+            afterwards.callback(worker.kill)
+        # Two sweeps, since a busy spell can outlast all the turns at one case.
+        for rounds in options.rounds - options.rounds // 2, options.rounds // 2:
+            for case, row in times.items():
+                for name in [*workers] * rounds:
+                    if seconds := ask(workers[name], case):
+                        row[name] = min(seconds, row.get(name, math.inf))
     return times
 
 

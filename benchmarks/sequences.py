@@ -1,10 +1,11 @@
 """One training step of recurrent networks and of a transformer, against PyTorch, and how the cost grows with length."""
 
+import json
 import re
 import sys
 from typing import Any
 
-from harness import Work, in_own_process, measure, report
+from harness import Work, in_own_process, measure, peak_bytes, report
 from training import CLASSES, pylayers_step, torch_step
 
 # Each name gives a layer, its sizes, and batch x steps.
@@ -52,14 +53,11 @@ def in_torch(case: str) -> Work | None:
 
 def print_peak_memory(case: str) -> None:
     """What two training steps add to the peak resident size."""
-    import json
-    import resource
-
     step = in_pylayers(case)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     step()
     step()
-    print(json.dumps({case: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before}))
+    print(json.dumps({case: peak_bytes() - before}))
 
 
 def main() -> None:
