@@ -125,6 +125,19 @@ def test_a_clone_outside_the_model_follows_when_it_is_flattened():
     assert (twin[0].weight == 1).all() and (twin[0].gradWeight == 2).all()
 
 
+@pytest.mark.parametrize("how", COPIES)
+@pytest.mark.parametrize("loaded", [False, True])
+def test_sharing_survives_flattening_one_branch_of_a_copy(how, loaded, tmp_path):
+    pylayers.save(siamese(), tmp_path / "model")
+    original = pylayers.load(tmp_path / "model") if loaded else siamese()
+    outsider = original[0].clone("weight", "bias")
+    model = COPIES[how](original)
+    weights, gradients = model[0].getParameters()
+    weights[:], gradients[:] = 1, 2
+    assert (model[2].weight == 1).all() and (model[2].gradBias == 2).all()
+    assert model is original or not (outsider.weight == 1).any()
+
+
 def test_sharing_refuses_another_build():
     for other, name in (nn.Linear(3, 5), "weight"), (perceptron(), "weight"), (nn.Linear(3, 4), "wieght"):
         with pytest.raises(ValueError, match="share"):

@@ -1,7 +1,6 @@
 """Makes modules from what a file says, within limits that the file's size sets."""
 
 import math
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from .._runtime.random import generator
 from .._types import Array, Shape
 from ..nn import Module
 from ..nn._layer import restoring, untouched_zeros
-from ..nn._parameters import gradient_name, identity, memory_of, view_like
+from ..nn._parameters import Partners, gradient_name, identity, memory_of, view_like
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ class Builder:
         self._admitted: dict[tuple[Any, ...], tuple[Array, Array]] = {}
         self._elements = 0
         self._typed: dict[int, Module] = {}
-        self._sharing: weakref.WeakSet[Module] = weakref.WeakSet()
+        self._sharing = Partners()
         self._extents: dict[int, tuple[Module, int, int]] = {}
 
     @contextmanager

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import copy
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,19 @@ from ..ops._compute import clear
 from . import _updates
 from ._errors import REFUSALS, name_layer
 from ._node import Node, holds_nodes
-from ._parameters import Flat, Pickled, Tracked, as_dtype, cast, dtype_of, flatten, gradient_name, retire, share
+from ._parameters import (
+    Flat,
+    Partners,
+    Pickled,
+    Tracked,
+    as_dtype,
+    cast,
+    dtype_of,
+    flatten,
+    gradient_name,
+    retire,
+    share,
+)
 from ._state import assign_state, named_arrays
 
 __all__ = ["Module"]
@@ -61,7 +72,7 @@ class Module:
     _frozen = False
     _keeps_type = False  # float() and double() leave this module and those inside it alone
     _flat: Flat | None = None
-    _partners: weakref.WeakSet[Module] | None = None  # everything that share() has linked with this module
+    _partners: Partners | None = None  # everything that share() has linked with this module
     # Set by a container while it runs this module: whether the array that it passes may be overwritten.
     _given_spare: bool | None = None
     _takes_spare = False  # whether a gradOutput is ever offered as spare
@@ -404,11 +415,16 @@ class Module:
         return "\n  ".join([self._label(), *children])
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in _TRANSIENT and k not in ("_flat", "_partners")}
+        state = {k: v for k, v in vars(self).items() if k not in _TRANSIENT and k != "_flat"}
         for name in self._tracked_names:
             if isinstance(state.get(name), np.ndarray):
                 state[name] = Pickled(state[name])
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._partners is not None:
+            self._partners.add(self)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))

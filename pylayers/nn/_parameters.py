@@ -86,6 +86,13 @@ def retire(modules: Iterable[Module]) -> None:
             module._flat = None
 
 
+class Partners(weakref.WeakSet["Module"]):
+    """Modules that share arrays with each other. A copy or a pickle starts empty, and each module in it joins again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Partners, ()
+
+
 def _arrays_of(module: Module) -> list[tuple[str, Array]]:
     names = module._tracked_names
     return [(k, v) for k, v in vars(module).items() if isinstance(v, np.ndarray) and (k in names or k[0] != "_")]
@@ -159,7 +166,7 @@ def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
             raise ValueError(f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}")
     for module, source, name, value in links:
         setattr(module, name, value)
-        source._partners = group = source._partners or weakref.WeakSet([source])
+        source._partners = group = source._partners or Partners([source])
         for partner in list(module._partners or [module]) if module._partners is not group else []:
             partner._partners = group
             group.add(partner)
