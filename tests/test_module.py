@@ -186,6 +186,15 @@ def test_a_container_is_a_sequence():
         model.add(nn.Sequential(model))
 
 
+@pytest.mark.parametrize("depth", [0, 1])
+def test_an_empty_sequential_checks_gradOutput_as_identity_does(depth, x):
+    model = nn.Sequential(*[nn.Sequential()] * depth)
+    for given, wrong in (x, x[:1]), ([x, x], [x]), ([x, x], [x, x[:1]]):
+        assert_close(model.backward(given, model.forward(given)), given, 0)
+        with pytest.raises(ValueError, match="expected gradOutput of shape"):
+            model.backward(given, wrong)
+
+
 def test_a_module_placed_twice_is_refused(x):
     tanh = nn.Tanh()
     with pytest.raises(ValueError, match=r'twice.*clone\("weight", "bias"\)'):

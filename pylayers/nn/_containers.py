@@ -11,7 +11,7 @@ from .._types import Activity
 from ..ops._compute import each
 from ._arguments import whole
 from ._errors import REFUSALS, name_position
-from ._layer import Layer
+from ._layer import Layer, as_activity, conform
 from ._module import Module
 
 __all__ = ["ConcatTable", "Container", "ParallelTable", "Sequential"]
@@ -197,7 +197,9 @@ class Sequential(Container):
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         modules, inputs, first = self.modules, [x, *(self._saved or ())], 0
-        if len(inputs) != len(modules) + 1 and modules:
+        if not modules:  # no child will check it
+            dy = conform(dy, as_activity(x))
+        elif len(inputs) != len(modules) + 1:
             raise ValueError("its modules have changed since the latest forward")
         while not propagate and first < len(modules) - 1 and not modules[first]._needs_backward():
             first += 1
