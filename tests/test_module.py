@@ -383,6 +383,15 @@ def test_a_subclass_of_a_container_keeps_its_constructors_arguments():
     assert Residual(3)._arguments == ((3,), {})
 
 
+def test_a_layer_that_forgets_to_return_is_named(x):
+    class Forgetful(nn.Module):
+        def updateOutput(self, input):
+            self.output = input
+
+    with pytest.raises(TypeError, match=r"Sequential\[0\] > Forgetful\(\): expected updateOutput to return"):
+        nn.Sequential(Forgetful(), nn.Tanh()).forward(x)
+
+
 class WrongInput(Gain):
     def updateGradInput(self, input, gradOutput):
         return gradOutput * self.gain * 1.001

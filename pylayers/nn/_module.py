@@ -112,8 +112,10 @@ class Module:
         try:
             if self._unchecked:
                 self._check_parameters()
-            self.output = output = self.updateOutput(input)
-            self._input_shape = shape_of(input)
+            output = self.updateOutput(input)
+            if output is None:
+                raise TypeError("expected updateOutput to return the output, got None")
+            self.output, self._input_shape = output, shape_of(input)
         except REFUSALS as error:
             name_layer(error, self)
             raise
