@@ -150,6 +150,14 @@ def test_arguments_by_position_and_by_name():
         ops.elu(1.0, beta=1)
 
 
+@every_operator
+@pytest.mark.parametrize("bad", ["a", 1j, np.ones(3)], ids=["text", "complex", "array"])
+def test_an_argument_that_is_no_number_is_named(schema, bad, rng):
+    for name in schema.arguments.keys() - {"keepdims", "average"}:
+        with pytest.raises(TypeError, match=f"expected {name} to be a"):
+            getattr(ops, schema.name)(*inputs_for(schema, rng), **{name: bad})
+
+
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), ()])
 @pytest.mark.parametrize("keepdims", [False, True])
 def test_sum_counts_axes_as_numpy_does(axis, keepdims, rng):

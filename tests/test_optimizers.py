@@ -1,5 +1,6 @@
 """Optimisers against their formulas, and schedules and clipping. test_recorded.py holds Torch7's own iterates."""
 
+import inspect
 import pickle
 
 import numpy as np
@@ -236,3 +237,13 @@ def test_bad_options():
     ):
         with pytest.raises(ValueError, match="expected"):
             make()
+
+
+@pytest.mark.parametrize("name", sorted(set(optim.__all__) - {"Optimizer"}))
+def test_an_option_that_is_no_number_is_named(name):
+    """PyTorch's optimisers take the parameters first, and Torch7's a table of options."""
+    make, gradients = getattr(optim, name), [np.ones(2)] * name.startswith("clip")
+    first = list(inspect.signature(make if gradients else make.__init__).parameters)[1]
+    for bad in [np.ones(2)], np.ones(2), {"learningRate": 0.1}, "0.1":
+        with pytest.raises(TypeError, match=f"expected {first} to be a number"):
+            make(*gradients, bad)

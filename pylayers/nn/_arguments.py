@@ -1,37 +1,16 @@
 """Checks of constructor arguments, and the conventions for dimensions and labels."""
 
-import math
-import numbers
 import operator
 from typing import Any
 
 import numpy as np
 
+from .._checks import number as number
+from .._checks import positive as positive
+from .._checks import whole as whole
 from .._kernels.arrays import as_real
 from .._runtime.dispatch import kernels
 from .._types import Array, Shape
-
-
-def whole(name: str, value: Any, minimum: int | None = None) -> int:
-    """`value` as an int. 3.0 will do, since Lua has no other numbers."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value).is_integer():
-        raise TypeError(f"expected {name} to be a whole number, got {value!r}")
-    result = int(value)  # type: ignore[call-overload]
-    if minimum is not None and result < minimum:
-        raise ValueError(f"expected {name} of at least {minimum}, got {value}")
-    return result
-
-
-def number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"expected {name} to be a number, got {value!r}")
-    return float(value)
-
-
-def positive(name: str, value: Any) -> float:
-    if not 0 < number(name, value) < math.inf:
-        raise ValueError(f"expected {name} to be positive and finite, got {value}")
-    return float(value)
 
 
 def sizes(name: str, values: tuple[Any, ...], minimum: int = 0) -> Shape:

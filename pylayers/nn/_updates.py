@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._checks import number
 from .._types import Array
 from ..ops._compute import accumulate, copy, each, fill, sum_to
 from ._parameters import identity
@@ -23,6 +24,7 @@ def trainable(model: Module) -> list[tuple[Array, Array]]:
 
 
 def descend(model: Module, rate: float) -> None:
+    rate = number("learningRate", rate)
     for weight, gradient in trainable(model):
         accumulate(weight, gradient, -rate)
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from .._checks import number
 from .._kernels.arrays import as_real
 from .._runtime.dispatch import kernels
 from .._types import Array, Shape
@@ -34,8 +35,10 @@ def _function(entry: Schema) -> Operator:
             bound.apply_defaults()
             args = bound.args
         settings = args[count:] + defaults[len(args) - count :]
-        if check:
-            check(*settings)
+        if len(args) > count:
+            settings = tuple(map(number, entry.arguments, settings))
+            if check:
+                check(*settings)
         x = as_real(args[0])
         operands = (x,) if count == 1 else (x, as_real(args[1], x.dtype))
         if operands[-1].shape != x.shape:

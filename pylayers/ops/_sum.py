@@ -1,10 +1,10 @@
 """The sum and the mean over axes."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
+from .._checks import whole
 from .._kernels.arrays import as_real, empty
 from .._types import Array, Shape
 from ._compute import copy, scaled, sum_axis
@@ -15,7 +15,7 @@ Axes = int | Sequence[int] | None
 
 def _resolve(axis: Axes, rank: int) -> list[int]:
     given = range(rank) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]
-    axes = [operator.index(one) for one in given]  # type: ignore[arg-type]
+    axes = [one if type(one) is int else whole("axis", one) for one in given]
     if not all(-rank <= one < rank for one in axes) or len({one % rank for one in axes}) < len(axes):
         raise ValueError(f"expected distinct axes of an input of {rank} dimensions, got axis={axis}")
     return [one % rank for one in axes]

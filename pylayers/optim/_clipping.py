@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._checks import number
 from .._kernels.arrays import as_real
 from .._types import Array
 from ..ops._compute import each, scaled, total
@@ -21,7 +22,7 @@ def clip_by_norm(gradients: Array | Sequence[Array], max_norm: float) -> float:
     >>> optim.clip_by_norm(gradient, 1), gradient
     (5.0, array([0.6, 0.8]))
     """
-    if not max_norm > 0:
+    if not number("max_norm", max_norm) > 0:
         raise ValueError(f"expected max_norm above 0, got {max_norm}")
     arrays = _writable(gradients)
     found = math.hypot(*map(_norm, arrays))
@@ -33,7 +34,8 @@ def clip_by_norm(gradients: Array | Sequence[Array], max_norm: float) -> float:
 
 def clip_by_value(gradients: Array | Sequence[Array], low: float, high: float | None = None) -> None:
     """Bring each element between `low` and `high`, or with one limit between it and its negative. NaN stays."""
-    bounds = (-low, low) if high is None else (low, high)
+    low = number("low", low)
+    bounds = (-low, low) if high is None else (low, number("high", high))
     if not bounds[0] <= bounds[1]:
         raise ValueError(f"expected a lower limit that is at most the upper, got {bounds[0]} and {bounds[1]}")
     for array in _writable(gradients):

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from .._checks import number
 from .._kernels.arrays import as_real, empty
 from .._runtime.dispatch import kernels
 from .._types import Array
@@ -111,7 +112,7 @@ class Optimizer:
 
 
 def in_range(name: str, value: float, low: float = 0, below: float = float("inf")) -> float:
-    if not low <= value < below:
+    if not low <= number(name, value) < below:
         limit = f" and below {below}" if below < float("inf") else ""
         raise ValueError(f"expected {name} of at least {low}{limit}, got {value}")
     return float(value)

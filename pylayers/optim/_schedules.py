@@ -78,6 +78,8 @@ class LinearWarmup:
 
     def __post_init__(self) -> None:
         in_range("steps", self.steps)
+        if self.then is not None and not callable(self.then):
+            raise TypeError(f"expected then to be a schedule, got {self.then!r:.60}")
 
     def __call__(self, step: int) -> float:
         if step < self.steps:
