@@ -49,6 +49,17 @@ def test_every_public_layer_is_in_the_table():
     assert {cls.__name__ for cls in public} - BASE_CLASSES - {case.name for case in CASES} == set()
 
 
+def test_a_shared_base_lends_no_option_to_layers_that_lack_it():
+    def having(attribute):
+        return {case.name for case in LAYERS if attribute in dir(case.make())}
+
+    grouped = {"SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution"}
+    assert having("nGroup") == grouped
+    assert having("propagateBack") == grouped | {"LocallyConnected1D", "LocallyConnected2D"}
+    assert all(name.endswith("MaxPooling") for name in having("indices"))
+    assert all(name.endswith(("MaxPooling", "AveragePooling")) for name in having("ceil"))
+
+
 @for_layers()
 def test_values(case, dtype, rng):
     module, x = make(case), sample(case.input, rng, dtype)

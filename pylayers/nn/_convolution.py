@@ -33,8 +33,6 @@ class Convolving(Layer):
     _refuses_by_shape = True
     _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
     _output_is_spare = _gradient_is_spare = True
-    nGroup = 1
-    propagateBack = True
 
     def _set_window(self, **settings: Any) -> None:
         for name, value in settings.items():
@@ -67,6 +65,10 @@ class Convolving(Layer):
     def reset(self, stdv: builtins.float | None = None) -> Self:
         self._draw_uniform(self._fan_in(), stdv)
         return self
+
+    def _groups(self) -> int:
+        """How many separate convolutions the planes are cut into."""
+        return 1
 
     def _fan_in(self) -> int:
         return int(self.weight.size // len(self.weight))
@@ -102,7 +104,7 @@ class Convolving(Layer):
         return self._filters(contiguous(self.weight), window), bias
 
     def _forward(self, x: Array) -> Array:
-        window, groups = self._window(), self.nGroup
+        window, groups = self._window(), self._groups()
         filters, bias = self._engine_parameters(window)
         y = convolve(self._checked_images(x, filters.shape[1] * groups), filters, bias, window, groups)
         self._saved = window, groups
@@ -121,7 +123,7 @@ class Convolving(Layer):
             self._images(dy),
             window,
             groups,
-            propagate=propagate and self.propagateBack,
+            propagate=propagate,
             weight_gradient=weight_gradient,
             bias_gradient=bias_gradient,
             scale=1 if scale is None else scale,
@@ -131,9 +133,7 @@ class Convolving(Layer):
         if bias_gradient is not None:
             target = self._biases(self.gradBias)
             accumulate(target, bias_gradient.reshape(target.shape))
-        if dx is None:
-            return zeros(x.shape, x.dtype) if propagate else None
-        return self._like_input(dx, x)
+        return None if dx is None else self._like_input(dx, x)
 
     def _filter_gradient(self, filters: Array, window: Window) -> Array:
         """What the engine adds the weight's gradient to."""
@@ -151,7 +151,17 @@ class Convolving(Layer):
         return int(y.size * 2 * self._fan_in())
 
 
-class SpatialConvolution(Convolving):
+class OptionalGradient(Convolving):
+    """BigDL's convolutions, which give zeros for the input's gradient unless `propagateBack` is set."""
+
+    propagateBack: bool
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        dx = super()._gradients(x, dy, scale, propagate and self.propagateBack)
+        return zeros(x.shape, x.dtype) if propagate and dx is None else dx
+
+
+class SpatialConvolution(OptionalGradient):
     """Convolves ``([N,] nInputPlane, H, W)`` to ``([N,] nOutputPlane, oH, oW)``, without flipping the kernel.
 
     ``oH = (H + 2 padH - kH) // dH + 1``, and likewise `oW`. `padH` defaults to `padW`. A pad of -1 means "same":
@@ -164,6 +174,8 @@ class SpatialConvolution(Convolving):
     >>> nn.SpatialConvolution(3, 8, 3, 3, 2, 2, 1, 1).forward(np.ones((5, 3, 32, 32))).shape
     (5, 8, 16, 16)
     """
+
+    nGroup: int
 
     def __init__(
         self,
@@ -186,6 +198,9 @@ class SpatialConvolution(Convolving):
         self.propagateBack = bool(propagateBack)
         filters = int(nOutputPlane), int(nInputPlane // nGroup), int(kH), int(kW)
         self._create(self._weight_shape(filters), filters[:1], withBias)
+
+    def _groups(self) -> int:
+        return self.nGroup
 
     def _weight_shape(self, filters: Shape) -> Shape:
         return filters
@@ -226,6 +241,8 @@ class SpatialDepthWiseConvolution(Convolving):
     `weight` is ``(nOutputPlane, nInputPlane * kH * kW)`` and `bias` is ``(nOutputPlane, nInputPlane)``.
     """
 
+    nInputPlane: int
+
     def __init__(
         self,
         nInputPlane: int,
@@ -237,9 +254,12 @@ class SpatialDepthWiseConvolution(Convolving):
         padW: int = 0,
         padH: int | None = None,
     ) -> None:
-        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane, nGroup=nInputPlane)
+        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane)
         self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
         self._create((int(nOutputPlane), int(nInputPlane * kH * kW)), (int(nOutputPlane), int(nInputPlane)))
+
+    def _groups(self) -> int:
+        return self.nInputPlane
 
     def _filters(self, weight: Array, window: Window) -> Array:
         return depthwise_filters(super()._filters(weight, window))
@@ -254,7 +274,7 @@ class SpatialDepthWiseConvolution(Convolving):
         add_depthwise_gradient(self.gradWeight, gradient)
 
     def _flops(self, x: Array, y: Array) -> int:
-        return int(y.size * 2 * self._fan_in() // self.nGroup)
+        return int(y.size * 2 * self._fan_in() // self._groups())
 
 
 def depthwise_filters(weight: Array) -> Array:
@@ -356,9 +376,12 @@ class TemporalRowConvolution(OverFrames):
     """
 
     def __init__(self, inputFrameSize: int, kW: int, dW: int = 1, featFirst: bool = False) -> None:
-        self._set_window(inputFrameSize=inputFrameSize, nGroup=inputFrameSize, kW=kW, dW=dW)
+        self._set_window(inputFrameSize=inputFrameSize, kW=kW, dW=dW)
         self.featFirst = bool(featFirst)
         self._create((int(inputFrameSize), 1, int(kW)), (int(inputFrameSize),))
+
+    def _groups(self) -> int:
+        return len(self.weight)
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         self._draw_uniform(self.weight.size, stdv)

@@ -13,7 +13,7 @@ from .._kernels.arrays import empty
 from .._types import Array, Shape
 from ..ops._compute import accumulate, contiguous, copy, each, matmul, reshaped, sum_axis, zeros
 from ..ops._convolution import Window
-from ._convolution import Convolving, OverFrames, require_planes_first
+from ._convolution import Convolving, OptionalGradient, OverFrames, require_planes_first
 
 __all__ = ["LocallyConnected1D", "LocallyConnected2D", "SpatialConvolutionLocal"]
 
@@ -81,13 +81,12 @@ class Local(Convolving):
         if not propagate:
             return None
         inside, windows = self._padded(images, window)
-        if self.propagateBack:
-            weight = reshaped(self.weight, (len(patches), self._filter_count, patches.shape[2]))
-            gradients = empty(windows.shape, x.dtype)
-            target = self._by_position(gradients)
-            copy(matmul(slopes, weight).reshape(target.shape), target)
-            for tap in np.ndindex(*window.kernel):  # windows overlap, but no two share the same tap
-                each("add", windows[..., *tap], gradients[..., *tap], out=windows[..., *tap])
+        weight = reshaped(self.weight, (len(patches), self._filter_count, patches.shape[2]))
+        gradients = empty(windows.shape, x.dtype)
+        target = self._by_position(gradients)
+        copy(matmul(slopes, weight).reshape(target.shape), target)
+        for tap in np.ndindex(*window.kernel):  # windows overlap, but no two share the same tap
+            each("add", windows[..., *tap], gradients[..., *tap], out=windows[..., *tap])
         return self._like_input(inside, x)
 
     def _create_spatial(self, planes: int, filters: int, iW: int, iH: int, **window: Any) -> Shape:
@@ -120,7 +119,7 @@ class SpatialConvolutionLocal(Local):
         self._create((*out, int(nOutputPlane), int(nInputPlane), int(kH), int(kW)), (int(nOutputPlane), *out))
 
 
-class LocallyConnected2D(Local):
+class LocallyConnected2D(OptionalGradient, Local):
     """BigDL's :class:`SpatialConvolutionLocal`.
 
     With ``P = oH * oW``, `weight` is ``(P, nOutputPlane, nInputPlane * kernelH * kernelW)``. `bias` is
@@ -150,7 +149,7 @@ class LocallyConnected2D(Local):
         self._create((positions, int(nOutputPlane), self._fan_in()), (positions, int(nOutputPlane)), withBias)
 
 
-class LocallyConnected1D(Local, OverFrames):
+class LocallyConnected1D(OptionalGradient, Local, OverFrames):
     """:class:`TemporalConvolution` of ``([N,] nInputFrame, inputFrameSize)``, with other filters for each frame.
 
     `weight` is ``(frames, outputFrameSize, kernelW * inputFrameSize)`` and `bias` is ``(frames, outputFrameSize)``.

@@ -29,7 +29,7 @@ class Pooling(PlanarLayer):
     """A subclass says where its windows lie and what is taken from them."""
 
     def _method(self) -> Method:
-        return Method.MAXIMUM
+        raise NotImplementedError
 
     def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
         """The windows over planes of these sizes."""
@@ -44,10 +44,15 @@ class Pooling(PlanarLayer):
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         return pool_gradient(dy, *self._saved)
 
+
+class MaxPooling(Pooling):
+    def _method(self) -> Method:
+        return Method.MAXIMUM
+
     @property
     def indices(self) -> Array | None:
         """Where in its flattened plane each maximum of the latest output lies, counted from 1."""
-        if self._saved is None or self._saved[2] is None:
+        if self._saved is None:
             return None
         batch, planes, *sizes = self._as_planes(self._result).shape
         positions = np.moveaxis(self._saved[2].reshape(batch, *sizes, planes), -1, 1)
@@ -57,8 +62,6 @@ class Pooling(PlanarLayer):
 class SlidingPooling(Pooling):
     """Windows of one size, set by the attributes k, d, pad and dilation with the letter of each axis."""
 
-    ceil_mode = False
-
     def _set_windows(self, letters: str, **settings: tuple[Any, ...]) -> None:
         """None stands for Torch7's default: a stride of the kernel's size, no padding and no dilation."""
         for prefix, values in settings.items():
@@ -67,6 +70,19 @@ class SlidingPooling(Pooling):
                 least = SAME if prefix == "pad" else 1
                 setattr(self, prefix + letter, whole(prefix + letter, default if value is None else value, least))
         _check_padding(self._per_axis("k"), self._per_axis("pad", 0))
+
+    def _rounds_up(self) -> bool:
+        return False
+
+    def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
+        get = self._per_axis
+        return _sliding_axes(sizes, get("k"), get("d"), get("pad", 0), get("dilation", 1), self._rounds_up())
+
+
+class RoundedPooling(SlidingPooling):
+    """The output's size may be rounded either way."""
+
+    ceil_mode = False
 
     def ceil(self) -> Self:
         """Round the output's size up, so that a last window may overhang the input."""
@@ -78,9 +94,8 @@ class SlidingPooling(Pooling):
         self.ceil_mode = False
         return self
 
-    def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
-        get = self._per_axis
-        return _sliding_axes(sizes, get("k"), get("d"), get("pad", 0), get("dilation", 1), bool(self.ceil_mode))
+    def _rounds_up(self) -> bool:
+        return bool(self.ceil_mode)
 
 
 def _check_padding(kernel: Shape, pad: Shape) -> None:
@@ -110,7 +125,7 @@ def _sliding_axes(
     return axes
 
 
-class TemporalMaxPooling(SlidingPooling):
+class TemporalMaxPooling(MaxPooling, RoundedPooling):
     """The maximum of every `kW` frames of ``([batch,] frames, features)``, in steps of `dW` (by default `kW`)."""
 
     _rank = 1
@@ -119,7 +134,7 @@ class TemporalMaxPooling(SlidingPooling):
         self._set_windows("W", k=(kW,), d=(dW,))
 
 
-class SpatialMaxPooling(SlidingPooling):
+class SpatialMaxPooling(MaxPooling, RoundedPooling):
     """The maximum of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
 
     The steps `dW` and `dH` default to the window's size. The output is ``(width + 2 * padW - kW) / dW + 1`` wide,
@@ -153,7 +168,7 @@ class SpatialDilatedMaxPooling(SpatialMaxPooling):
         self._set_windows("WH", k=(kW, kH), d=(dW, dH), pad=(padW, padH), dilation=(dilationW, dilationH))
 
 
-class VolumetricMaxPooling(SlidingPooling):
+class VolumetricMaxPooling(MaxPooling, RoundedPooling):
     """:class:`SpatialMaxPooling` for ``([batch,] planes, time, height, width)``."""
 
     _rank = 3
@@ -195,7 +210,7 @@ class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
         self._set_windows("TWH", dilation=(dilationT, dilationW, dilationH))
 
 
-class AveragePooling(SlidingPooling):
+class AveragePooling(RoundedPooling):
     count_include_pad = True
     #: False gives the sum of each window instead.
     divide = True
@@ -258,7 +273,7 @@ class AdaptivePooling(Pooling):
         return Axis(sizes[0], whole("H", self.H, 1)), Axis(sizes[1], whole("W", self.W, 1))
 
 
-class SpatialAdaptiveMaxPooling(AdaptivePooling):
+class SpatialAdaptiveMaxPooling(MaxPooling, AdaptivePooling):
     """Max pooling of ``([batch,] planes, height, width)`` to `H` by `W`, whatever the input's size.
 
     Column ``i`` covers the input's from ``floor(i * width / W)`` up to ``ceil((i + 1) * width / W)``.

@@ -37,7 +37,7 @@ def ordinary(m, x):
         return ordinary(m, x[None])[0]
     weight = m.weight.reshape(len(m.weight), -1, *settings(m, "k", sides))
     window = settings(m, "d", sides), settings(m, "pad", sides), settings(m, "dilation", sides, 1)
-    return with_bias(correlate(x, weight, *window, m.nGroup), m.bias)
+    return with_bias(correlate(x, weight, *window, getattr(m, "nGroup", 1)), m.bias)
 
 
 def transposed(m, x, weight=None):

@@ -71,7 +71,7 @@ def convolve(x: Value, y: Value, filters: Any, bias: Any, window: Window, groups
 @_on_batches(Convolving)
 def _convolution(m: Any, x: Value, y: Value) -> Value:
     filters, bias = m._engine_parameters(m._window())
-    return convolve(x, y, filters, bias, m._window(), m.nGroup)
+    return convolve(x, y, filters, bias, m._window(), m._groups())
 
 
 @_on_batches(nn.SpatialSeparableConvolution)
