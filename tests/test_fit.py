@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_close, copied
+from support import assert_close, copied, tree_map
 
 import pylayers
 from pylayers import nn, optim
@@ -142,6 +142,20 @@ def test_predict_and_modes():
     assert_close(x, X, 0)
     with pytest.raises(ValueError, match="an output for each of 50 samples"):
         pylayers.predict(nn.Sum(1), X)
+
+
+def test_a_predictor_stands_in_for_its_model():
+    model = network(noisy=True)
+    predictor = pylayers.Predictor(model)
+    assert_close(pylayers.predict(predictor, X, batch_size=7), pylayers.predict(model, X), 1e-5)
+    assert pylayers.score(predictor, entropy(), X, Y) == pytest.approx(pylayers.score(model, entropy(), X, Y))
+
+
+@pytest.mark.parametrize(("samples", "batch_size"), [(1, 2), (3, 1), (3, 2)])
+@pytest.mark.parametrize("last", [nn.View(4), nn.Sum(2), nn.ConcatTable(nn.View(2, 2), nn.Identity())], ids=repr)
+def test_predict_with_layers_that_drop_a_batch_of_one(last, samples, batch_size):
+    want = tree_map(lambda y: y[:samples], last.forward(X))
+    assert_close(pylayers.predict(last, X[:samples], batch_size=batch_size), want, 1e-6)
 
 
 def test_early_stopping_restores_the_best():

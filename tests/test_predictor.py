@@ -1,5 +1,7 @@
+import gc
 import json
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -146,17 +148,33 @@ def test_threads_share_a_predictor_with_few_plans(rng):
     assert len(predictor._plans) == 3
 
 
-def test_results_are_the_callers_and_memory_is_flat(rng):
-    predictor, x = (
-        Predictor(nn.Sequential(nn.Linear(8, 8), nn.ELU(), nn.Linear(8, 4), nn.View(2, 2))),
-        rng.random((3, 8)),
-    )
+def test_results_are_the_callers(rng):
+    predictor = Predictor(nn.Sequential(nn.Linear(8, 8), nn.ELU(), nn.Linear(8, 4), nn.View(2, 2)))
+    x = rng.random((3, 8))
     first = predictor(x)
-    kept, before = first.copy(), pylayers.memory_usage()["used"]
-    for _ in range(2000):
-        predictor(x + 1)
+    kept = first.copy()
+    predictor(x + 1)
     assert_close(first, kept, 0)
-    assert pylayers.memory_usage()["used"] <= before
+
+
+@pytest.mark.parametrize(("calls", "shapes"), [(2000, 1), (100, 100)], ids=["one shape", "ever new shapes"])
+def test_memory_is_flat(calls, shapes, rng):
+    """Python's heap and the pool together grow by less than one small object a call, or one plan in all."""
+    predictor = Predictor(nn.Sequential(nn.Linear(8, 8), nn.ELU(), nn.PReLU(), nn.Linear(8, 4)), max_plans=2)
+    x = rng.random((2 * shapes, 8))
+
+    def memory_after(start):
+        for call in range(calls):
+            predictor(x[start + call % shapes :])
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0] + pylayers.memory_usage()["used"]
+
+    tracemalloc.start()
+    try:
+        before, after = memory_after(0), memory_after(shapes)
+    finally:
+        tracemalloc.stop()
+    assert after - before < 10_000
 
 
 def test_tables_and_indices(rng):

@@ -1,14 +1,16 @@
 """Running a model over data without training it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from .._checks import whole
 from .._kernels.arrays import shape_of
-from .._types import Activity
-from ..nn._arguments import whole
+from .._predictor.predictor import Predictor
+from .._trees import map_leaves
+from .._types import Activity, Array
 from ..nn._criterion import Criterion
 from ..nn._layer import arrays_in
 from ..nn._module import Module
@@ -17,17 +19,20 @@ from .metrics import Metrics, Tally, means
 from .team import team_of
 
 
-def predict(model: Module, x: Any, *, batch_size: int = 256) -> Activity:
+def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Activity:
     """The model's output for each sample of `x`, computed a batch at a time in evaluate mode.
 
-    `x` is an array, a memory map or a table of them. The model is left in the mode that it had.
+    `x` is an array, a memory map or a table of them. `model` is a module, which is left in the mode that it had, or a
+    :class:`Predictor`.
     """
     data, size = as_data(x), whole("batch_size", batch_size, 1)
     samples, result = count_samples(data), None
-    with in_mode(model, train=False):
+    with _evaluating(model) as forward:
         for start in range(0, max(samples, 1), size):
             rows = slice(start, min(start + size, samples))
-            output = model.forward(take(data, rows))
+            output = forward(take(data, rows))
+            if rows.stop - start == 1:
+                output = _as_one_row(output, result)
             result = _room_for(output, samples) if result is None else result
             places = arrays_in(take(result, rows))
             if shape_of(places) != shape_of(arrays_in(output)):
@@ -38,7 +43,7 @@ def predict(model: Module, x: Any, *, batch_size: int = 256) -> Activity:
 
 
 def score(
-    model: Module,
+    model: Module | Predictor,
     criterion: Criterion,
     x: Any = None,
     y: Any = None,
@@ -50,6 +55,8 @@ def score(
     sharded: bool = False,
 ) -> dict[str, float]:
     """The mean ``"loss"`` over the data, and the `metrics`, in evaluate mode. The arguments are those of :func:`fit`.
+
+    `model` may also be a :class:`Predictor`.
 
     >>> scores = np.array([[0.0, 1.0, 2.0], [2.0, 1.0, 0.0]])
     >>> pylayers.score(nn.Identity(), nn.ClassNLLCriterion(), scores, [3, 2], metrics=["accuracy", "top2"])
@@ -63,17 +70,28 @@ def score(
         return measure(model, criterion, source, tally)
 
 
-def measure(model: Module, criterion: Criterion, source: Source, tally: Tally, epoch: int = 0) -> dict[str, float]:
+def measure(
+    model: Module | Predictor, criterion: Criterion, source: Source, tally: Tally, epoch: int = 0
+) -> dict[str, float]:
     tally.restart()
-    with in_mode(model, train=False):
+    with _evaluating(model) as forward:
         for x, y, samples in source.batches(epoch):
             if samples:
-                output = model.forward(x)
+                output = forward(x)
                 tally.add(output, y, samples, criterion.forward(output, y))
     figures = means(source.team.gather(tally.sums()))
     if not figures:
         raise ValueError("expected at least one sample to score, got none")
     return figures
+
+
+@contextmanager
+def _evaluating(model: Module | Predictor) -> Iterator[Callable[[Activity], Activity]]:
+    if isinstance(model, Predictor):
+        yield model
+    else:
+        with in_mode(model, train=False):
+            yield model.forward
 
 
 @contextmanager
@@ -91,7 +109,17 @@ def in_mode(model: Module, train: bool) -> Iterator[None]:
                 module.training() if was_training else module.evaluate()
 
 
+def _as_one_row(output: Activity, earlier: Activity) -> Activity:
+    """Layers such as View and Sum take a batch of one for a lone sample, and drop its dimension."""
+    results = iter(arrays_in(earlier))
+
+    def restore(array: Array) -> Array:
+        like = next(results, None)
+        is_dropped = array.shape[:1] != (1,) if like is None else array.shape == like.shape[1:]
+        return array[None] if is_dropped else array
+
+    return map_leaves(restore, output)
+
+
 def _room_for(output: Activity, samples: int) -> Activity:
-    if isinstance(output, (list, tuple)):
-        return [_room_for(item, samples) for item in output]
-    return np.empty((samples, *output.shape[1:]), output.dtype)
+    return map_leaves(lambda array: np.empty((samples, *array.shape[1:]), array.dtype), output)
