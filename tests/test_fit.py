@@ -205,6 +205,11 @@ def test_progress_and_plot(capsys, monkeypatch, tmp_path):
         ({"x": None, "y": None, "batches": iter([(X, Y)])}, "spent after one epoch"),
         ({"x": None, "y": None, "batches": []}, "at least one sample in epoch 1"),
         ({"validation": 1.5}, "fraction"),
+        ({"validation": X}, "got one array"),
+        ({"schedule": optim.CosineDecay}, "a function of the step"),
+        ({"schedule": lambda step: np.nan}, "a factor from the schedule"),
+        ({"schedule": lambda step: -1}, "a factor from the schedule"),
+        ({"clip_norm": "1"}, "to be a number"),
         ({"batch_size": 0}, "batch_size"),
         ({"method": optim.Adam}, "an optimiser"),
         ({"metrics": ["top0"]}, "a metric"),
@@ -314,6 +319,10 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
         {"method": optim.SGD()},
         {"model": network(True)},
         {"x": X[1:], "y": Y[1:]},
+        {"validation": (X, Y)},
+        {"metrics": ["top2"]},
+        {"monitor": "accuracy"},
+        {"patience": 2},
     )
     for change in changes:
         with pytest.raises(ValueError, match="was made with"):

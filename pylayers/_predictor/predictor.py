@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._checks import whole
 from .._kernels.arrays import as_real
 from .._trees import leaves, map_leaves
 from .._types import Activity, Array
 from ..nn import Module
-from ..nn._arguments import whole
 from ..nn._errors import REFUSALS
 from ..nn._layer import as_activity
 from .fusion import fuse

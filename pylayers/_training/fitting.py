@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._checks import whole
 from .._runtime.random import new_key
-from ..nn._arguments import whole
 from ..nn._criterion import Criterion
 from ..nn._module import Module
 from ..optim import Adam, Optimizer
@@ -97,7 +97,7 @@ def fit(
             tally = Tally(criterion, metrics)
             names = tally.names + ([VALIDATION + name for name in tally.names] if held_out else [])
             after_step, after_epoch = _hooks(callbacks)
-            if schedule is not None and not callable(schedule):
+            if schedule is not None and (not callable(schedule) or isinstance(schedule, type)):
                 raise TypeError(f"expected schedule to be a function of the step, got {schedule!r:.60}")
             if schedule_unit not in ("step", "epoch"):
                 raise ValueError(f"expected schedule_unit to be 'step' or 'epoch', got {schedule_unit!r}")
@@ -111,6 +111,7 @@ def fit(
                 batch_size=batch_size,
                 shuffle=bool(shuffle),
                 seed=seed,
+                figures=names,
                 schedule=schedule,
                 schedule_by_epoch=schedule_unit == "epoch",
                 patience=Patience(monitor or (VALIDATION + "loss" if held_out else "loss"), names, patience, min_delta),
@@ -133,7 +134,9 @@ def _validation(given: Any, training: Source, batch_size: int, epochs: int, seed
         if not isinstance(training, Arrays):
             raise TypeError("a fraction can be held out of x and y, but not out of batches")
         return training.hold_out(float(given), seed)
-    is_pair = isinstance(given, tuple) or (isinstance(given, list) and given and isinstance(given[0], np.ndarray))
+    if isinstance(given, np.ndarray):
+        raise TypeError("expected validation to be (x, y), got one array")
+    is_pair = isinstance(given, tuple) or (isinstance(given, list) and given and hasattr(given[0], "__array__"))
     if is_pair and len(given) != 2:
         raise TypeError(f"expected validation to be (x, y), got {len(given)} items")
     x, y, batches = (*given, None) if is_pair else (None, None, given)
@@ -143,7 +146,7 @@ def _validation(given: Any, training: Source, batch_size: int, epochs: int, seed
 def _hooks(callbacks: Any) -> tuple[list[Callback], list[Callback]]:
     """What to call after each step, and after each epoch."""
     after_step, after_epoch = [], []
-    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+    for callback in callbacks if isinstance(callbacks, Iterable) else [] if callbacks is None else [callbacks]:
         on_step, on_epoch = getattr(callback, "on_step", None), getattr(callback, "on_epoch", None)
         if not (on_step or on_epoch or callable(callback)):
             raise TypeError(f"expected a function, or an object with on_epoch or on_step, got {callback!r:.60}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._runtime.random import private_stream
 from .._types import Array
+from ..optim._optimizer import in_range
 from ..optim._schedules import plateau_in
 from . import checkpoint
 from .data import Batch, Source
@@ -37,6 +38,7 @@ class Run:
     batch_size: int
     shuffle: bool
     seed: int
+    figures: list[str]  # the names in the history
     schedule: Callable[[int], float] | None
     schedule_by_epoch: bool
     patience: Patience
@@ -69,6 +71,9 @@ class Run:
             "shards": self.team.size if training.sharded else None,
             "samples": None if training.sharded else training.samples,
             "steps in an epoch": training.steps,
+            "figures": self.figures,
+            "monitor": self.patience.monitor,
+            "restore_best": bool(self.restore_best),
         }
 
     def start(self, saved: dict[str, Any] | None) -> None:
@@ -115,7 +120,8 @@ class Run:
             batches = itertools.chain(batches, itertools.repeat((None, None, 0)))
         for x, y, samples in batches:
             if self.schedule is not None:
-                learner.method.rateFactor = float(self.schedule(epoch if self.schedule_by_epoch else history.steps))
+                factor = float(self.schedule(epoch if self.schedule_by_epoch else history.steps))
+                learner.method.rateFactor = in_range("a factor from the schedule", factor)
             loss = learner.learn(x, y, samples, history.steps, epoch)
             if loss is None and source.is_open_ended:
                 break

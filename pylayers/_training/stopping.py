@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..nn._arguments import number, whole
+from .._checks import number, whole
 from .history import History
 
 
