@@ -124,6 +124,12 @@ def test_score(base, rng):
     assert pylayers.score(nn.Identity(), summed, X, 0 * X, batch_size=7) == pytest.approx({"loss": (X**2).sum() / 50})
 
 
+def test_one_metric_needs_no_list():
+    for metric in "top2", np.vdot:
+        found = pylayers.score(nn.Identity(), entropy(), X[:, :1], 0 * Y, metrics=metric)
+        assert found == pylayers.score(nn.Identity(), entropy(), X[:, :1], 0 * Y, metrics=[metric])
+
+
 def test_metrics_of_one_name_are_refused():
     with pytest.raises(ValueError, match="'<lambda>' twice"):
         pylayers.score(nn.Identity(), nn.MSECriterion(), X, X, metrics=[lambda y, t: 1, lambda y, t: 2])
@@ -199,6 +205,7 @@ def test_progress_and_plot(capsys, monkeypatch, tmp_path):
     [
         ({"y": Y[1:]}, r"same number of samples in every array, got \[50\] in x and \[49\] in y"),
         ({"x": [X, X[1:]]}, r"got \[50, 49\] in x"),
+        ({"x": list(X)}, r"4, \.\.\.\] in x and \[50\] in y; a list of arrays is a table"),
         ({"validation": (X, Y[1:])}, "same number of samples"),
         ({"x": X[:0], "y": Y[:0]}, "at least one sample"),
         ({"batches": []}, "either x and y, or batches"),

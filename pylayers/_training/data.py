@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, TypeAlias
 
@@ -131,7 +132,9 @@ def as_data(value: Any) -> Activity:
 def count_samples(x: Activity, y: Activity = None) -> int:
     inputs, targets = ([len(array) for array in arrays_in(value)] for value in (x, y))
     if not inputs or len({*inputs, *targets}) > 1:
-        found = f"{inputs} in x" + (f" and {targets} in y" if targets else "")
+        found = f"{reprlib.repr(inputs)} in x" + (f" and {reprlib.repr(targets)} in y" if targets else "")
+        if len(inputs) in targets:
+            found += "; a list of arrays is a table, so np.stack a list of samples"
         raise ValueError(f"expected the same number of samples in every array, got {found}")
     return inputs[0]
 

@@ -13,7 +13,7 @@ from ..nn._arguments import as_indices
 from ..nn._criterion import Criterion
 
 Metric: TypeAlias = Callable[[Activity, Activity], float]
-Metrics: TypeAlias = str | Iterable[str | Metric] | Mapping[str, Metric] | None
+Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | Mapping[str, Metric] | None
 Sums: TypeAlias = dict[str, list[float]]  # name -> [total, weight]
 
 _BACKLOG = 1 << 16  # batches wait until they hold this many scores, since small ones would pay mostly for the calls
@@ -137,8 +137,9 @@ def _hits(scores: Array, labels: Array, k: int) -> int:
 
 def _parse(metrics: Any) -> tuple[dict[str, int], dict[str, Metric]]:
     """The `k` of each accuracy, and the functions, by name."""
+    is_single = isinstance(metrics, str) or callable(metrics)
     ranks, functions = {}, dict(metrics) if isinstance(metrics, Mapping) else {}
-    for metric in [] if isinstance(metrics, Mapping) else [metrics] if isinstance(metrics, str) else metrics:
+    for metric in [] if isinstance(metrics, Mapping) else [metrics] if is_single else metrics:
         if callable(metric):
             name = getattr(metric, "__name__", type(metric).__name__)
             if name in functions:
