@@ -117,6 +117,21 @@ def test_updateParameters_steps_a_shared_parameter_once(make, x):
     assert_allclose(model.updateParameters(0.1).getParameters()[0], weights - 0.1 * gradients, atol=1e-6)
 
 
+def test_filling_an_empty_container_makes_a_stale_loop_fail():
+    model = perceptron().add(nn.Sequential())
+    weights, _ = model.getParameters()
+    model[-1].add(nn.Linear(2, 2))
+    assert not weights.flags.writeable
+
+
+def test_a_type_is_named_as_in_numpy_or_torch7():
+    for name in float, "f8", "float64", np.float64, np.dtype("f8"), "torch.DoubleTensor":
+        assert perceptron().type(name).type() == np.float64
+    for name in int, "cuda", "float16", [], np.dtype("f8").newbyteorder():
+        with pytest.raises(TypeError, match="expected float32, float64"):
+            perceptron().type(name)
+
+
 def test_a_clone_outside_the_model_follows_when_it_is_flattened():
     model = perceptron()
     twin = model.clone("weight", "bias")

@@ -5,6 +5,7 @@ Two arrays are the same parameter when they cover the same memory, even if one i
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -142,7 +143,7 @@ def flatten(root: Module) -> tuple[Array, Array]:
                 vars(module)[name] = new_gradients.get(id(array), view_like(moved[identity(array)], array))
     root._flat = flat = Flat(weights, gradients, _trainable(modules))
     for module in modules:
-        if module.modules or module._own_parameters():
+        if isinstance(module.modules, list) or module._own_parameters():  # a container may be filled later
             module._flat = flat
     return flat.weights, flat.gradients
 
@@ -173,9 +174,10 @@ def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
 
 
 def as_dtype(name: Any) -> np.dtype[Any]:
-    for dtype, torch_name in (np.float32, "torch.FloatTensor"), (np.float64, "torch.DoubleTensor"):
-        if name in (dtype, torch_name, dtype.__name__):
-            return np.dtype(dtype)
+    with contextlib.suppress(TypeError, ValueError):
+        dtype = np.dtype({"torch.FloatTensor": "float32", "torch.DoubleTensor": "float64"}.get(name, name))
+        if name is not None and dtype in (np.float32, np.float64):
+            return dtype
     raise TypeError(f"expected float32, float64, 'torch.FloatTensor' or 'torch.DoubleTensor', got {name!r}")
 
 
