@@ -182,6 +182,18 @@ def test_callbacks_and_schedules_by_epoch():
     assert history.stopped_early and history.epochs == 2
 
 
+@pytest.mark.parametrize("when", ["on_step", "on_epoch"])
+def test_a_callback_that_looks_at_the_model_changes_nothing(when):
+    looking = SimpleNamespace(**{when: lambda now: now.model.evaluate().forward(X)})
+    assert_close(trained(network(noisy=True), callbacks=looking)[0], trained(network(noisy=True))[0], 0)
+
+
+@pytest.mark.parametrize("move", [nn.Module.freeze, nn.Module.double, nn.Module.getParameters])
+def test_a_callback_that_moves_parameters_is_told_so(move):
+    with pytest.raises(ValueError, match="a callback has moved the model's parameters"):
+        trained(callbacks=lambda now: move(now.model[0]))
+
+
 def test_lbfgs():
     model = nn.Linear(4, 1)
     pylayers.fit(model, nn.MSECriterion(), X, X @ [1, 2, 3, 4], method=optim.LBFGS(lineSearch="lswolfe"), batch_size=50)

@@ -172,4 +172,9 @@ class Run:
         history = self.history
         progress = Progress(self.learner.model, self.learner.method, history, history.epochs, history.steps, loss)
         answers = [callback(progress) for callback in callbacks]
+        if not self.learner.weights.flags.writeable:
+            advice = "to freeze, unfreeze or replace layers, end this run and call fit again"
+            raise ValueError(f"a callback has moved the model's parameters; {advice}")
+        if not self.learner.model.train:  # a callback has called `evaluate` to look at the model
+            self.learner.model.training()
         return any(self.team.gather(any(answer is True or answer is np.True_ for answer in answers)))
