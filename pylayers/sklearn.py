@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,29 +25,23 @@ from .ops._compute import each, softmax, total
 __all__ = ["Classifier", "Regressor"]
 
 
+@dataclass(eq=False, repr=False)
 class _Network(BaseEstimator):
     """What the two estimators share: their options, making the model, and running it."""
 
-    def __init__(
-        self,
-        model: nn.Module | Callable[[int, int], nn.Module] | None = None,
-        *,
-        hidden_layer_sizes: int | Sequence[int] = (100,),
-        method: optim.Optimizer | None = None,
-        learning_rate: float = 1e-3,
-        weight_decay: float = 0.0,
-        epochs: int = 100,
-        batch_size: int = 128,
-        patience: int | None = None,
-        validation_fraction: float = 0.1,
-        dtype: Any = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.model, self.hidden_layer_sizes, self.method = model, hidden_layer_sizes, method
-        self.learning_rate, self.weight_decay, self.epochs = learning_rate, weight_decay, epochs
-        self.batch_size, self.patience, self.validation_fraction = batch_size, patience, validation_fraction
-        self.dtype, self.random_state, self.verbose = dtype, random_state, verbose
+    model: nn.Module | Callable[[int, int], nn.Module] | None = None
+    _: KW_ONLY
+    hidden_layer_sizes: int | Sequence[int] = (100,)
+    method: optim.Optimizer | None = None
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    epochs: int = 100
+    batch_size: int = 128
+    patience: int | None = None
+    validation_fraction: float = 0.1
+    dtype: Any = None
+    random_state: Any = None
+    verbose: bool = False
 
     def _validate(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
         # Integers stay as they are, since a batch at a time is converted.
@@ -93,12 +88,17 @@ class _Network(BaseEstimator):
                 self.dtype or (np.float64 if X.dtype == np.float64 and len(X) <= self.batch_size else np.float32)
             )
             return nn.init.xavier_uniform(model)
-        made = self.model.clone() if isinstance(self.model, nn.Module) else self.model(X.shape[1], outputs)
+        made: Any = self.model
+        if callable(made):
+            made = made.clone() if isinstance(made, nn.Module) else made(X.shape[1], outputs)
         if not isinstance(made, nn.Module):
             raise TypeError(f"expected model to be a module, or a function that makes one, got {made!r:.60}")
         if self.dtype is not None:
             made.type(self.dtype)
-        found = predict(made, X[:1]).shape[1:]
+        output = predict(made, X[:2])
+        if not isinstance(output, np.ndarray):
+            raise ValueError(f"expected the model to give one array, got a table of {len(output)}")
+        found = output.shape[1:]
         if found != (outputs,) and (found, outputs) != ((), 1):
             raise ValueError(f"expected the model to give {outputs} outputs for each sample, got shape {found}")
         return made
@@ -115,6 +115,7 @@ class _Network(BaseEstimator):
         return output
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, _Network):
     """A network that is trained on the cross-entropy. Labels may be of any type.
 
@@ -131,27 +132,7 @@ class Classifier(ClassifierMixin, _Network):
     After :meth:`fit` there are `model_`, `classes_`, `history_`, `loss_curve_` and `n_iter_`.
     """
 
-    def __init__(
-        self,
-        model: nn.Module | Callable[[int, int], nn.Module] | None = None,
-        *,
-        hidden_layer_sizes: int | Sequence[int] = (100,),
-        method: optim.Optimizer | None = None,
-        learning_rate: float = 1e-3,
-        weight_decay: float = 0.0,
-        epochs: int = 100,
-        batch_size: int = 128,
-        patience: int | None = None,
-        validation_fraction: float = 0.1,
-        class_weight: Any = None,
-        dtype: Any = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        # scikit-learn reads the options from each class's own signature.
-        options = {name: value for name, value in locals().items() if name not in ("self", "class_weight", "__class__")}
-        super().__init__(**options)
-        self.class_weight = class_weight
+    class_weight: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model."""
@@ -182,7 +163,9 @@ class Classifier(ClassifierMixin, _Network):
 
     def _scorer(self, model: nn.Module) -> nn.Module:
         """The loss has a softmax of its own. After a LogSoftMax it changes nothing, but after a SoftMax it would."""
-        return model[:-1] if isinstance(model, nn.Sequential) and type(model[-1]) is nn.SoftMax else model
+        if isinstance(model, nn.Sequential) and len(model) and type(model[-1]) is nn.SoftMax:
+            return model[:-1]
+        return model
 
 
 class Regressor(RegressorMixin, _Network):

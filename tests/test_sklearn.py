@@ -40,13 +40,21 @@ def test_data_frames():
 
 @pytest.mark.parametrize("last", [nn.Identity, nn.LogSoftMax, nn.SoftMax])
 def test_any_model(last):
-    model, method = nn.Sequential(nn.View(-1, 4), nn.Linear(4, 3), last()), optim.Adam(0.1)
+    model, method = nn.Sequential(nn.View(4), nn.Linear(4, 3), last()), optim.Adam(0.1)
     before, images = model[1].weight.copy(), X.reshape(-1, 2, 2)
     classifier = Classifier(model, method=method, random_state=0).fit(images, NAMES)
     assert classifier.score(images, NAMES) > 0.95 and classifier.predict_proba(images).max() > 0.99
+    assert classifier.predict(images[:1]).tolist() == ["setosa"]
     assert np.array_equal(model[1].weight, before) and method.evalCounter == 0
     with pytest.raises(ValueError, match=r"2 outputs for each sample, got shape \(3,\)"):
         classifier.fit(images, Y > 0)
+
+
+@pytest.mark.parametrize("estimator", [Classifier, Regressor])
+@pytest.mark.parametrize("model", ["mlp", lambda *sizes: None, nn.ConcatTable(nn.Linear(4, 3)), nn.Sequential()])
+def test_an_unfit_model_is_refused(estimator, model):
+    with pytest.raises((TypeError, ValueError), match=r"expected (the )?model"):
+        estimator(model).fit(X, Y)
 
 
 def test_a_function_makes_the_model_from_the_seed():
