@@ -1,5 +1,6 @@
 """The documentation keeps up with the code. `make docs` runs the examples of its pages."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def test_every_public_name_is_on_a_page(package):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/**/*.rst"))
     documented = re.findall(r"^\s*\.\. (?:auto)?(?:class|function|module|data):: (?:\w+\.)*(\w+)", pages, re.MULTILINE)
     assert set(package.__all__) - set(documented) == set()
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    imports = [
+        node for node in ast.walk(ast.parse(Path(pylayers.__file__).read_text())) if type(node) is ast.ImportFrom
+    ]
+    declared = {(alias.name, f".{node.module}") for node in imports for alias in node.names}
+    assert pylayers._LAZY_NAMES.items() <= declared and pylayers._LAZY_NAMES.keys() <= set(pylayers.__all__)
 
 
 def test_the_readme_example_learns():

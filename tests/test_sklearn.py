@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, run_python
 
 from pylayers import nn, optim
 
@@ -28,6 +28,10 @@ def test_grid_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), Classifier(learning_rate=0.01, random_state=0))
     search = GridSearchCV(pipeline, {"classifier__epochs": [1, 50]}, cv=2, n_jobs=2).fit(X, NAMES)
     assert search.best_params_ == {"classifier__epochs": 50} and search.best_score_ > 0.9
+
+
+def test_importing_the_package_is_enough():
+    assert run_python("import pylayers; print(pylayers.sklearn.Regressor(epochs=3))") == "Regressor(epochs=3)"
 
 
 def test_data_frames():
