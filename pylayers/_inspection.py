@@ -5,14 +5,15 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from ._checks import whole
 from ._kernels.arrays import get_default_dtype, shape_of
 from ._runtime.random import private_stream
+from ._trees import map_leaves
 from ._types import Activity
-from .nn._arguments import whole
 from .nn._layer import Layer, usual_flops
 from .nn._module import Module
 from .nn._parameters import identity
@@ -28,9 +29,11 @@ class Table(str):
     def __repr__(self) -> str:
         return str(self)
 
-    def holding(self, rows: list[dict[str, Any]], totals: dict[str, Any]) -> Self:
-        self.rows, self.totals = rows, totals
-        return self
+
+def _table(text: str, rows: list[dict[str, Any]], totals: dict[str, Any]) -> Table:
+    table = Table(text)
+    table.rows, table.totals = rows, totals
+    return table
 
 
 def summarize(model: Module, input_shape: Any) -> Table:
@@ -48,7 +51,7 @@ def summarize(model: Module, input_shape: Any) -> Table:
     lines.append(("Total", "", f"{totals['parameters']:,}", f"{totals['flops']:,}"))
     if totals["trainable"] != totals["parameters"]:
         lines.append(("Trainable", "", f"{totals['trainable']:,}", ""))
-    return Table(_aligned(lines, 2)).holding(rows, totals)
+    return _table(_aligned(lines, 2), rows, totals)
 
 
 def profile(model: Module, x: Activity, *, repeats: int = 5, backward: bool = True) -> Table:
@@ -60,7 +63,7 @@ def profile(model: Module, x: Activity, *, repeats: int = 5, backward: bool = Tr
     twin = model.clone()
     rows, modules = _sizes(twin, x), twin.listModules()
     watch, runs = _Stopwatch(), []
-    for module in twin.listModules():
+    for module in modules:
         watch.attach(module)
     with private_stream(np.random.default_rng(0)):
         for _ in range(1 + whole("repeats", repeats, 1)):
@@ -79,7 +82,7 @@ def profile(model: Module, x: Activity, *, repeats: int = 5, backward: bool = Tr
         speed = f"{row['flops'] / row['forward'] / 1e9:.1f}" if row["flops"] and row["forward"] else ""
         times = f"{row['forward'] * 1e3:.3f}", f"{row['backward'] * 1e3:.3f}"
         lines.append((row["layer"], *times, f"{share:.1%}", speed))
-    return Table(_aligned(lines, 1)).holding(rows, totals)
+    return _table(_aligned(lines, 1), rows, totals)
 
 
 class _Stopwatch:
@@ -151,9 +154,7 @@ def _example(shape: Any) -> Activity:
 
 
 def _each_array(function: Callable[[Any], Any], value: Activity) -> Activity:
-    if isinstance(value, (list, tuple)):
-        return [_each_array(function, item) for item in value]
-    return function(value) if isinstance(value, np.ndarray) else value
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, value)
 
 
 def _count(number: int) -> str:
