@@ -7,7 +7,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from tqdm import trange
 
 import pylayers
 from pylayers import nn, optim
@@ -30,21 +29,16 @@ def build(kind: str, alphabet_size: int) -> nn.Sequential:
 
 
 def train(model: nn.Module, codes: np.ndarray, steps: int, rng: np.random.Generator) -> float:
-    """Return the mean loss of the last steps."""
+    """Return the loss on a fresh sample of the text."""
+
+    def excerpts(count: int) -> tuple[np.ndarray, np.ndarray]:
+        drawn = codes[rng.integers(len(codes) - CONTEXT, size=(count, 1)) + np.arange(CONTEXT + 1)]
+        return drawn[:, :-1], drawn[:, 1:]
+
     loss = nn.TimeDistributedCriterion(nn.CrossEntropyCriterion(zeroBased=True), sizeAverage=True)
-    weights, gradients = model.getParameters()
-    adam, losses = optim.Adam(learningRate=3e-3), []
-    progress = trange(steps, unit="step")
-    for _ in progress:
-        excerpts = codes[rng.integers(len(codes) - CONTEXT, size=(BATCH, 1)) + np.arange(CONTEXT + 1)]
-        inputs, successors = excerpts[:, :-1], excerpts[:, 1:]
-        model.zeroGradParameters()
-        scores = model.forward(inputs)
-        losses.append(loss.forward(scores, successors))
-        model.backward(inputs, loss.backward(scores, successors), propagateBack=False)
-        adam.step(weights, gradients)
-        progress.set_postfix(loss=f"{np.mean(losses[-20:]):.3f}", refresh=False)
-    return float(np.mean(losses[-20:]))
+    batches = (excerpts(BATCH) for _ in range(steps))
+    pylayers.fit(model, loss, batches=batches, method=optim.Adam(learningRate=3e-3), progress=True)
+    return pylayers.score(model, loss, *excerpts(4 * BATCH))["loss"]
 
 
 def sample(model: nn.Module, start: list[int], length: int, temperature: float, rng: np.random.Generator) -> list[int]:
