@@ -74,6 +74,27 @@ def test_initial_values(name, option, variance):
     assert (weight.max() ** 2 < 3 * variance) == name.endswith("uniform")
 
 
+@pytest.mark.parametrize(
+    ("make", "name", "fan_in", "fan_out"),
+    [
+        (lambda: nn.Linear(80, 120), "weight", 80, 120),
+        (lambda: nn.SparseLinear(80, 120), "weight", 80, 120),
+        (lambda: nn.IndexLinear(80, 120), "weight", 80, 120),
+        (lambda: nn.TemporalConvolution(40, 60, 4), "weight", 160, 240),
+        (lambda: nn.SpatialConvolution(40, 60, 2, 2), "weight", 160, 240),
+        (lambda: nn.SpatialConvolutionMM(40, 60, 2, 2), "weight", 160, 240),
+        (lambda: nn.VolumetricConvolution(40, 60, 1, 2, 2), "weight", 160, 240),
+        (lambda: nn.SpatialFullConvolution(40, 60, 2, 2), "weight", 160, 240),
+        (lambda: nn.SpatialDepthWiseConvolution(800, 3, 2, 2), "weight", 4, 12),
+        (lambda: nn.SpatialSeparableConvolution(800, 4, 3, 2, 2), "depthWeight", 4, 12),
+        (lambda: nn.SpatialSeparableConvolution(800, 4, 3, 2, 2), "pointWeight", 2400, 4),
+    ],
+)
+def test_fans_do_not_depend_on_how_a_weight_is_laid_out(make, name, fan_in, fan_out):
+    assert getattr(nn.init.he_uniform(make()), name).var() == pytest.approx(2 / fan_in, rel=0.05)
+    assert getattr(nn.init.xavier_uniform(make()), name).var() == pytest.approx(2 / (fan_in + fan_out), rel=0.05)
+
+
 def test_orthogonal():
     wide, tall = nn.init.orthogonal(np.empty((3, 2, 4)), 2).reshape(3, 8), nn.init.orthogonal(np.empty((5, 2)))
     assert_close([wide @ wide.T, tall.T @ tall], [4 * np.eye(3), np.eye(2)], 1e-12)

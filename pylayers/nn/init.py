@@ -2,7 +2,8 @@
 
 Each function writes in place, follows :func:`pylayers.manual_seed` and returns its `target`. That is an array of shape
 ``(outputs, inputs, *kernel)``, or a model. In a model, each linear layer and convolution that is not frozen gets new
-weights and a bias of zero; other layers, and those with local filters or a connection map, stay as they are.
+weights and a bias of zero; other layers, and those with local filters, a connection map or a normalised weight, stay
+as they are.
 
 >>> model = nn.init.he_normal(nn.Sequential(nn.Linear(200, 100), nn.ReLU(), nn.Linear(100, 10)))
 >>> round(float(model[0].weight.std()), 2)
@@ -17,7 +18,15 @@ import numpy as np
 
 from .._runtime.random import generator
 from .._types import Array, Shape
+from ._connection_maps import Mapped
+from ._convolution import Convolving, SpatialDepthWiseConvolution
+from ._full_convolution import Transposed
+from ._linear import Linear
+from ._local_convolution import Local
+from ._lookup import PartialLinear
 from ._module import Module
+from ._separable_convolution import SpatialSeparableConvolution
+from ._sparse import IndexLinear, SparseLinear
 
 __all__ = ["he_normal", "he_uniform", "orthogonal", "xavier_normal", "xavier_uniform"]
 
@@ -72,33 +81,33 @@ def _fill(target: _Target, draw: Callable[[Shape, float, float], Array]) -> _Tar
         if target.size:
             target[...] = draw(target.shape, *_fans(target.shape))
         return target
-    layers = [module for module in target.listModules() if _mixes_inputs(module) and not module._frozen]
+    layers = [module for module in target.listModules() if not module._frozen and _weights_of(module)]
     if not layers:
         raise ValueError(f"{target._label()} has no linear layer or convolution to initialise; pass an array instead")
     for layer in layers:
-        layer.weight[...] = draw(layer.weight.shape, *_fans(_standard_shape(layer)))
+        for weight, shape in _weights_of(layer):
+            weight[...] = draw(weight.shape, *_fans(shape))
         if layer.bias is not None:
             layer.bias[...] = 0
     return target
 
 
-def _kind(module: Module) -> str:
-    return " ".join(cls.__name__ for cls in type(module).__mro__ if cls.__module__.startswith("pylayers."))
-
-
-def _mixes_inputs(module: Module) -> bool:
-    kind = _kind(module)
-    if ("Linear" not in kind and "Convolution" not in kind) or "Local" in kind or "Map" in kind:
-        return False
-    return bool(module._named_parameters()) and np.ndim(module.weight) > 1
-
-
-def _standard_shape(layer: Module) -> Shape:
-    """The shape that the weight would have as ``(outputs, inputs, *kernel)``."""
-    kind, (first, second, *kernel) = _kind(layer), layer.weight.shape
-    if "DepthWise" in kind:
-        return first, 1, second // vars(layer)["nInputPlane"]
-    return (second, first, *kernel) if "FullConvolution" in kind or "IndexLinear" in kind else (first, second, *kernel)
+def _weights_of(layer: Module) -> list[tuple[Array, Shape]]:
+    """The weights to draw, each with the shape that it would have as ``(outputs, inputs, *kernel)``."""
+    layer._named_parameters()  # converts whatever was assigned
+    if isinstance(layer, (Linear, PartialLinear, SparseLinear)):
+        return [(layer.weight, layer.weight.shape)]
+    if isinstance(layer, IndexLinear):
+        return [(layer.weight, layer.weight.shape[::-1])]
+    if not isinstance(layer, Convolving) or isinstance(layer, (Local, Mapped)):
+        return []
+    weight, taps = layer.weight, math.prod(layer._window().kernel)
+    if isinstance(layer, SpatialSeparableConvolution):
+        return [(layer.depthWeight, (len(layer.depthWeight), 1, taps)), (layer.pointWeight, layer.pointWeight.shape)]
+    if isinstance(layer, Transposed):
+        return [(weight, (weight.shape[1], len(weight), taps))]
+    inputs = 1 if isinstance(layer, SpatialDepthWiseConvolution) else weight[0].size // taps
+    return [(weight, (len(weight), inputs, taps))]
 
 
 def _fans(shape: Shape) -> tuple[int, int]:
