@@ -157,6 +157,8 @@ def test_sharing_refuses_another_build():
     for other, name in (nn.Linear(3, 5), "weight"), (perceptron(), "weight"), (nn.Linear(3, 4), "wieght"):
         with pytest.raises(ValueError, match="share"):
             nn.Linear(3, 4).share(other, name)
+    with pytest.raises(TypeError, match="a module to share with"):
+        nn.Linear(3, 4).share("weight", "bias")
 
 
 def test_freezing_a_part(x):

@@ -149,6 +149,8 @@ def flatten(root: Module) -> tuple[Array, Array]:
 
 
 def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
+    if not hasattr(other, "listModules"):
+        raise TypeError(f"{model._label()}: expected a module to share with, got {other!r:.60}")
     ours, theirs = model.listModules(), other.listModules()
     if len(ours) != len(theirs):
         raise ValueError(f"cannot share between models of {len(ours)} and {len(theirs)} modules")
