@@ -36,7 +36,7 @@ def train(model: nn.Module, codes: np.ndarray, steps: int, rng: np.random.Genera
         return drawn[:, :-1], drawn[:, 1:]
 
     loss = nn.TimeDistributedCriterion(nn.CrossEntropyCriterion(zeroBased=True), sizeAverage=True)
-    batches = (excerpts(BATCH) for _ in range(steps))
+    batches = [excerpts(BATCH) for _ in range(steps)]
     pylayers.fit(model, loss, batches=batches, method=optim.Adam(learningRate=3e-3), progress=True)
     return pylayers.score(model, loss, *excerpts(4 * BATCH))["loss"]
 
