@@ -265,8 +265,8 @@ class GradientSum:
         spare = source is not None and source._gradient_is_spare and not source.keepGradInput
         if self.value is None:
             self.value, self.is_spare = gradient, spare
-        elif isinstance(gradient, (list, tuple)):
-            self.value, self.is_spare = [_add(a, b) for a, b in zip(self.value, gradient, strict=True)], False
+        elif isinstance(gradient, (list, tuple, dict)):
+            self.value, self.is_spare = _add(self.value, gradient), False
         else:
             self.value, self.is_spare = _add(self.value, gradient, self.is_spare, spare), True
 
@@ -276,6 +276,8 @@ def _add(a: Activity, b: Activity, a_is_spare: bool = False, b_is_spare: bool = 
         return b if a is None else a
     if isinstance(a, (list, tuple)):
         return [_add(one, other) for one, other in zip(a, b, strict=True)]
+    if isinstance(a, dict):
+        return {key: _add(one, b[key]) for key, one in a.items()}
     a = as_real(a)
     b = as_real(b, a.dtype)
     return each("add", a, b, out=a if a_is_spare else b if b_is_spare else None)

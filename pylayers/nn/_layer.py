@@ -240,6 +240,10 @@ def conform(gradOutput: Activity, output: Activity) -> Activity:
         dy = as_real(gradOutput, output.dtype if output.dtype.kind == "f" else None)
         if dy.shape == output.shape:
             return dy
+    elif isinstance(output, dict):
+        if not isinstance(gradOutput, dict) or gradOutput.keys() != output.keys():
+            raise ValueError(f"expected gradOutput with the keys {list(output)}, got {gradOutput!r:.60}")
+        return dict(zip(output, conform([gradOutput[key] for key in output], list(output.values())), strict=True))
     elif not isinstance(output, (list, tuple)):
         return gradOutput
     elif isinstance(gradOutput, (list, tuple)) and len(gradOutput) == len(output):
@@ -249,8 +253,10 @@ def conform(gradOutput: Activity, output: Activity) -> Activity:
 
 def as_activity(value: Activity) -> Activity:
     """For layers that only pass things on: a table stays a table, and an array keeps its type, as indices must."""
-    if isinstance(value, (list, tuple)) and not (value and type(shape_of(value)) is tuple):
+    if isinstance(value, (list, tuple)) and (not value or type(value[0]) is dict or type(shape_of(value)) is list):
         return [as_activity(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_activity(item) for key, item in value.items()}
     if type(value) is np.ndarray and value.dtype.kind in "iub":
         return value
     return as_real(value)
