@@ -25,7 +25,8 @@ class BatchNormalization(Layer):
     them by the fraction `momentum`. The running ones are used in evaluate mode, when the layer is frozen, and when
     there is only one value of each feature. In evaluate mode an input without a batch dimension gains one.
 
-    With `affine`, `weight` (:math:`\gamma`) starts uniform in [0, 1) and `bias` (:math:`\beta`) at zero.
+    With `affine`, `weight` (:math:`\gamma`) starts uniform in [0, 1) and `bias` (:math:`\beta`) at zero. `N` is the name
+    of `nOutput` in Torch7's manual.
     """
 
     _refuses_by_shape = True
@@ -37,12 +38,14 @@ class BatchNormalization(Layer):
 
     def __init__(
         self,
-        nOutput: int,
+        nOutput: int | None = None,
         eps: builtins.float | None = 1e-5,
         momentum: builtins.float | None = 0.1,
         affine: bool | None = True,
+        *,
+        N: int | None = None,
     ) -> None:
-        shape = (whole("nOutput", nOutput, 1),)
+        shape = (whole("nOutput", N if nOutput is None else nOutput, 1),)
         self.eps = 1e-5 if eps is None else number("eps", eps)
         self.momentum = 0.1 if momentum is None else number("momentum", momentum)
         if self.eps < 0:

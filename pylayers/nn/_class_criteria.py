@@ -114,6 +114,11 @@ class CrossEntropyCriterion(ClassNLLCriterion):
 
     _takes_scores = True
 
+    @property
+    def nll(self) -> ClassNLLCriterion:
+        """This criterion itself, so that Torch7's ``criterion.nll.sizeAverage = False`` works."""
+        return self
+
 
 class SpatialClassNLLCriterion(ClassNLLCriterion):
     """:class:`ClassNLLCriterion` at each position of log-probabilities ``(N, C, ...)``, with labels ``(N, ...)``."""

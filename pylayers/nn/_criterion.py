@@ -10,6 +10,7 @@ from .._kernels.arrays import as_real
 from .._types import Activity, Array
 from ..ops._compute import total
 from ._errors import REFUSALS, name_layer
+from ._parameters import as_dtype
 
 __all__ = ["Criterion"]
 
@@ -75,6 +76,10 @@ class Criterion:
     def double(self) -> Self:
         """See :meth:`float`."""
         return self
+
+    def type(self, type: Any) -> Self:
+        """:meth:`float` or :meth:`double`, for a NumPy type or a Torch7 one such as ``"torch.FloatTensor"``."""
+        return self.float() if as_dtype(type).itemsize == 4 else self.double()
 
     def _label(self) -> str:
         return type(self).__name__
