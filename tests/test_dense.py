@@ -185,3 +185,29 @@ def test_activity_regularization_adds_its_gradient():
 def test_bad_arguments_are_refused(make):
     with pytest.raises((ValueError, TypeError), match="expected"):
         make()
+
+
+@pytest.mark.parametrize("in_one_pass", [False, True])
+def test_index_linear_decays_the_rows_that_it_used(in_one_pass):
+    layer = nn.IndexLinear(3, 2, weight=np.full((3, 2), 8.0))
+    layer.weightDecay = 0.25
+    model, x, dy = nn.Sequential(layer), [np.array([1, 3]), np.array([2.0, 4])], np.array([1.0, -1])
+    model.forward(x)
+    if in_one_pass:
+        model.backwardUpdate(x, dy, 0.5)
+    else:
+        model.backward(x, dy)
+        model.updateParameters(0.5)
+    assert layer.weight.tolist() == [[5, 7], [8, 8], [4, 8]] and layer.bias.tolist() == [-0.5, 0.5]
+    assert model.freeze().updateParameters(0.5)[0].weight[0].tolist() == [5, 7]
+
+
+def test_names_from_the_manual():
+    criterion = nn.CrossEntropyCriterion()
+    criterion.nll.sizeAverage = False
+    assert criterion.forward(np.zeros((3, 2)), [1, 2, 1]) == pytest.approx(3 * np.log(2))
+    wrapped = nn.ModuleCriterion(nn.MSECriterion(), nn.Linear(2, 2))
+    assert wrapped.type("torch.DoubleTensor").inputModule.weight.dtype == np.float64
+    assert nn.SpatialBatchNormalization(N=3).weight.shape == (3,)
+    assert nn.LinearWeightNorm.fromLinear(linearModule=nn.Linear(2, 3)).v.shape == (3, 2)
+    assert nn.Kmeans(1, 2).initRandom(samples=[[1, 2]]).initKmeansPlus(samples=[[3, 4]]).weight.tolist() == [[3, 4]]

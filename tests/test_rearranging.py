@@ -172,3 +172,23 @@ def test_printing(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[:3] == ["here: input (3,)", "here: gradOutput (3,)", "here: input (3,)"]
     assert [line.split(" for ")[1] for line in lines[3::2]] == ["2 forward passes", "2 backward passes"]
+
+
+def test_a_dict_is_a_table_with_keys():
+    x = {"a": np.array([1.0, 2]), "more": [{"b": np.array([3.0, 4])}, {"b": np.ones(1)}], 1: np.ones(3)}
+    deep = nn.Sequential(nn.SelectTable("more"), nn.SelectTable(1), nn.SelectTable("b"))
+    model = nn.Sequential(nn.Identity(), nn.ConcatTable(nn.SelectTable("a"), deep, nn.SelectTable("a")), nn.CMulTable())
+    assert model.forward(x).tolist() == [3, 16] and nn.SelectTable(1).forward(x) is x[1]
+    dx = model.backward(x, np.ones(2))
+    assert list(dx) == list(x) and dx["a"].tolist() == [6, 16] and dx[1].tolist() == [0, 0, 0]
+    assert [item["b"].tolist() for item in dx["more"]] == [[1, 4], [0]]
+    for bad, message in [({"b": x[1]}, r"key 'a', got the keys \['b'\]"), ([x[1]], "key 'a', got list")]:
+        with pytest.raises(ValueError, match=message):
+            model[1][0].forward(bad)
+    with pytest.raises(ValueError, match="gradOutput with the keys"):
+        model[0].backward(x, {"a": x["a"]})
+
+
+@pytest.mark.parametrize(("shape", "padded"), [((2,), (3,)), ((2, 2), (2, 3)), ((2, 2, 2), (2, 3, 2))])
+def test_padding_takes_any_further_dimensions_for_a_batch(shape, padded):
+    assert nn.Padding(1, 1, 1).forward(np.ones(shape)).shape == padded

@@ -25,8 +25,8 @@ class BatchNormalization(Layer):
     them by the fraction `momentum`. The running ones are used in evaluate mode, when the layer is frozen, and when
     there is only one value of each feature. In evaluate mode an input without a batch dimension gains one.
 
-    With `affine`, `weight` (:math:`\gamma`) starts uniform in [0, 1) and `bias` (:math:`\beta`) at zero. `N` is the name
-    of `nOutput` in Torch7's manual.
+    With `affine`, `weight` (:math:`\gamma`) starts uniform in [0, 1) and `bias` (:math:`\beta`) at zero. `N` is the
+    name of `nOutput` in Torch7's manual.
     """
 
     _refuses_by_shape = True

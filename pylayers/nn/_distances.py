@@ -201,17 +201,17 @@ class Kmeans(Layer):
         self._draw_uniform(1, None if stdv is None else stdv / math.sqrt(3))
         return self
 
-    def initRandom(self, input: Any) -> Self:
+    def initRandom(self, samples: Any) -> Self:
         """Take k different samples as the centroids."""
-        x = self._samples(input, self.k)
+        x = self._samples(samples, self.k)
         self.weight[...] = x[generator().choice(len(x), self.k, replace=False)]
         return self
 
-    def initKmeansPlus(self, input: Any, p: builtins.float = 0.95) -> Self:
+    def initKmeansPlus(self, samples: Any, p: builtins.float = 0.95) -> Self:
         """Start with a random sample; draw each next centroid from the 1 - `p` of the samples that are farthest off."""
         if not 0 <= number("p", p) <= 1:
             raise ValueError(f"expected p between 0 and 1, got {p}")
-        x = self._samples(input, 1)
+        x = self._samples(samples, 1)
         candidates, nearest = np.arange(len(x)), np.full(len(x), np.inf)
         for centroid in self.weight:
             centroid[...] = x[generator().choice(candidates)]

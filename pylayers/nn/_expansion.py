@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._kernels.arrays import as_real, empty, empty_like
-from .._types import Array
+from .._types import Array, Shape
 from ..ops._compute import accumulate, copy, fill, sum_axis, sum_to
-from ._arguments import number, sizes, whole
+from ._arguments import number, resolve_axis, sizes, whole
 from ._rearranging import AlongDimension, Rearranging, along, check_index, join, new_axis, zeros_like
 
 __all__ = ["Constant", "ExpandSize", "Padding", "Replicate", "Tile"]
@@ -82,8 +82,8 @@ class Tile(AlongDimension, Rearranging):
 class Padding(AlongDimension, Rearranging):
     """Adds ``abs(pad)`` entries of `value` to a dimension: at the end, or for a negative `pad` at the start.
 
-    With `index` they begin at that place, counted from the same end. If the input has one dimension more than
-    `nInputDims`, the first is a batch.
+    With `index` they begin at that place, counted from the same end. If the input has any other number of dimensions
+    than `nInputDims`, the first is a batch.
 
     >>> nn.Padding(1, -2, value=9, index=2).forward([1.0, 2.0, 3.0])
     array([1., 9., 9., 2., 3.])
@@ -105,6 +105,10 @@ class Padding(AlongDimension, Rearranging):
         self._set_dimension(dimension, axis, nInputDims)
         self.pad, self.value, self.zeroBased = whole("pad", pad), number("value", value), bool(zeroBased)
         self.index = int(not zeroBased) if index is None else check_index("index", index, zeroBased)
+
+    def _axis_in(self, shape: Shape) -> int:
+        is_batch = self.nInputDims not in (None, len(shape)) and self.axis is None and self.dimension > 0
+        return resolve_axis(shape, self.dimension + 1 if is_batch else self.dimension, self.axis)
 
     def _forward(self, x: Array) -> Array:
         axis, width, inset = self._axis_in(x.shape), abs(self.pad), self.index - (not self.zeroBased)

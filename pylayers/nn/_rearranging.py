@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .._kernels.arrays import as_real, empty_like, shape_of
-from .._trees import map_leaves
 from .._types import Activity, Array, Shape
 from ..ops._compute import copy, fill
 from ._arguments import check_dimension, resolve_axis, whole
@@ -111,7 +110,11 @@ def assemble(out: Array, windows: list[Window], pieces: list[Array | None]) -> A
 
 def zeros_like(value: Activity) -> Activity:
     """The gradient of an array or table that had no effect."""
-    return map_leaves(lambda array: fill(empty_like(as_real(array)), 0), value)
+    if isinstance(value, dict):
+        return {key: zeros_like(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [zeros_like(item) for item in value]
+    return fill(empty_like(as_real(value)), 0)
 
 
 def expect_table(value: Activity, length: int | None = None) -> None:

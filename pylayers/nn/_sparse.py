@@ -12,7 +12,7 @@ from .._runtime.dispatch import kernels
 from .._types import Activity, Array
 from ..ops._compute import accumulate, accumulate_rows, copy, matmul, rows
 from ..ops._rows import gather, row_dots, scatter_add
-from ._arguments import as_indices, whole
+from ._arguments import as_indices, number, whole
 from ._layer import Layer
 
 __all__ = ["IndexLinear", "SparseLinear"]
@@ -123,6 +123,9 @@ class IndexLinear(Layer):
     [-1, 1], and shifted by a learned number. `weight` then has four more columns in front: that magnitude, its inverse,
     a mark that the key has been seen, and the shift.
 
+    The attribute `weightDecay` is the fraction by which :meth:`~Module.updateParameters` and its relatives shrink each
+    row that has a gradient, before their step. Optimisers have a weight decay of their own, and ignore this one.
+
     The input's gradient is None. With `doGradInput` it is ``[keys, gradients]``, with all keys for each sample.
 
     >>> nn.IndexLinear(1000, 2).forward([np.array([1, 200, 7]), np.array([1.0, 0.1, 3.0]), np.array([2, 1])]).shape
@@ -145,7 +148,7 @@ class IndexLinear(Layer):
     ) -> None:
         if doGradInput and normalize:
             raise ValueError("expected either doGradInput or normalize, got both")
-        self.doGradInput, self.zeroBased = bool(doGradInput), bool(zeroBased)
+        self.doGradInput, self.zeroBased, self.weightDecay = bool(doGradInput), bool(zeroBased), 0.0
         self.keysOffset, self._leading = whole("keysOffset", keysOffset), 4 if normalize else 0
         if weight is not None:
             weight = as_real(weight)
@@ -165,6 +168,13 @@ class IndexLinear(Layer):
         if self.bias is not None:
             self.bias *= 1e-6
         return self
+
+    def _shrink_used_rows(self) -> None:
+        """Called before each step of plain descent."""
+        if number("weightDecay", self.weightDecay):
+            weight, gradient = (array[:, self._leading :] for array in self._named_parameters()[0])
+            used = np.flatnonzero(gradient.any(1))
+            scatter_add(weight, used, gather(weight, used), -self.weightDecay)
 
     def _accept(self, input: Activity) -> list[Activity]:
         if not isinstance(input, (list, tuple)) or len(input) not in (2, 3):

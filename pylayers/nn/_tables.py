@@ -1,5 +1,7 @@
 """Layers that pick from tables and regroup them. The arrays themselves are passed on, with their types."""
 
+from typing import Any
+
 from .._trees import leaves, map_leaves
 from .._types import Activity
 from ._arguments import whole
@@ -17,16 +19,34 @@ class Regrouping(Rearranging):
 
 
 class SelectTable(Regrouping):
-    """Item `index` of a table; a negative one counts from the end. The other items get gradients of zero."""
+    """Item `index` of a table; a negative one counts from the end. The other items get gradients of zero.
 
-    def __init__(self, index: int, *, zeroBased: bool = False) -> None:
-        self.index, self.zeroBased = check_index("index", index, zeroBased), bool(zeroBased)
+    Of a dict, it is the item whose key is `index`, which may then be a string.
 
-    def _forward(self, x: list[Activity]) -> Activity:
-        self._saved = position_of(self.index, len(x), self.zeroBased, "items")
+    >>> nn.SelectTable("mask").forward({"image": np.ones((2, 2)), "mask": np.zeros(2)})
+    array([0., 0.])
+    """
+
+    def __init__(self, index: int | str, *, zeroBased: bool = False) -> None:
+        self.index = index if isinstance(index, str) else check_index("index", index, zeroBased)
+        self.zeroBased = bool(zeroBased)
+
+    def _accept(self, input: Activity) -> Activity:
+        if not isinstance(input, dict) and not isinstance(self.index, str):
+            return super()._accept(input)
+        if not isinstance(input, dict) or self.index not in input:
+            found = f"the keys {list(input)}" if isinstance(input, dict) else type(input).__name__
+            raise ValueError(f"expected a dict with the key {self.index!r}, got {found}")
+        return as_activity(input)
+
+    def _forward(self, x: Activity) -> Activity:
+        key: Any = self.index
+        self._saved = key if isinstance(x, dict) else position_of(key, len(x), self.zeroBased, "items")
         return x[self._saved]
 
-    def _backward(self, x: list[Activity], dy: Activity) -> list[Activity]:
+    def _backward(self, x: Activity, dy: Activity) -> Activity:
+        if isinstance(x, dict):
+            return {key: dy if key == self._saved else zeros_like(item) for key, item in x.items()}
         return [dy if position == self._saved else zeros_like(item) for position, item in enumerate(x)]
 
 

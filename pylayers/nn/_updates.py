@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,10 @@ def trainable(model: Module) -> list[tuple[Array, Array]]:
 
 def descend(model: Module, rate: float) -> None:
     rate = number("learningRate", rate)
+    decaying = [x for x in model.listModules() if hasattr(x, "_shrink_used_rows") and not x._frozen]
+    layer: Any
+    for layer in {identity(module.weight): module for module in decaying}.values():
+        layer._shrink_used_rows()
     for weight, gradient in trainable(model):
         accumulate(weight, gradient, -rate)
 

@@ -149,13 +149,14 @@ class LinearWeightNorm(WeightNorm):
         super().__init__(Linear(inputDimension, outputDimension, bias))
 
     @classmethod
-    def fromLinear(cls, linear: Linear) -> Self:
-        """A layer that computes the same as `linear`."""
-        layer = cls(linear.weight.shape[1], len(linear.weight), linear.bias is not None)
-        cast([layer], linear.weight.dtype)
-        if linear.bias is not None:
-            layer.bias[...] = linear.bias
-        return layer.initFromWeight(linear.weight)
+    def fromLinear(cls, linearModule: Linear) -> Self:
+        """A layer that computes the same as `linearModule`."""
+        weight, bias = linearModule.weight, linearModule.bias
+        layer = cls(weight.shape[1], len(weight), bias is not None)
+        cast([layer], weight.dtype)
+        if bias is not None:
+            layer.bias[...] = bias
+        return layer.initFromWeight(weight)
 
     def toLinear(self) -> Module:
         """A new :class:`Linear` that computes the same as this layer."""

@@ -21,7 +21,7 @@ class _Symbol:
     """An array, or a table of unknown length. It stops being valid when a layer overwrites it."""
 
     overwriter: str | None = None
-    items: dict[int, _Symbol] = field(default_factory=dict)
+    items: dict[int | str, _Symbol] = field(default_factory=dict)
 
 
 def harmful_overwrites(model: nn.Module) -> list[str]:
@@ -38,10 +38,10 @@ def _overwrites(module: nn.Module) -> bool:
     return bool(getattr(module, "inplace", False)) and not is_idle and type(module).__name__ != "CReLU"
 
 
-def _item(value: Any, index: int) -> Any:
+def _item(value: Any, index: int | str) -> Any:
     if isinstance(value, _Symbol):
         return value.items.setdefault(index, _Symbol())
-    return value[index] if -len(value) <= index < len(value) else _Symbol()
+    return value[index] if isinstance(index, int) and -len(value) <= index < len(value) else _Symbol()
 
 
 def _read(value: Any, found: dict[str, None]) -> None:
@@ -74,7 +74,7 @@ def _run(module: Any, x: Any, place: str, found: dict[str, None]) -> Any:
         if name.endswith("Table"):
             return x
     elif name == "SelectTable":
-        return _item(x, module.index - (module.index > 0))
+        return _item(x, module.index if isinstance(module.index, str) else module.index - (module.index > 0))
     elif name == "Identity" or name in _VIEWS:
         return x
     _read(x, found)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...nn import Module
+from ...nn._arguments import number
 from ..building import Builder
 from ..saved import Saved
 from .parser import Instance, Table
@@ -53,6 +54,8 @@ class Fields(Saved):
         for name in _SETTINGS:
             if hasattr(made, name) and isinstance(self.raw.get(name), int):
                 setattr(made, name, self.raw[name])
+        if hasattr(made, "weightDecay"):
+            made.weightDecay = number("weightDecay", self.get("weightDecay", 0))
         if isinstance(made, Module):
             for name in (*made.parameterNames, *made.bufferNames):
                 if getattr(made, name) is not None:
