@@ -64,6 +64,8 @@ CELLS = {
     "user's": LeakyCell,
     "of layers": CellOfLayers,
     "subclass": lambda: DoubledLSTM(3, 5),
+    "learned activation": lambda: nn.LSTM(3, 5, 0, nn.PReLU(5), nn.SoftMax()),
+    "GRU of layers": lambda: nn.GRU(3, 5, 0, nn.Sequential(nn.Linear(5, 5), nn.Tanh())),
 }
 
 
@@ -145,6 +147,80 @@ def test_dropout(cell, rng):
     assert_close(model.evaluate().forward(x), want, 5e-5)
 
 
+def passes(model, x):
+    pylayers.manual_seed(1)
+    y = model.zeroGradParameters().forward(x)
+    dx = model.backward(x, np.cos(y))
+    return [y, dx, model.getHiddenState(), model.getGradHiddenState(), model.parameters()[1]]
+
+
+@pytest.mark.parametrize(
+    ("make", "image"),
+    [
+        (lambda outer, inner: nn.RnnCell(3, 4, outer), ()),
+        (lambda outer, inner: nn.LSTM(3, 4, 0.3, outer, inner), ()),
+        (lambda outer, inner: nn.GRU(3, 4, 0.3, outer, inner), ()),
+        (lambda outer, inner: nn.ConvLSTMPeephole(3, 2, 3, 3, 1, -1, outer, inner), (3, 2)),
+    ],
+)
+def test_any_module_as_an_activation_agrees_with_the_compiled_loop(make, image, rng):
+    x = rng.standard_normal((4, 5, 3, *image))
+    x[1, 2] = x[2, :2] = 0
+    compiled = nn.Recurrent(maskZero=True).add(make(nn.ELU(), nn.Sigmoid())).double()
+    stepped = nn.Recurrent(maskZero=True).add(make(nn.Sequential(nn.ELU(1, True)), nn.Decorator(nn.Sigmoid())))
+    assert_close(passes(stepped.double().load_state_dict(compiled.state_dict()), x), passes(compiled, x), 1e-12)
+
+
+def test_an_activation_is_part_of_the_model(rng, tmp_path):
+    x, slopes = rng.standard_normal((2, 3, 3)), nn.PReLU()
+    model = nn.Recurrent().add(nn.GRU(3, 4, 0, nn.Sequential(slopes, nn.RReLU(0.1, 0.9)))).double()
+    check_gradients(model, x)  # each use draws slopes of its own
+    assert model.parameters()[0][-1] is slopes.weight and not model.evaluate().findModules(nn.RReLU)[0].train
+    slopes.weight[0] = 0.7
+    pylayers.save(model, tmp_path / "model")
+    assert_close(pylayers.load(tmp_path / "model").forward(x), model.forward(x), 0)
+    assert model.reset().parameters()[0][-1][0] == 0.25
+    model.replace(lambda module: nn.Tanh() if isinstance(module, nn.Sequential) else module)
+    assert type(model[0].activation) is nn.Tanh
+    model[0].activation = nn.PReLU()
+    with pytest.raises(ValueError, match="given to the constructor"):
+        model.forward(x)
+
+
+@pytest.mark.parametrize("kind", ["plain", "LSTM", "peephole", "GRU"])
+@pytest.mark.parametrize("maskZero", [False, True])
+def test_batch_normalization(kind, maskZero, rng):
+    cell, x = CELLS[kind]().double(), rng.standard_normal((4, 6, 3))
+    gains, shifts = rng.uniform(0.5, 1, (2, len(cell.weight)))
+    model = nn.Recurrent(nn.BatchNormParams(0.01, 1, gains, shifts), maskZero).add(cell)
+    check_gradients(model, x)
+    x[0, 2:] = x[2, 1] = 0
+    y, sums = model.forward(x), x[x.any(2) | (not maskZero)] @ cell.weight.T + cell.bias
+    for variance in sums.var(0), sums.var(0, ddof=1):  # in training, and then in evaluation
+        folded, factors = cell.clone(), gains / np.sqrt(variance + 0.01)
+        folded.weight, folded.bias = cell.weight * factors[:, None], (cell.bias - sums.mean(0)) * factors + shifts
+        assert_close(y, nn.Recurrent(maskZero=maskZero).add(folded).forward(x), 1e-10)
+        y = model.evaluate().forward(x)
+
+
+def test_padding_has_no_part_in_batch_normalization(rng):
+    model, x = nn.Recurrent(nn.BatchNormParams(), True).add(nn.GRU(3, 2)).double(), rng.standard_normal((3, 4, 3))
+    y, dx, *rest = passes(model.clone(), np.insert(x, [0, 2], 0, axis=1))
+    assert_close([np.delete(y, [0, 3], 1), np.delete(dx, [0, 3], 1), *rest], passes(model, x), 1e-10)
+    assert not passes(model, 0 * x)[1].any()
+
+
+def test_normalization_and_a_given_state_are_saved(rng, tmp_path):
+    x, both = rng.standard_normal((2, 4, 3)), nn.BiRecurrent(None, nn.BatchNormParams(affine=False)).add(nn.GRU(3, 2))
+    model = nn.Sequential(both, nn.Recurrent().add(nn.MultiRNNCell([nn.LSTM(2, 4), nn.GRU(4, 2)])))
+    model.forward(x)
+    model[1].setHiddenState(model[1].getHiddenState())
+    pylayers.save(model.evaluate(), tmp_path / "model")
+    loaded = pylayers.load(tmp_path / "model")
+    assert_close(loaded.forward(x), model.forward(x), 0)
+    assert not np.allclose(loaded.clearState().forward(x), model.forward(x))
+
+
 def test_both_directions_skip_padding(rng):
     model, x = nn.BiRecurrent(maskZero=True).add(nn.LSTM(3, 4)), rng.standard_normal((1, 3, 3))
     assert_close(model.forward(np.pad(x, [(0, 0), (0, 2), (0, 0)]))[:, :3], model.forward(x), 1e-6)
@@ -176,7 +252,10 @@ def test_refusals():
         (lambda: nn.Recurrent().forward(np.ones((1, 2, 3))), "one cell"),
         (lambda: nn.Recurrent({"eps": 1}), "batchNormParams"),
         (lambda: nn.LSTM(3, 4, 1), "p of at least 0"),
-        (lambda: nn.LSTM(3, 4, 0, nn.SoftMax()), "element-wise"),
+        (lambda: nn.LSTM(3, 4, 0, np.tanh), "expected an activation"),
+        (lambda: nn.Recurrent().add(nn.GRU(3, 4, 0, nn.Linear(4, 2))).forward(np.ones((1, 2, 3))), "keep the shape"),
+        (lambda: nn.Recurrent(nn.BatchNormParams()).add(LeakyCell()), "with batchNormParams"),
+        (lambda: nn.Recurrent(nn.BatchNormParams(initBias=[1])).add(nn.GRU(3, 4)), r"bias of shape \(12,\)"),
         (lambda: model.forward(np.ones((1, 2, 5))), r"Recurrent\[0\] > LSTM\(3, 4\): expected steps of 3"),
         (lambda: model.setHiddenState([np.ones((2, 4))] * 2).forward(np.ones((1, 2, 3))), "hidden state of shapes"),
         (lambda: nn.RecurrentDecoder(2).add(nn.GRU(3, 4)).forward(np.ones((1, 3))), "its input's shape"),

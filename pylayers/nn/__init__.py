@@ -35,6 +35,7 @@ from ._map_table import *
 from ._max_pooling_variants import *
 from ._module import *
 from ._node import *
+from ._normalized_sums import *
 from ._pair_criteria import *
 from ._pointwise_criteria import *
 from ._pooling import *

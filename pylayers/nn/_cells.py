@@ -15,35 +15,64 @@ from ._activations import Pointwise, Sigmoid, Tanh
 from ._arguments import number, whole
 from ._cell import Cell, State
 from ._module import Module
+from ._stepped import SteppedTape
 
 __all__ = ["GRU", "LSTM", "LSTMPeephole", "RnnCell"]
 
 
-def as_activation(module: Any) -> Activation:
-    """The compiled form of an element-wise layer."""
-    if not isinstance(module, Pointwise) or not module._is_built_in():
-        advice = "for anything else, write a subclass of Cell"
-        raise TypeError(f"expected an element-wise activation such as Tanh() or ReLU(), got {module!r:.60}; {advice}")
-    schema, settings = module._schema, module._settings()
+def _is_compiled(activation: Module) -> bool:
+    return isinstance(activation, Pointwise) and activation._is_built_in()
+
+
+def _compiled_form(activation: Any) -> Activation:
+    schema, settings = activation._schema, activation._settings()
     return Activation(schema.name, str(schema.gradient), settings, not schema.keeps_input(*settings))
 
 
 class GatedCell(Cell):
-    """A cell with an `activation` for its candidate state and an `innerActivation` for its gates."""
+    """A cell with an `activation` for its candidate state and an `innerActivation` for its gates.
+
+    Activations that are not compiled are also its `modules`, since they may have parameters or a mode.
+    """
 
     def _set_activations(self, activation: Module | None, innerActivation: Module | None) -> None:
         self.activation = Tanh() if activation is None else activation
         self.innerActivation = Sigmoid() if innerActivation is None else innerActivation
-        self._activations()
+        if others := {id(module): module for module in self._activations() if not _is_compiled(module)}:
+            self.modules = list(others.values())
 
-    def _activations(self) -> tuple[Activation, Activation]:
-        return as_activation(self.activation), as_activation(self.innerActivation)
+    def _set_modules(self, modules: list[Module]) -> None:
+        twins = {id(old): new for old, new in zip(self.modules, modules, strict=False)}
+        super()._set_modules(modules)
+        self.activation, self.innerActivation = (twins.get(id(module), module) for module in self._activations())
+
+    def _activations(self) -> tuple[Module, Module]:
+        for module in self.activation, self.innerActivation:
+            if not isinstance(module, Module):
+                raise TypeError(f"expected an activation such as Tanh() or ReLU(), got {module!r:.60}")
+        return self.activation, self.innerActivation
+
+    def _tape(self, sums: Array, state: State, weight: Array | None, **rest: Any) -> Tape:
+        outer, inner = activations = self._activations()
+        if _is_compiled(outer) and _is_compiled(inner):
+            return Tape(sums, state, (_compiled_form(outer), _compiled_form(inner)), weight, **rest)
+        for module in activations:
+            if module not in self.modules and module.parameters()[0]:
+                raise ValueError(f"expected {module._label()}, which has parameters, to be given to the constructor")
+        return SteppedTape(sums, state, activations, weight, **rest)
+
+    @staticmethod
+    def _rewind(tape: Tape, dy: Array, dstate: State, scale: builtins.float | None) -> tuple[Array, State]:
+        if isinstance(tape, SteppedTape):
+            tape.scale = scale
+        return tape.backward(dy, dstate)
 
 
 class CompiledCell(GatedCell):
     """Takes the input of all steps through `weight` and `bias` at once, and leaves the rest to a `Tape`."""
 
     _state_arrays = 1
+    recurrentBias: Any = None
     recurrentWeight: Any
     gradRecurrentWeight: Any
 
@@ -62,7 +91,7 @@ class CompiledCell(GatedCell):
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         self._draw_uniform(self.hiddenSize, stdv)
-        return self
+        return super().reset(stdv)
 
     def stateShapes(self, inputShape: Shape) -> Sequence[Shape]:
         if tuple(inputShape) != (self.inputSize,):
@@ -79,30 +108,49 @@ class CompiledCell(GatedCell):
     def _accumulate_recurrence(self, tape: Tape, dsums: Array, scale: builtins.float) -> None:
         matmul(rows(dsums).T, rows(tape.fed), self.gradRecurrentWeight, scale=scale, add=True)
 
-    def _loop(self, x: Array, state: State, mask: Array | None) -> tuple[Array, State, Any]:
-        x, chance, keep_input, keep = contiguous(x), self._chance_to_keep(), None, None
+    def _project(self, x: Array, bias: Array | None) -> tuple[Array, Any]:
+        """The input's share of the gates' sums, for all steps."""
+        x, chance, keep = contiguous(x), self._chance_to_keep(), None
         if chance < 1:
-            keep_input = bernoulli(x.shape, x.dtype, chance, 1 / chance)
-            keep = bernoulli((len(x), *state[0].shape), x.dtype, chance, 1 / chance)
-            x = each("multiply", x, keep_input)
-        sums = matmul(rows(x), self.weight.T, bias=self._input_bias()).reshape(*x.shape[:2], len(self.weight))
-        tape = Tape(sums, state, self._activations(), mask=mask, keep=keep, **self._recurrence())
-        return *tape.forward(), (x, keep_input, tape)
+            keep = bernoulli(x.shape, x.dtype, chance, 1 / chance)
+            x = each("multiply", x, keep)
+        return matmul(rows(x), self.weight.T, bias=bias).reshape(*x.shape[:2], len(self.weight)), (x, keep)
 
-    def _loop_backward(
-        self, saved: Any, dy: Array, dstate: State, scale: builtins.float | None, propagate: bool
-    ) -> tuple[Any, State]:
-        x, keep_input, tape = saved
-        dsums, dstate = tape.backward(dy, dstate)
+    def _project_backward(self, saved: Any, dsums: Array, scale: builtins.float | None, propagate: bool) -> Any:
+        x, keep = saved
         if scale:
             matmul(rows(dsums).T, rows(x), self.gradWeight, scale=scale, add=True)
             if self.bias is not None:
                 accumulate_rows(self.gradBias, rows(dsums), scale)
-            self._accumulate_recurrence(tape, dsums, scale)
         if not propagate:
-            return None, dstate
+            return None
         dx = matmul(rows(dsums), self.weight).reshape(x.shape)
-        return dx if keep_input is None else each("multiply", dx, keep_input, out=dx), dstate
+        return dx if keep is None else each("multiply", dx, keep, out=dx)
+
+    def _recur(self, sums: Array, state: State, mask: Array | None) -> tuple[Array, State, Tape]:
+        chance = self._chance_to_keep()
+        keep = bernoulli((len(sums), *state[0].shape), sums.dtype, chance, 1 / chance) if chance < 1 else None
+        tape = self._tape(sums, state, mask=mask, keep=keep, **self._recurrence())
+        return *tape.forward(), tape
+
+    def _recur_backward(
+        self, tape: Tape, dy: Array, dstate: State, scale: builtins.float | None
+    ) -> tuple[Array, State]:
+        dsums, dstate = self._rewind(tape, dy, dstate, scale)
+        if scale:
+            self._accumulate_recurrence(tape, dsums, scale)
+        return dsums, dstate
+
+    def _loop(self, x: Array, state: State, mask: Array | None) -> tuple[Array, State, Any]:
+        sums, projected = self._project(x, self._input_bias())
+        y, state, tape = self._recur(sums, state, mask)
+        return y, state, (projected, tape)
+
+    def _loop_backward(
+        self, saved: Any, dy: Array, dstate: State, scale: builtins.float | None, propagate: bool
+    ) -> tuple[Any, State]:
+        dsums, dstate = self._recur_backward(saved[1], dy, dstate, scale)
+        return self._project_backward(saved[0], dsums, scale, propagate), dstate
 
     def step(self, input: Array, state: State) -> tuple[State, Any]:
         return self._loop(input[None], state, None)[1:]
@@ -134,7 +182,6 @@ class RnnCell(CompiledCell):
     """
 
     parameterNames = ("weight", "bias", "recurrentWeight", "recurrentBias")
-    recurrentBias: Any
     gradRecurrentBias: Any
 
     def __init__(
@@ -145,12 +192,12 @@ class RnnCell(CompiledCell):
         isInputWithBias: bool = True,
         isHiddenWithBias: bool = True,
     ) -> None:
-        self._set_activations(activation, None)
         self._configure(inputSize, hiddenSize, 1, 0, isInputWithBias)
         self._add_parameter("recurrentWeight", (self.hiddenSize, self.hiddenSize))
         if isHiddenWithBias:
             self._add_parameter("recurrentBias", (self.hiddenSize,))
         self.reset()
+        self._set_activations(activation, None)
 
     def _input_bias(self) -> Array | None:
         if self.bias is None or self.recurrentBias is None:
@@ -186,10 +233,10 @@ class LSTM(CompiledCell):
         activation: Module | None = None,
         innerActivation: Module | None = None,
     ) -> None:
-        self._set_activations(activation, innerActivation)
         self._configure(inputSize, hiddenSize, 4, p)
         self._add_parameter("recurrentWeight", (4 * self.hiddenSize, self.hiddenSize))
         self.reset()
+        self._set_activations(activation, innerActivation)
 
 
 class LSTMPeephole(CompiledCell):
@@ -211,11 +258,11 @@ class LSTMPeephole(CompiledCell):
     _GATES, _PEEPING = ("input", "forget", "candidate", "output"), ("input", "forget", "output")
 
     def __init__(self, inputSize: int, hiddenSize: int, p: builtins.float = 0) -> None:
-        self._set_activations(None, None)
         self._configure(inputSize, hiddenSize, 4, p)
         for name in self.parameterNames[2:]:
             self._add_parameter(name, (self.hiddenSize,) * (1 if name.endswith("Peephole") else 2))
         self.reset()
+        self._set_activations(None, None)
 
     def _recurrence(self) -> dict[str, Any]:
         weight = np.concatenate([getattr(self, f"{gate}Weight") for gate in self._GATES])
@@ -251,11 +298,11 @@ class GRU(CompiledCell):
         activation: Module | None = None,
         innerActivation: Module | None = None,
     ) -> None:
-        self._set_activations(activation, innerActivation)
         self._configure(inputSize, whole("outputSize", outputSize, 1), 3, p)
         self._add_parameter("recurrentWeight", (2 * self.hiddenSize, self.hiddenSize))
         self._add_parameter("candidateWeight", (self.hiddenSize, self.hiddenSize))
         self.reset()
+        self._set_activations(activation, innerActivation)
 
     def _recurrence(self) -> dict[str, Any]:
         return {"weight": self.recurrentWeight, "candidate_weight": self.candidateWeight}

@@ -11,7 +11,6 @@ import numpy as np
 from .._types import Array, Shape
 from ..ops._compute import accumulate, rows, zeros
 from ..ops._convolution import SAME, Window, convolution_gradients, convolve
-from ..ops._recurrence import Tape
 from ._arguments import whole
 from ._cell import State
 from ._cells import GatedCell
@@ -59,7 +58,6 @@ class ConvLSTMPeephole(GatedCell):
         self.inputSize, self.outputSize = whole("inputSize", inputSize, 1), whole("outputSize", outputSize, 1)
         self.kernelI, self.kernelC = whole("kernelI", kernelI, 1), whole("kernelC", kernelC, 1)
         self.stride, self.padding = whole("stride", stride, 1), whole("padding", padding, SAME)
-        self._set_activations(activation, innerActivation)
         size = self.outputSize
         for gate in _GATES:
             self._add_parameter(f"{gate}Weight", (size, self.inputSize, self.kernelI, self.kernelI))
@@ -68,13 +66,14 @@ class ConvLSTMPeephole(GatedCell):
             if withPeephole and gate != "candidate":
                 self._add_parameter(f"{gate}Peephole", (size,))
         self.reset()
+        self._set_activations(activation, innerActivation)
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         self._draw_uniform(self.inputSize * self.kernelI**2, stdv, *self._names("Weight"), *self._names("Bias"))
         self._draw_uniform(self.outputSize * self.kernelC**2, stdv, *self._names("RecurrentWeight"))
         if self._names("Peephole"):
             self._draw_uniform(self.outputSize, stdv, *self._names("Peephole"))
-        return self
+        return super().reset(stdv)
 
     def _names(self, part: str) -> list[str]:
         return [gate + part for gate in _GATES if getattr(self, gate + part, None) is not None]
@@ -102,7 +101,7 @@ class ConvLSTMPeephole(GatedCell):
         accumulate(sums, convolve(state[0], weights[1], None, of_state))
         peepholes = self._joined("Peephole").reshape(3, -1) if self._names("Peephole") else None
         pixels = [_pixels(array) for array in state]
-        tape = Tape(_pixels(sums)[None], pixels, self._activations(), None, peepholes=peepholes, forget_first=True)
+        tape = self._tape(_pixels(sums)[None], pixels, None, peepholes=peepholes, forget_first=True)
         return [_images(array, state[0].shape) for array in tape.forward()[1]], (tape, weights)
 
     def stepBackward(
@@ -110,7 +109,7 @@ class ConvLSTMPeephole(GatedCell):
     ) -> tuple[Array, State]:
         (tape, weights), (of_input, of_state), shape = memo, self._windows(), state[0].shape
         dstate = [_pixels(array) for array in gradState]
-        dsums, (_, dc) = tape.backward(zeros((1, *dstate[0].shape), input.dtype), dstate)
+        dsums, (_, dc) = self._rewind(tape, zeros((1, *dstate[0].shape), input.dtype), dstate, scale)
         dy = _images(dsums[0], shape)
         shapes = {"Weight": weights[0].shape, "RecurrentWeight": weights[1].shape, "Bias": dy.shape[1:2]}
         found = {part: zeros(size, dy.dtype) for part, size in shapes.items()} if scale else {}

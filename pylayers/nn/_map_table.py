@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 from .._kernels.arrays import shape_of
 from .._types import Activity
@@ -13,10 +11,9 @@ from ._arguments import whole
 from ._containers import Container
 from ._module import Module
 from ._rearranging import expect_table
+from ._replay import differences, restored, snapshot
 
 __all__ = ["MapTable"]
-
-State = list[tuple[Module, dict[str, Any]]]
 
 
 class MapTable(Container):
@@ -56,8 +53,8 @@ class MapTable(Container):
         outputs, states = [], []
         for position, item in enumerate(x):
             outputs.append(self._run(0 if self.shared else position, item))
-            states.append([(module, dict(vars(module))) for module in self[0].listModules()] if self.shared else [])
-        self._saved = [_differences(state, states[-1]) for state in states]
+            states.append(snapshot(self[0]) if self.shared else [])
+        self._saved = [differences(state, states[-1]) for state in states]
         return outputs
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
@@ -65,27 +62,7 @@ class MapTable(Container):
             raise ValueError(f"expected gradOutput of shapes {shape_of(self._result)}, got {shape_of(dy)}")
         gradients = []
         for position, state in enumerate(self._saved):
-            with _restored(state):
+            with restored(state):
                 child = 0 if self.shared else position
                 gradients.append(self._run_backward(child, x[position], dy[position], scale, propagate))
         return gradients if propagate else None
-
-
-def _differences(state: State, last: State) -> State:
-    """What later passes replaced, apart from parameters and running statistics, which carry on."""
-    return [
-        (module, {k: v for k, v in values.items() if v is not later.get(k) and k not in module._tracked_names})
-        for (module, values), (_, later) in zip(state, last, strict=True)
-    ]
-
-
-@contextmanager
-def _restored(state: State) -> Iterator[None]:
-    current = [(module, {name: vars(module).get(name) for name in values}) for module, values in state]
-    for module, values in state:
-        vars(module).update(values)
-    try:
-        yield
-    finally:
-        for module, values in current:
-            vars(module).update(values)

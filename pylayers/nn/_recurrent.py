@@ -11,14 +11,16 @@ import numpy as np
 
 from .._kernels.arrays import as_real, empty
 from .._types import Activity, Array, Shape
-from ..ops._compute import copy, each, zeros
+from ..ops._compute import accumulate, copy, each, zeros
 from ..ops._recurrence import padding_mask
 from ._arguments import whole
 from ._cell import Cell, State, check_cell
+from ._cells import CompiledCell
 from ._containers import Container, Parent
 from ._errors import REFUSALS, name_position
 from ._layer import conform
 from ._module import Module
+from ._normalized_sums import BatchNormParams, RealSteps, normalization_for
 from ._table_arithmetic import CAddTable
 
 __all__ = ["BiRecurrent", "Recurrent", "RecurrentDecoder"]
@@ -27,7 +29,9 @@ __all__ = ["BiRecurrent", "Recurrent", "RecurrentDecoder"]
 class CellRunner(Container):
     """A container of one cell, whose first state can be set and whose last can be read."""
 
-    _initial: Activity = None
+    #: What :meth:`setHiddenState` was given. It is saved with the model.
+    initHiddenState: Activity = None
+    _module_count = 1  # once the cell is added
     _last: tuple[State, Shape] | None = None  # with the shape of a step's input
     _first_gradient: State | None = None
 
@@ -41,8 +45,8 @@ class CellRunner(Container):
 
     def getCell(self) -> Cell:
         """The cell that was added."""
-        if len(self.modules) != 1:
-            raise ValueError(f"expected one cell to have been added, got {len(self.modules)}")
+        if len(self.modules) != self._module_count:
+            raise ValueError(f"expected one cell to have been added, got {len(self.modules)} modules")
         return check_cell(self.modules[0])
 
     def getHiddenState(self) -> Activity:
@@ -53,7 +57,7 @@ class CellRunner(Container):
 
     def setHiddenState(self, hiddenState: Activity) -> Self:
         """Start every later forward from a copy of this state; after None, from zeros again."""
-        self._initial = None if hiddenState is None else _copied(hiddenState)
+        self.initHiddenState = None if hiddenState is None else _copied(hiddenState)
         return self
 
     def getGradHiddenState(self) -> Activity:
@@ -64,7 +68,7 @@ class CellRunner(Container):
 
     def clearState(self) -> Self:
         """Drop the results of the latest passes, and the state that was set."""
-        self._initial = None
+        self.initHiddenState = None
         return super().clearState()
 
     def _forget(self) -> None:
@@ -102,11 +106,6 @@ def _copied(state: Activity) -> Activity:
     return copy(as_real(state))
 
 
-def _refuse_batch_norm(batchNormParams: Any) -> None:
-    if batchNormParams is not None:
-        raise ValueError(f"batchNormParams is not supported: expected None, got {batchNormParams!r:.60}")
-
-
 def _check_sequences(x: Array) -> None:
     if x.ndim < 3:
         raise ValueError(f"expected an input of shape (N, T, features, ...), got {x.shape}")
@@ -116,8 +115,11 @@ class Recurrent(CellRunner):
     """Runs the cell given to :meth:`add` over ``(N, T, ...)``, and returns its output at every step.
 
     The state starts at zero, or as :meth:`setHiddenState` says. With `maskZero`, a step whose input is all zeros is
-    padding, wherever it lies: it outputs zeros, keeps the state and has no part in any gradient. `batchNormParams`
-    must be None.
+    padding, wherever it lies: it outputs zeros, keeps the state and has no part in any gradient.
+
+    With :class:`BatchNormParams`, the cell's ``W x + b`` goes through a :class:`BatchNormalization`, whose batch is all
+    the steps that are not padding. That layer follows the cell in `modules`. The cell must then be an :class:`RnnCell`,
+    :class:`LSTM`, :class:`LSTMPeephole` or :class:`GRU`.
 
     >>> lstm = nn.Recurrent().add(nn.LSTM(3, 8))
     >>> lstm.forward(np.ones((2, 5, 3))).shape
@@ -127,25 +129,60 @@ class Recurrent(CellRunner):
 
     _gradient_is_spare = True
 
-    def __init__(self, batchNormParams: None = None, maskZero: bool = False) -> None:
-        _refuse_batch_norm(batchNormParams)
+    def __init__(self, batchNormParams: BatchNormParams | None = None, maskZero: bool = False) -> None:
+        if batchNormParams is not None and not isinstance(batchNormParams, BatchNormParams):
+            raise TypeError(f"expected batchNormParams to be a BatchNormParams or None, got {batchNormParams!r:.60}")
         super().__init__()
+        self._normalization, self._module_count = batchNormParams, 1 if batchNormParams is None else 2
         self.maskZero = bool(maskZero)
+
+    def insert(self, module: Module, index: int | None = None) -> Self:
+        if self._normalization is None:
+            return super().insert(module, index)
+        normalization = normalization_for(_with_input_sums(module).weight, self._normalization)
+        super().insert(module, index).modules.append(normalization)
+        return self
 
     def _forward(self, x: Array) -> Array:
         _check_sequences(x)
         steps = x.swapaxes(0, 1)
+        mask = padding_mask(steps) if self.maskZero else None
         with self._cell() as cell:
-            state = cell._first_state(steps.shape[1:], x.dtype, self._initial)
-            y, state, self._saved = cell._unroll(steps, state, padding_mask(steps) if self.maskZero else None)
+            state = cell._first_state(steps.shape[1:], x.dtype, self.initHiddenState)
+            unroll = cell._unroll if self._normalization is None else self._unroll_normalized
+            y, state, self._saved = unroll(steps, state, mask)
         self._last, self._first_gradient = (state, x.shape[2:]), None
         return y.swapaxes(0, 1)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         with self._cell() as cell:
-            dx, dstate = cell._unroll_backward(self._saved, dy.swapaxes(0, 1), self._no_gradient(), scale, propagate)
-        self._first_gradient = dstate
+            rewind = cell._unroll_backward if self._normalization is None else self._unroll_normalized_backward
+            dx, self._first_gradient = rewind(self._saved, dy.swapaxes(0, 1), self._no_gradient(), scale, propagate)
         return None if dx is None else dx.swapaxes(0, 1)
+
+    def _unroll_normalized(self, x: Array, state: State, mask: Array | None) -> tuple[Array, State, Any]:
+        cell, real = _with_input_sums(self[0]), RealSteps(mask)
+        sums, projected = cell._project(x, cell.bias)
+        batch = real.take(sums)
+        sums = real.put(as_real(self[1].forward(batch), x.dtype), sums)
+        if cell.recurrentBias is not None:
+            accumulate(sums, cell.recurrentBias)
+        y, state, tape = cell._recur(sums, state, mask)
+        return y, state, (projected, real, batch, tape)
+
+    def _unroll_normalized_backward(
+        self, tape: Any, dy: Array, dstate: State, scale: builtins.float | None, propagate: bool
+    ) -> tuple[Array | None, State]:
+        cell, (projected, real, batch, tape) = _with_input_sums(self[0]), tape
+        dsums, dstate = cell._recur_backward(tape, dy, dstate, cell._own_scale(scale))
+        dsums = real.put(as_real(self._run_backward(1, batch, real.take(dsums), scale, True), dy.dtype), dsums)
+        return cell._project_backward(projected, dsums, cell._own_scale(scale), propagate), dstate
+
+
+def _with_input_sums(cell: Module) -> CompiledCell:
+    if not isinstance(cell, CompiledCell) or cell._has_own_steps():
+        raise TypeError(f"with batchNormParams, expected an RnnCell, LSTM, LSTMPeephole or GRU, got {cell!r:.60}")
+    return cell
 
 
 class RecurrentDecoder(CellRunner):
@@ -163,7 +200,7 @@ class RecurrentDecoder(CellRunner):
             raise ValueError(f"expected an input of shape (N, features, ...), got {x.shape}")
         y, step, tapes = empty((len(x), whole("seqLength", self.seqLength, 1), *x.shape[1:]), x.dtype), x[None], []
         with self._cell() as cell:
-            state = cell._first_state(x.shape, x.dtype, self._initial)
+            state = cell._first_state(x.shape, x.dtype, self.initHiddenState)
             if (shape := cell._output_shape(x.shape[1:])) != x.shape[1:]:
                 raise ValueError(f"expected an output of its input's shape {x.shape[1:]}, got {shape}")
             for t in range(y.shape[1]):
@@ -198,7 +235,7 @@ class BiRecurrent(Parent):
     def __init__(
         self,
         merge: Module | None = None,
-        batchNormParams: None = None,
+        batchNormParams: BatchNormParams | None = None,
         isSplitInput: bool = False,
         *,
         maskZero: bool = False,

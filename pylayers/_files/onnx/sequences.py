@@ -103,11 +103,15 @@ _STEPS: dict[type, Any] = {
 }
 
 
+def _stacked_cells(cell: Any) -> list[Any]:
+    return [x for inner in cell.modules for x in _stacked_cells(inner)] if type(cell) is nn.MultiRNNCell else [cell]
+
+
 class _Unrolled:
     """A cell, or a stack of them, written out step by step. The states start as `given`, or else as zeros."""
 
     def __init__(self, cell: Any, given: State | None = None) -> None:
-        self.cells = [inner for inner in cell.listModules() if type(inner) is not nn.MultiRNNCell]
+        self.cells = _stacked_cells(cell)
         self.given = iter(given or ())
         self.states: list[State] = [[] for _ in self.cells]
 
@@ -130,9 +134,18 @@ def _zeros(x: Value, shape: Shape) -> Value:
 
 
 def _cell_of(runner: Any) -> Any:
-    if runner._initial is not None:
+    """The cell, into whose weights any batch normalisation is folded."""
+    if runner.initHiddenState is not None:
         raise ValueError("it has no ONNX form after setHiddenState")
-    return runner.getCell()
+    if len(runner) == 1:
+        return runner.getCell()
+    cell, norm = runner.getCell().clone(), runner[1]
+    factors = (1 if norm.weight is None else norm.weight) / np.sqrt(norm.running_var + norm.eps)
+    shifts = (0 if cell.bias is None else cell.bias) - norm.running_mean
+    cell.weight *= factors[:, None]
+    cell._add_parameter("bias", shifts.shape)
+    cell.bias[...] = shifts * factors + (0 if norm.bias is None else norm.bias)
+    return cell
 
 
 @form(nn.MultiRNNCell, *_STEPS)
