@@ -13,9 +13,10 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 WITHOUT_A_FORM = {
-    *("CriterionTable", "FeatureLPPooling", "GaussianSampler", "IndexLinear", "Kmeans", "MaskedSelect", "SparseLinear"),
-    *("SpatialFractionalMaxPooling", "TemporalDynamicKMaxPooling", "VolumetricFractionalMaxPooling"),
-    *("Convert", "SpatialFullConvolution"),  # with the batch last, and with a table
+    *("CriterionTable", "GaussianSampler", "MaskedSelect"),
+    *("SpatialFractionalMaxPooling", "VolumetricFractionalMaxPooling"),
+    *("Convert", "FeatureLPPooling"),  # with the batch last, and without one
+    *("IndexLinear", "SpatialFullConvolution"),  # with sizes, and with a table
 }
 
 
@@ -96,6 +97,7 @@ CELLS = [
     lambda: nn.LSTM(3, 3),
     lambda: nn.LSTM(3, 3, 0, nn.SoftSign(), nn.HardSigmoid()),
     lambda: nn.LSTMPeephole(3, 3),
+    lambda: nn.GRU(3, 3, 0, nn.PReLU(3), nn.SoftMax()),
     lambda: nn.GRU(3, 3),
     lambda: nn.MultiRNNCell([nn.GRU(3, 4), nn.LSTM(4, 3)]),
 ]
@@ -108,6 +110,36 @@ def test_recurrent_layers(make_cell, exported, rng):
     model = nn.ConcatTable(*(runner.add(make_cell()) for runner in runners), decoder)
     x = rng.standard_normal((5, 4, 3)) * (rng.random((5, 4, 1)) > 0.3)
     assert_close(exported(model, x[:2])(x), model.forward(x), 1e-5)
+
+
+@pytest.mark.parametrize("cell", [lambda: nn.LSTM(3, 2), lambda: nn.RnnCell(3, 2, None, False)])
+@pytest.mark.parametrize("maskZero", [False, True])
+def test_normalized_recurrent_layers(cell, maskZero, exported, rng):
+    model = nn.Recurrent(nn.BatchNormParams(0.1, 0.5), maskZero).add(cell())
+    x = rng.standard_normal((5, 4, 3)) * (rng.random((5, 4, 1)) > 0.3)
+    model.forward(x)
+    assert_close(exported(model, x[:2])(x), model.evaluate().forward(x), 1e-5)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_sparse_batches(normalize, exported, rng):
+    keys, values = rng.integers(1, 8, (5, 4)), rng.standard_normal((5, 4))
+    indexed = nn.IndexLinear(9, 3, keysOffset=2, normalize=normalize).reset()
+    indexed.forward([keys[:3], values[:3]])
+    assert_close(exported(indexed, [keys[:2], values[:2]])([keys, values]), indexed.evaluate()([keys, values]), 1e-5)
+    sparse, pairs = nn.SparseLinear(7, 3), np.stack([keys, values], 2)
+    pairs[1, 2:] = -99, 0
+    assert_close(exported(sparse, pairs[:2])(pairs), sparse(pairs), 1e-5)
+
+
+def test_pooling_over_features(exported, rng):
+    model, x = nn.FeatureLPPooling(3, 2, 3, True), rng.standard_normal((5, 8, 2))
+    assert_close(exported(model, x[:2])(x), model.forward(x), 1e-5)
+
+
+def test_a_dict_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="a dict has no ONNX form"):
+        pylayers.export_onnx(nn.SelectTable("a"), tmp_path / "model.onnx", {"a": np.ones(2)})
 
 
 def test_attention_with_queries_that_see_nothing(exported, rng):

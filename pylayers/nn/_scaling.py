@@ -44,7 +44,7 @@ def _vectors(*arrays: Array | None) -> list[Array | None]:
 
 
 def _add_summed(gradient: Array, terms: Array, scale: float) -> None:
-    gradient = _fitted(gradient, terms)
+    """`gradient` broadcasts to the shape of `terms`."""
     axis = _channel_axis(gradient, terms)
     if axis is None:
         accumulate(gradient, sum_to(terms, gradient.shape), scale)
@@ -59,6 +59,8 @@ class Scaling(Layer):
     _refuses_by_shape = True
     _output_is_spare = _gradient_is_spare = True
 
+    _fitted = staticmethod(_fitted)
+
     def _start(self, size: tuple[int | Sequence[int], ...], *names: str) -> None:
         if not size:
             raise TypeError("expected a size")
@@ -71,7 +73,7 @@ class Scaling(Layer):
         return self
 
     def _forward(self, x: Array) -> Array:
-        parameters = [_fitted(array, x) for array in (self.weight, self.bias) if array is not None]
+        parameters = [self._fitted(array, x) for array in (self.weight, self.bias) if array is not None]
         self._saved = None
         axis, y = _channel_axis(parameters[0], x), empty_like(x)
         if axis is None:
@@ -103,15 +105,15 @@ class Scaling(Layer):
         spare = self._may_overwrite_gradient(dy)
         if self.weight is None:
             return dy if spare else copy(dy)
-        return each("multiply", dy, _fitted(self.weight, dy), out=dy if spare else None)
+        return each("multiply", dy, self._fitted(self.weight, dy), out=dy if spare else None)
 
     def _accumulate(self, x: Array, dy: Array, scale: builtins.float) -> None:
         if self.bias is not None:
-            _add_summed(self.gradBias, dy, scale)
+            _add_summed(self._fitted(self.gradBias, dy), dy, scale)
         if self.weight is not None and self.weight.size == 1:
             self.gradWeight += scale * total("multiply", x, dy)
         elif self.weight is not None:
-            _add_summed(self.gradWeight, each("multiply", x, dy), scale)
+            _add_summed(self._fitted(self.gradWeight, dy), each("multiply", x, dy), scale)
 
     def _scale_channels_back(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         axis, statistics = self._saved

@@ -26,7 +26,6 @@ _ARGUMENTS = {
     "DotProduct Exp FlattenTable GaussianSampler HardSigmoid Identity Log LogSigmoid LogSoftMax MaskedSelect Mul": "",
     "Negative ReLU ReLU6 Sigmoid SoftMin SoftSign Sqrt Square Tanh TanhShrink": "",
     "ActivityRegularization": "l1 l2",
-    "Add": "inputSize",
     "AddConstant": "constant_scalar",
     "Attention": "hiddenSize numHeads attentionDropout",
     "BatchNormalization": "nOutput eps momentum affine",
@@ -60,14 +59,12 @@ _ARGUMENTS = {
     "NarrowTable": "offset length",
     "Padding": "dim pad nInputDim value nIndex",
     "PairwiseDistance": "norm",
-    "PReLU": "nOutputPlane",
     "Replicate": "nFeatures dim nDim",
     "ResizeBilinear": "outputHeight outputWidth alignCorners dataFormat",
     "Reverse": "dim",
     "RReLU": "lower upper",
     "Scale UpSampling3D": "size",
     "Select": "dimension index",
-    "SelectTable": "index",
     "SoftPlus": "beta",
     "SpatialContrastiveNormalization SpatialDivisiveNormalization": "nInputPlane kernel threshold thresval",
     "SpatialDilatedConvolution": f"{_PLANES} {_WINDOW} dilationW dilationH",
@@ -112,10 +109,11 @@ def _plain(arguments: str, saved: Attributes) -> Any:
 for _names, _arguments in _ARGUMENTS.items():
     _recipe(_names)(partial(_plain, _arguments))
 
+_recipe("Add")(lambda s: s.build(layers.Add, "inputSize"))
 _recipe("Bottle")(
     lambda s: nn.Bottle(s["module"], s["nInputDim"], None if s["nOutputDim1"] == _NO_INT else s["nOutputDim1"])
 )
-_recipe("CAdd CMul")(lambda s: s.make(getattr(nn, s.name), *s["size"]))
+_recipe("CAdd CMul")(lambda s: s.make(getattr(layers, s.name), *s["size"]))
 _recipe("Concat")(lambda s: s.holding(nn.Concat(s["dimension"])))
 _recipe("ConcatTable ParallelTable Sequential")(lambda s: s.holding(getattr(nn, s.name)()))
 _recipe("Dropout")(lambda s: nn.Dropout(s["initP"], not s["scale"]))
@@ -128,7 +126,10 @@ _recipe("Maxout")(
 _recipe("Mean")(lambda s: nn.Sum(s["dimension"], s["nInputDims"], True, s.get("squeeze", True)))
 _recipe("MixtureTable")(lambda s: nn.MixtureTable(None if s["dim"] == _NO_INT else s["dim"]))
 _recipe("Normalize")(lambda s: nn.Normalize(float("inf") if s["p"] == _NO_FLOAT else s["p"], s["eps"], axis=1))
+_recipe("NormalizeScale")(partial(_plain, "p eps scale size"))
+_recipe("PReLU")(lambda s: s.build(layers.PReLU, "nOutputPlane"))
 _recipe("Reshape")(lambda s: nn.Reshape(*s["size"], batchMode=(None, False, True)[s["batchMode"]]))
+_recipe("SelectTable")(lambda s: nn.SelectTable(s["index"] - (s["index"] < 0)))  # its -1 is the last but one
 _recipe("SoftMax")(lambda s: nn.SoftMax() if s.get("pos", 1) == 1 else layers.SoftMax(s["pos"]))
 _recipe("TemporalMaxPooling")(lambda s: nn.TemporalMaxPooling(s["kW"], None if s["dW"] == -1 else s["dW"]))
 _recipe("TimeDistributed")(lambda s: nn.TimeDistributed(s["layer"], s.get("maskZero", False)))
@@ -168,7 +169,8 @@ def _squeeze(saved: Attributes) -> Any:
 def _unsqueeze(saved: Attributes) -> Any:
     positions = saved["pos"] if isinstance(saved["pos"], list) else [saved["pos"]]
     _lacking("several positions", len(positions) != 1)
-    return nn.Unsqueeze(positions[0], saved["numInputDims"] if saved["numInputDims"] > 0 else None)
+    position = positions[0] - (positions[0] <= 0)  # its 0 is the end
+    return nn.Unsqueeze(position, saved["numInputDims"] if saved["numInputDims"] > 0 else None)
 
 
 @_recipe("LookupTable")
@@ -225,6 +227,13 @@ def _average_pooling(saved: Attributes) -> Any:
     return pooling
 
 
+@_recipe("SpatialConvolutionMap")
+def _convolution_map(saved: Attributes) -> Any:
+    across, down = saved.get("padW", 0), saved.get("padH", 0)
+    convolution = _plain("connTable kW kH dW dH", saved)
+    return _chain([nn.SpatialZeroPadding(across, across, down, down), convolution][not (across or down) :])
+
+
 @_recipe("LocallyConnected2D")
 def _locally_connected(saved: Attributes) -> Any:
     _lacking("NHWC", _is_channels_last(saved))
@@ -257,18 +266,35 @@ def _cell(saved: Attributes) -> Any:
     _lacking(f"a {saved.name}", saved.name not in _CELLS)
     _lacking("dropout in its cell", saved.get("p"))  # its gates are then separate layers, in an order of their own
     cls = getattr(nn, saved.name)
-    return saved.builder.construct(cls, *saved.arguments(cls, _CELLS[saved.name]))
+    cell = saved.builder.construct(cls, *saved.arguments(cls, _CELLS[saved.name]))
+    _lacking("parameters in an activation", any(x.parameters()[0] for x in cell.modules))  # each gate has a copy
+    return cell
 
 
 @_recipe("Recurrent RecurrentDecoder")
 def _recurrent(saved: Attributes) -> Any:
-    _lacking("batchNormParams", saved.get("bnorm"))
+    if saved.get("bnorm"):
+        return _normalized_recurrent(saved)
     if saved.name == "Recurrent":
         runner: Any = nn.Recurrent(maskZero=saved.get("maskZero", False))
     else:
         runner = nn.RecurrentDecoder(saved["seqLength"])
     saved.fill(runner.add(_cell(saved.inner("topology"))))
     return runner
+
+
+def _normalized_recurrent(saved: Attributes) -> Any:
+    """Its `preTopology` is two TimeDistributed: the product with the input, and the normalisation.
+
+    The normalisation's parameters are listed between those of that product and the rest of the cell's.
+    """
+    normalization = saved.inner("preTopology", 1)["layer"]
+    settings = nn.BatchNormParams(normalization.eps, normalization.momentum, affine=normalization.affine)
+    cell = _cell(saved.inner("topology"))
+    start = 1 + (cell.bias is not None)
+    del saved["parameters"][start : start + 2 * normalization.affine]
+    saved.fill(cell)
+    return saved.holding(nn.Recurrent(settings, saved.get("maskZero", False)), [cell, normalization])
 
 
 @_recipe("BiRecurrent")

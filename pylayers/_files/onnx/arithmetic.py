@@ -31,13 +31,9 @@ def _dropout(m: Any, x: Value) -> Value:
     return x if m.v2 else x * (1 - m.p)
 
 
-def _fitted(parameter: Any, x: Value) -> Any:
-    return parameter.reshape(parameter.shape[max(parameter.ndim - x.ndim, 0) :])
-
-
 def _scaling(m: Any, x: Value) -> Value:
-    scaled = x if m.weight is None else x * _fitted(m.weight, x)
-    return scaled if m.bias is None else scaled + _fitted(m.bias, x)
+    scaled = x if m.weight is None else x * m._fitted(m.weight, x.example)
+    return scaled if m.bias is None else scaled + m._fitted(m.bias, x.example)
 
 
 def _s_shaped(m: Any, x: Value) -> Value:
@@ -62,6 +58,12 @@ def _norm(x: Value, p: float, axis: int, eps: float = 0) -> Value:
     total = (x * x if p == 2 else x.op("Abs") ** p).sum(axis)
     total = total + eps if eps else total
     return total.op("Sqrt") if p == 2 else total ** (1 / p)
+
+
+def _feature_pooling(m: Any, x: Value) -> Value:
+    axis = int(m.batch_mode)
+    places = np.arange(0, x.fixed(axis)[0] - m.width + 1, m.stride)[:, None] + np.arange(m.width)
+    return _norm(x.op("Gather", places, axis=axis), m.power, axis + 1).op("Squeeze", [axis + 1])
 
 
 def _unit(x: Value) -> Value:
@@ -121,6 +123,7 @@ _UNARY: dict[type, Callable[[Any, Value], Value]] = {
     nn.CReLU: lambda m, x: x.op("Concat", x.op("Neg"), axis=int(x.ndim == m.nInputDims + 1)).op("Relu"),
     nn.Dropout: _dropout,
     nn.ELU: lambda m, x: x.op("Elu", alpha=float(m.alpha)),
+    nn.FeatureLPPooling: _feature_pooling,
     nn.GatedLinearUnit: _gated,
     nn.GELU: _gelu,
     nn.HardShrink: lambda m, x: x.op("Shrink", lambd=float(m.lambda_)),
@@ -231,7 +234,7 @@ def _reduction(trace: Trace, m: Any, x: Value, y: Value) -> Value:
     return result if y.ndim >= x.ndim - 1 else result.reshape_as(y)
 
 
-def _from_zero(m: Any, x: Value) -> Value:
+def from_zero(m: Any, x: Value) -> Value:
     indices = x if x.example.dtype == np.int64 else x.op("Cast", to=TensorProto.INT64)
     return indices if m.zeroBased else indices - np.array(1, np.int64)
 
@@ -240,14 +243,14 @@ def _from_zero(m: Any, x: Value) -> Value:
 def _lookup_table(trace: Trace, m: Any, x: Value, y: Value) -> Value:
     if m.maxNorm is not None:
         m.forward(np.arange(len(m.weight)) + (not m.zeroBased))  # which shortens every row that is too long
-    return trace.op("Gather", m.weight, _from_zero(m, x))
+    return trace.op("Gather", m.weight, from_zero(m, x))
 
 
 @form(nn.OneHot)
 def _one_hot(trace: Trace, m: Any, x: Value, y: Value) -> Value:
-    return _from_zero(m, x).op("OneHot", np.array(m.outputSize, np.int64), np.array([0.0, 1.0]))
+    return from_zero(m, x).op("OneHot", np.array(m.outputSize, np.int64), np.array([0.0, 1.0]))
 
 
 @form(nn.Index)
 def _index(trace: Trace, m: Any, x: list[Value], y: Value) -> Value:
-    return x[0].real().op("Gather", _from_zero(m, x[1]), axis=m._axis_in(x[0].example.shape))
+    return x[0].real().op("Gather", from_zero(m, x[1]), axis=m._axis_in(x[0].example.shape))

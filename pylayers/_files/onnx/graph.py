@@ -10,7 +10,7 @@ from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...nn import Module
 from ...nn._layer import as_activity
-from . import arithmetic, images, sequences, structure  # noqa: F401  (they register their forms)
+from . import arithmetic, images, picking, sequences, structure  # noqa: F401  (they register their forms)
 from .tracing import Trace, Value, each_leaf, leaves
 
 OPSET, IR_VERSION = 17, 8
@@ -35,6 +35,8 @@ def to_onnx(original: Module, example_input: Activity) -> ModelProto:
 
 
 def _typed(array: Array) -> Array:
+    if isinstance(array, dict):
+        raise ValueError("a dict has no ONNX form; let the model take a list")
     if array.dtype.kind == "f":
         return as_real(array, np.dtype(np.float32))
     return array if array.dtype == bool else array.astype(np.int64)
