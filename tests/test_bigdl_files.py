@@ -1,52 +1,15 @@
-"""BigDL's files, beyond those that were recorded. They are made here as its serialisers lay them out."""
-
-import itertools
+"""BigDL's files, beyond those that were recorded."""
 
 import numpy as np
 import pytest
+from bigdl_messages import NHWC, layer
 from support import assert_close
 
 import pylayers
 from pylayers import nn
-from pylayers._files.bigdl.schema import parse
+from pylayers.testing import check_gradients
 
 pytest.importorskip("google.protobuf")
-
-STORAGE_IDS = itertools.count(1)
-NHWC = object()
-
-
-def put_tensor(message, array):
-    array = np.ascontiguousarray(array, np.float64)
-    message.size[:], message.stride[:], message.offset = array.shape, [step // 8 for step in array.strides], 1
-    message.storage.id, message.storage.doubles = next(STORAGE_IDS), array.tobytes()
-
-
-def put_value(message, value):
-    if value is NHWC:
-        message.format = 1
-    elif isinstance(value, np.ndarray):
-        put_tensor(message.tensor, value)
-    elif isinstance(value, list):
-        getattr(message.array, {int: "int32", str: "string"}.get(type(value[0]), "module")).extend(value)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            put_value(message.entries.attr.add(key=key).value, item)
-    elif kind := {bool: "bool", int: "int32", float: "double"}.get(type(value)):
-        setattr(message, kind, value)
-    else:
-        message.module.CopyFrom(value)
-
-
-def layer(kind, *children, parameters=(), name="", after=(), **attributes):
-    message = parse(b"")
-    message.moduleType, message.name = f"com.intel.analytics.bigdl.dllib.nn.{kind}", name
-    message.subModules.extend(children), message.preModules.extend(after)
-    for array in parameters:
-        put_tensor(message.parameters.add(), array)
-    for key, value in attributes.items():
-        put_value(message.attr.add(key=key).value, value)
-    return message
 
 
 @pytest.fixture
@@ -73,6 +36,39 @@ def test_names_keep_bigdls_meaning(load, rng):
     assert load(layer("Max", dim=2, numInputDims=-(2**31)))(x).shape == (2, 4)
 
 
+def test_parameters_and_indices_are_placed_as_in_bigdl(load, rng):
+    x, w = rng.standard_normal((2, 3, 3, 3)), rng.standard_normal(3)
+    planes = w[:, None, None]
+    for message, given, want in [
+        (layer("CMul", parameters=[w], size=[3]), x, x * planes),
+        (layer("CMul", parameters=[w], size=[3]), x[:, :, 0, 0], x[:, :, 0, 0] * w),
+        (layer("CMul", parameters=[x[0].ravel()], size=[27]), x[1], x[1] * x[0]),
+        (layer("CAdd", parameters=[w[None]], size=[1, 3]), x, x + planes),
+        (layer("CAdd", parameters=[planes], size=[3, 1, 1]), x, x + planes),
+        (layer("Add", parameters=[x[0].ravel()], inputSize=27), x, x + x[0]),
+        (layer("PReLU", parameters=[w], nOutputPlane=3), x, np.where(x > 0, x, x * planes)),
+        (layer("PReLU", parameters=[w], nOutputPlane=3), x[0], np.where(x > 0, x, x * planes)[0]),
+        (layer("SelectTable", index=-1), list(x[0]), x[0, 1]),
+        (layer("Unsqueeze", pos=[0], numInputDims=-(2**31)), x, x[..., None]),
+    ]:
+        model = load(message)
+        assert_close(model(given), want, 1e-12)
+        assert_close(pylayers.Predictor(model)(given), want, 1e-12)
+        check_gradients(model, given)
+
+
+def test_a_recurrent_layer_with_batch_normalization(load, rng):
+    model, x = nn.Recurrent(nn.BatchNormParams(0.1, 0.3)).add(nn.LSTM(3, 2)), rng.standard_normal((2, 4, 3))
+    model(x)
+    (weight, bias, recurrent, *affine), norm = model.parameters()[0], model[1]
+    state = {"runningMean": norm.running_mean, "runningVar": norm.running_var}
+    inner = layer("BatchNormalization", parameters=affine, nOutput=8, eps=0.1, momentum=0.3, affine=True, **state)
+    before = layer("Sequential", layer("TimeDistributed"), layer("TimeDistributed", layer=inner))
+    parts = {"topology": layer("LSTM", inputSize=3, hiddenSize=2), "preTopology": before, "bnorm": True}
+    loaded = load(layer("Recurrent", parameters=[weight, bias, *affine, recurrent], **parts))
+    assert_close(loaded(x), model.evaluate()(x), 1e-12)
+
+
 def test_channels_last(load, rng):
     x, weight = rng.standard_normal((2, 4, 5, 3)), rng.standard_normal((1, 2, 1, 3, 6))
     sizes = {"nInputPlane": 3, "nOutputPlane": 6, "kernelW": 1, "kernelH": 2}
@@ -96,14 +92,15 @@ def test_both_directions_of_a_recurrent_layer(load, rng):
     assert_close(load(layer("BiRecurrent", birnn=inner, isSplitInput=False))(x), model(x), 1e-12)
 
 
-def test_a_graph_with_several_inputs_and_an_edge_from_a_table(load):
+@pytest.mark.parametrize("kind", ["DynamicGraph", "Graph", "StaticGraph"])
+def test_a_graph_with_several_inputs_and_an_edge_from_a_table(kind, load):
     nodes = [
         layer("CSubTable", name="gap", after=["b", "halves"]),
         layer("BifurcateSplitTable", name="halves", after=["a"], dimension=1),
         *(layer("Input", name=name) for name in "ab"),
     ]
     names = {"inputNames": ["a", "b"], "outputNames": ["gap", "b"], "gap_edges": {"b": -1, "halves": 2}}
-    graph = load(layer("StaticGraph", *nodes, **names))
+    graph = load(layer(kind, *nodes, **names))
     assert_close(graph([np.array([1.0, 2]), np.array([10.0])]), [np.array([8.0]), np.array([10.0])], 0)
     assert type(graph.node("gap")) is nn.CSubTable
 
