@@ -1,3 +1,4 @@
+import inspect
 from typing import Any
 
 import pylayers
@@ -13,7 +14,9 @@ default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
-autodoc_default_options = {"members": True}
+# A class shows what it inherits from private bases, but not the protocols of these.
+protocols = "Module,Layer,Container,Criterion,Optimizer,BaseEstimator,ClassifierMixin,RegressorMixin,dict,tuple"
+autodoc_default_options = {"members": True, "inherited-members": protocols}
 doctest_global_setup = """
 import numpy as np
 import pylayers
@@ -32,5 +35,16 @@ def add_schema(app: Any, what: str, name: str, value: Any, options: Any, lines: 
                 lines += [f":Gradient: :func:`{schema.gradient}`, which needs the {schema.gradient_needs}"]
 
 
+def constructor_signature(app: Any, what: str, name: str, value: Any, options: Any, found: str, returns: Any) -> Any:
+    """Autodoc prefers the signature of `__new__`, which only records the arguments."""
+    if what != "class" or found != "(*args, **kwargs)":
+        return None
+    if value.__init__ is object.__init__:
+        return "()", None
+    _, *parameters = inspect.signature(value.__init__).parameters.values()
+    return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])), None
+
+
 def setup(app: Any) -> None:
+    app.connect("autodoc-process-signature", constructor_signature)
     app.connect("autodoc-process-docstring", add_schema)

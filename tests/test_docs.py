@@ -28,6 +28,18 @@ def test_type_checkers_see_the_names_that_load_lazily():
     assert pylayers._LAZY_NAMES.items() <= declared and pylayers._LAZY_NAMES.keys() <= set(pylayers.__all__)
 
 
+def test_the_reference_shows_constructors_and_inherited_options(tmp_path):
+    pytest.importorskip("sphinx")
+    names = "nn.Tanh", "nn.SpatialMaxPooling", "nn.MSECriterion", "optim.Adagrad"
+    (tmp_path / "index.rst").write_text("".join(f".. autoclass:: pylayers.{name}\n" for name in names))
+    arguments = ["-q", "-b", "text", "-c", str(ROOT / "docs"), str(tmp_path), str(tmp_path / "out")]
+    run_python(f"from sphinx.cmd.build import main; raise SystemExit(main({arguments}))")
+    page = (tmp_path / "out" / "index.txt").read_text()
+    for shown in "Tanh\n", "(kW, kH, dW=None", "(sizeAverage=True)", "(learningRate=0.001", "Round the output":
+        assert shown in page
+    assert "updateOutput" not in page
+
+
 def test_the_readme_example_learns():
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert float(run_python(example)) > 0.9

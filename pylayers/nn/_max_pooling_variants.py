@@ -77,7 +77,6 @@ class VolumetricMaxUnpooling(MaxUnpooling):
 
 
 class FractionalMaxPooling(PlanarLayer):
-    #: What placed the latest windows: ``(batch, planes, 2)`` for width and height, or with time first.
     randomSamples: Array | None = None
     newRandomPool = False  # under Torch7's name, though True keeps the old windows
 
@@ -143,7 +142,8 @@ class SpatialFractionalMaxPooling(FractionalMaxPooling):
 
     The output is `outH` by `outW` or, if those are below 1 or given as `ratioH` and `ratioW`, that fraction of the
     input, rounded down. Every forward draws new windows for each plane, in evaluate mode too, until
-    :meth:`fixPoolingRegions` is called.
+    :meth:`fixPoolingRegions` is called. `randomSamples` holds what placed the latest windows: ``(batch, planes, 2)``
+    for width and height, or in volumes three with time first.
     """
 
     def __init__(

@@ -212,7 +212,6 @@ class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
 
 class AveragePooling(RoundedPooling):
     count_include_pad = True
-    #: False gives the sum of each window instead.
     divide = True
 
     def setCountIncludePad(self) -> Self:
@@ -235,7 +234,7 @@ class SpatialAveragePooling(AveragePooling):
     """The mean of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
 
     Sizes are as in :class:`SpatialMaxPooling`, but **the steps default to 1**. After :meth:`ceil`, the part of a
-    window that overhangs the padding does not count.
+    window that overhangs the padding does not count. Set `divide` to False for the sum of each window instead.
     """
 
     def __init__(self, kW: int, kH: int, dW: int = 1, dH: int = 1, padW: int = 0, padH: int = 0) -> None:
