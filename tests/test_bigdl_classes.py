@@ -57,7 +57,6 @@ RECORDED_CLASSES = {
     "RnnCell": "inputSize hiddenSize activation isInputWithBias isHiddenWithBias",
 }
 LEFT_OUT = ("dim_zero_in_batch", "changeSumDims", "stacked")  # refused; set by a method; in a Sequential
-NOT_LOADED = {"LocallyConnected2D", "SpatialSeparableConvolution"}  # in NHWC
 
 
 def load(message, folder):
@@ -86,7 +85,7 @@ def test_recorded_classes(name, tmp_path):
     assert cases
     for case in cases:
         spec = case["module"]
-        if case["name"].startswith(LEFT_OUT) or (name in NOT_LOADED and "NHWC" in json.dumps(spec)):
+        if case["name"].startswith(LEFT_OUT):
             continue
         parameters, x, want = (revive(case.get(key, []), np.float64, {}) for key in ("parameters", "input", "output"))
         assert_close(load(message_of(spec, parameters), tmp_path)(x), want, 1e-6)

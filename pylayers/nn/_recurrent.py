@@ -46,7 +46,8 @@ class CellRunner(Container):
     def getCell(self) -> Cell:
         """The cell that was added."""
         if len(self.modules) != self._module_count:
-            raise ValueError(f"expected one cell to have been added, got {len(self.modules)} modules")
+            wanted = "one cell" if self._module_count == 1 else "one cell and its normalisation"
+            raise ValueError(f"expected {wanted} to have been added, got {[x._label() for x in self.modules]}")
         return check_cell(self.modules[0])
 
     def getHiddenState(self) -> Activity:

@@ -11,6 +11,7 @@ FUNCTIONS = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "ReLU": lambda x: np.maximum(x, 0),
     "SoftPlus": lambda x: np.logaddexp(x, 0),
+    "SoftMax": lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
     "HardSigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
 }
 
@@ -110,6 +111,14 @@ def unrolled(m, x):
     return np.stack(outputs, 1)
 
 
+def normalized_and_unrolled(m, x):
+    cell, norm, sums = m[0].clone(), m[1], linear(m[0], x)
+    mean, variance = (sums.mean((0, 1)), sums.var((0, 1))) if m.train else (norm.running_mean, norm.running_var)
+    factors = norm.weight / np.sqrt(variance + norm.eps)
+    cell.weight, cell.bias = cell.weight * factors[:, None], (cell.bias - mean) * factors + norm.bias
+    return unrolled([cell], x)
+
+
 def decoded(m, x):
     state, outputs = zero_state(m[0], x), []
     for _ in range(m.seqLength):
@@ -151,6 +160,15 @@ CASES = [
     recurrent(lambda: nn.LSTMPeephole(5, 9)),
     recurrent(lambda: nn.GRU(5, 19, 0, nn.ReLU(), nn.HardSigmoid())),
     recurrent(stack),
+    recurrent(lambda: nn.LSTM(5, 7, 0, nn.Tanh(), nn.SoftMax())),
+    Case(
+        lambda: nn.Recurrent(nn.BatchNormParams()).add(nn.RnnCell(5, 19)),
+        (3, 4, 5),
+        normalized_and_unrolled,
+        large=(23, 60, 5),
+        empty=(0, 4, 5),
+        refuses=((3, 5), (3, 4, 6)),
+    ),
     Case(lambda: nn.Recurrent().add(nn.GRU(2, 165)), (3, 3, 2), unrolled),
     Case(lambda: nn.ConvLSTMPeephole(2, 3, 3, 1, 2), [(2, 2, 5, 3), [(2, 3, 3, 2)] * 2], one_step),
     Case(

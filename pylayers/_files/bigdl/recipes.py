@@ -234,15 +234,19 @@ def _convolution_map(saved: Attributes) -> Any:
     return _chain([nn.SpatialZeroPadding(across, across, down, down), convolution][not (across or down) :])
 
 
-@_recipe("LocallyConnected2D")
+@_in_either_format("LocallyConnected2D")
 def _locally_connected(saved: Attributes) -> Any:
-    _lacking("NHWC", _is_channels_last(saved))
+    if _is_channels_last(saved):
+        weight, *bias = saved["parameters"]
+        by_plane = weight.reshape(*weight.shape[:2], -1, saved["nInputPlane"]).swapaxes(2, 3)
+        saved["parameters"][:] = by_plane, *(array.T for array in bias)
     return _plain(f"nInputPlane inputWidth inputHeight nOutputPlane {_KERNEL} propagateBack withBias", saved)
 
 
-@_recipe("SpatialSeparableConvolution")
+@_in_either_format("SpatialSeparableConvolution")
 def _separable_convolution(saved: Attributes) -> Any:
-    _lacking("NHWC", _is_channels_last(saved))
+    if _is_channels_last(saved):
+        saved["parameters"][:2] = (weight.transpose(3, 2, 0, 1) for weight in saved["parameters"][:2])
     return _plain("nInputChannel nOutputChannel depthMultiplier kW kH sW sH pW pH hasBias", saved)
 
 
