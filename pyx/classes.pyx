@@ -3,6 +3,7 @@
 The likelihoods take (outer, classes, inner), with a label for each position outside and inside the classes.
 """
 
+cimport numpy as cnp
 from cython.parallel cimport prange
 
 from ..memory cimport acquire, release
@@ -12,16 +13,18 @@ from .reduction cimport row_sum
 from .simd cimport INF, ONE, TWO, ZERO, real
 from .softmax cimport softmax_folded
 
+cnp.import_array()
+
 ctypedef fused label:
     long long
     double
 
 
-def check_labels(const label[:] labels, Py_ssize_t first, Py_ssize_t classes, double ignored, Py_ssize_t[::1] out):
-    """Fill `out` with the labels counted from 0. Return the position of the first bad label, or -1."""
+cdef Py_ssize_t convert_labels(
+    const label* labels, Py_ssize_t count, Py_ssize_t first, Py_ssize_t classes, double ignored, Py_ssize_t* out
+) noexcept:
     cdef Py_ssize_t i
-    require(out.shape[0] == labels.shape[0])
-    for i in range(labels.shape[0]):
+    for i in range(count):
         if labels[i] == ignored:
             out[i] = -1
         elif first <= labels[i] < first + classes and <Py_ssize_t>labels[i] == labels[i]:
@@ -29,6 +32,18 @@ def check_labels(const label[:] labels, Py_ssize_t first, Py_ssize_t classes, do
         else:
             return i
     return -1
+
+
+def check_labels(cnp.ndarray labels not None, Py_ssize_t first, Py_ssize_t classes, double ignored):
+    """The labels, of int64 or float64 in C order, counted from 0; and the position of the first bad one, or -1."""
+    cdef bint is_whole = cnp.PyArray_ISSIGNED(labels)
+    require(cnp.PyArray_ISCARRAY_RO(labels) and cnp.PyArray_ITEMSIZE(labels) == 8)
+    cdef cnp.ndarray indices = cnp.PyArray_EMPTY(labels.ndim, labels.shape, cnp.NPY_INTP, False)
+    cdef Py_ssize_t* out = <Py_ssize_t*>indices.data
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(labels)
+    if is_whole:
+        return indices, convert_labels(<const long long*>labels.data, count, first, classes, ignored, out)
+    return indices, convert_labels(<const double*>labels.data, count, first, classes, ignored, out)
 
 
 cdef double total_weight(

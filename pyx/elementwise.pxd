@@ -9,4 +9,5 @@ cdef enum:
     STREAMING_PIECE = 256
 
 
+cdef real* first_element(cnp.ndarray array, bint writing) except NULL
 cdef real[::1] span(cnp.ndarray array, bint writing)

@@ -9,7 +9,7 @@ import numpy as np
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..arrays cimport MAX_RANK, empty_like, extent, may_overlap, order_axes, same_elements
+from ..arrays cimport MAX_RANK, empty_like, extent, is_dense, may_overlap, order_axes, same_elements, same_layout
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div
@@ -21,11 +21,10 @@ cnp.import_array()
 
 cdef enum:
     BLOCK = 4096
+    SHORT = 2 * BLOCK  # not worth giving up the GIL for
     LONG_RUN = 128
-    NEAR_CACHE_BYTES = 2 << 20
 
 cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
-cdef bint went_up = False
 cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
 
 cdef struct Walk:  # the way through one array, with the innermost axis first and adjoining axes merged
@@ -44,19 +43,23 @@ cdef struct Job:
     Walk out
 
 
+cdef real* first_element(cnp.ndarray array, bint writing) except NULL:
+    if cnp.PyArray_TYPE(array) != TYPE_NUMBER or not cnp.PyArray_ISBEHAVED_RO(array):
+        raise TypeError(f"expected an aligned array of float{8 * sizeof(real)}, got {array.dtype}")
+    if writing and not cnp.PyArray_ISWRITEABLE(array):
+        raise ValueError("expected an array that can be written, got a read-only one")
+    return <real*>cnp.PyArray_DATA(array)
+
+
 cdef real[::1] span(cnp.ndarray array, bint writing):
     """A flat view of all the memory that `array` reaches. The caller keeps the array alive.
 
     Re-aiming an existing view takes a few nanoseconds; the buffer protocol would take longer than a small layer.
     """
-    if cnp.PyArray_TYPE(array) != TYPE_NUMBER or not cnp.PyArray_ISBEHAVED_RO(array):
-        raise TypeError(f"expected an aligned array of float{8 * sizeof(real)}, got {array.dtype}")
-    if writing and not cnp.PyArray_ISWRITEABLE(array):
-        raise ValueError("expected an array that can be written, got a read-only one")
     cdef Py_ssize_t low, high
     cdef real[::1] view = anchor
     extent(array, &low, &high)
-    view._data = <char*>cnp.PyArray_DATA(array) + low
+    view._data = <char*>first_element(array, writing) + low
     view.shape[0] = (high - low) // <Py_ssize_t>sizeof(real)
     return view
 
@@ -225,43 +228,36 @@ cdef void run_block(
 
 cdef void run_blocks(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
-    Py_ssize_t first, Py_ssize_t end, bint descending
+    Py_ssize_t first, Py_ssize_t end
 ) noexcept nogil:
     cdef Py_ssize_t block
     for block in range(first, end):
-        run_block(job, a, b, c, out, sums, first + end - 1 - block if descending else block)
+        run_block(job, a, b, c, out, sums, block)
     if job.streaming:
         stream_fence()
 
 
 cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     """Fill `out`, or else `sums` with one total for each block."""
-    global went_up
     cdef real[::1] a = span(operands[0], False) if job.operands > 0 else anchor
     cdef real[::1] b = span(operands[1], False) if job.operands > 1 else anchor
     cdef real[::1] c = span(operands[2], False) if job.operands > 2 else anchor
     cdef Py_ssize_t blocks = ceil_div(job.size, BLOCK)
-    if blocks <= 2:  # too short to be worth giving up the GIL
-        run_blocks(job, a, b, c, out, sums, 0, blocks, False)
+    if job.size <= SHORT:
+        run_blocks(job, a, b, c, out, sums, 0, blocks)
         return 0
-    # Passes take turns in direction: each starts with what the one before left in the cache.
-    cdef bint descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
     cdef int threads = threads_for(job.size), thread
-    went_up = not descending
     with nogil:
         if threads == 1:
-            run_blocks(job, a, b, c, out, sums, 0, blocks, descending)
+            run_blocks(job, a, b, c, out, sums, 0, blocks)
         else:
             for thread in prange(threads, num_threads=threads):
-                run_blocks(
-                    job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads, descending
-                )
+                run_blocks(job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads)
     return 0
 
 
-cdef int plan(Job* job, str name, tuple operands, tuple settings, cnp.ndarray whole) except -1:
+cdef int choose(Job* job, str name, tuple operands, tuple settings, cnp.ndarray whole) except -1:
     cdef Function function = find(name)
-    cdef int order[MAX_RANK]
     cdef int i
     if len(operands) != function.operands or len(settings) != function.settings:
         raise TypeError(f"{name} takes {function.operands} arrays and {function.settings} settings")
@@ -269,8 +265,29 @@ cdef int plan(Job* job, str name, tuple operands, tuple settings, cnp.ndarray wh
     job.streaming = False
     for i in range(function.settings):
         job.settings[i] = settings[i]
+    return 0
+
+
+cdef bint run_directly(const Job* job, tuple operands, cnp.ndarray out) except -1:
+    """Short arrays that all lie alike need one call of the loop, and no plan. Return whether these do."""
+    cdef real* starts[MAX_OPERANDS]
+    cdef int i
+    if job.size > SHORT or not is_dense(out):
+        return False
+    cdef real* target = first_element(out, True)
+    for i in range(MAX_OPERANDS):
+        if i < job.operands and not same_layout(<cnp.ndarray?>operands[i], out):
+            return False
+        starts[i] = first_element(operands[i], False) if i < job.operands else target
+    job.loop(starts[0], starts[1], starts[2], target, job.size, job.settings)
+    return True
+
+
+cdef int plan(Job* job, tuple operands, cnp.ndarray whole) except -1:
+    cdef int order[MAX_RANK]
+    cdef int i
     order_axes(whole, order)
-    for i in range(function.operands):
+    for i in range(job.operands):
         plan_walk(&job.walks[i], <cnp.ndarray?>operands[i], whole, order)
     return plan_walk(&job.out, whole, whole, order)
 
@@ -302,16 +319,20 @@ def each(str name, tuple operands not None, tuple settings not None=(), cnp.ndar
                 in_place = True
             elif may_overlap(operand, out):
                 return each("copy", (each(name, operands, settings),), (), out)
-    plan(&job, name, operands, settings, out)
-    job.streaming = job.size * sizeof(real) >= STREAMING_BYTES and not in_place
-    run(&job, operands, span(out, True), NULL)
+    choose(&job, name, operands, settings, out)
+    if not run_directly(&job, operands, out):
+        plan(&job, operands, out)
+        job.streaming = job.size * sizeof(real) >= STREAMING_BYTES and not in_place
+        run(&job, operands, span(out, True), NULL)
     return out
 
 
 def total(str name, tuple operands not None, tuple settings not None=()):
     """The sum of what `each` would give."""
     cdef Job job
-    plan(&job, name, operands, settings, broadcast_template(operands))
+    whole = broadcast_template(operands)
+    choose(&job, name, operands, settings, whole)
+    plan(&job, operands, whole)
     cdef Py_ssize_t blocks = ceil_div(job.size, BLOCK), block
     cdef double* sums = <double*>acquire(blocks, sizeof(double))
     cdef double result = 0

@@ -5,12 +5,14 @@ Each thread packs for itself and owns its part of c, so threads never wait for o
 cut up depends on the shapes alone.
 """
 
+cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.string cimport memcpy
 
 from ..memory cimport release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
+from .elementwise cimport first_element
 from .loops cimport rectifier
 from .simd cimport (
     LANES,
@@ -28,6 +30,8 @@ from .simd cimport (
     transpose_4x4,
     vec,
 )
+
+cnp.import_array()
 
 include "tile.pxi"
 
@@ -306,9 +310,12 @@ cdef int multiply(
     return 0
 
 
-cdef inline Matrix matrix_of(const real[:, :] view) noexcept nogil:
+cdef inline Matrix matrix_of(cnp.ndarray array, Py_ssize_t rows, Py_ssize_t columns, bint writing) except *:
+    """Read straight from the array: four memoryviews would take as long as a small product."""
     cdef Py_ssize_t size = sizeof(real)
-    return strided(<real*>view._data, view.strides[0] // size, view.strides[1] // size if view.shape[1] > 1 else 1)
+    require(array.ndim == 2 and array.shape[0] == rows and array.shape[1] == columns)
+    cdef Py_ssize_t column_step = array.strides[1] // size if columns > 1 else 1
+    return strided(first_element(array, writing), array.strides[0] // size, column_step)
 
 
 cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept nogil:
@@ -317,18 +324,22 @@ cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept n
     return strided(data, view.strides[1] // size, view.strides[2] // size if view.shape[2] > 1 else 1)
 
 
-def product(const real[:, :] a, const real[:, :] b, real[:, :] c, real scale, bint accumulate, const real[::1] bias):
-    """c = scale * a b + (c if accumulate) + bias. The rows of c are contiguous; `bias` may be None."""
+def product(
+    cnp.ndarray a not None, cnp.ndarray b not None, cnp.ndarray c not None, real scale, bint accumulate, cnp.ndarray bias
+):
+    """c = scale * a b + (c if accumulate) + bias. The rows of c are contiguous; `bias` is too, or is None."""
+    require(a.ndim == 2 and c.ndim == 2)
     cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
-    require(a.shape[0] == m and b.shape[0] == k and b.shape[1] == n and (bias is None or bias.shape[0] == n))
+    cdef Matrix left = matrix_of(a, m, k, False), right = matrix_of(b, k, n, False), out = matrix_of(c, m, n, True)
     if m == 0 or n == 0:
         return
-    require(matrix_of(c).column_step == 1)
+    require(out.column_step == 1)
     cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
     if bias is not None:
-        finish.bias = &bias[0]
+        require(bias.ndim == 1 and bias.shape[0] == n and cnp.PyArray_IS_C_CONTIGUOUS(bias))
+        finish.bias = first_element(bias, False)
     with nogil:
-        multiply(matrix_of(a), matrix_of(b), matrix_of(c), m, n, k, finish)
+        multiply(left, right, out, m, n, k, finish)
 
 
 def batch_product(const real[:, :, :] a, const real[:, :, :] b, real[:, :, :] c, real scale, bint accumulate):

@@ -1,11 +1,14 @@
 """The optimisers' steps, each one pass over the parameters, their gradient and the optimiser's own vectors."""
 
+cimport numpy as cnp
 from cython.parallel cimport prange
 
 from ..threads cimport threads_for
 from .common cimport ceil_div, require
 from .elementwise cimport span
 from .simd cimport INF, ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
+
+cnp.import_array()
 
 cdef enum:
     BLOCK = 1024
@@ -175,12 +178,16 @@ cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, 
     restore_denormals(state)
 
 
-def update(
-    str rule, real[::1] x, const real[::1] gradient, list vectors, tuple settings, real decay, const real[::1] decays
-):
-    """One step of `rule`, with `decay` times x, or else `decays` times x, added to the gradient."""
+cdef real[::1] flat(array, bint writing):
+    require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>array))
+    return span(array, writing)
+
+
+def update(str rule, weights, slope, list vectors, tuple settings, real decay, const real[::1] decays):
+    """One step of `rule`, with `decay`, or else `decays`, times the weights added to the slope."""
     cdef Step step
-    cdef real[::1] vector
+    cdef real[::1] x = flat(weights, True), vector
+    cdef const real[::1] gradient = flat(slope, False)
     cdef Py_ssize_t size = x.shape[0], block, i
     require(choose_rule(&step, rule) <= len(vectors) <= MAX_VECTORS and len(settings) <= MAX_SETTINGS)
     require(gradient.shape[0] == size and (decays is None or decays.shape[0] == size))
@@ -194,7 +201,7 @@ def update(
     for i in range(MAX_VECTORS):
         step.vectors[i] = NULL
         if i < len(vectors):
-            vector = span(vectors[i], True)
+            vector = flat(vectors[i], True)
             require(vector.shape[0] == size)
             step.vectors[i] = &vector[0]
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
@@ -209,7 +216,8 @@ cdef int count_not_finite(const real* x, Py_ssize_t count) noexcept nogil:
     return found
 
 
-def all_finite(const real[::1] x):
+def all_finite(values):
+    cdef const real[::1] x = flat(values, False)
     cdef Py_ssize_t size = x.shape[0], found = 0, block
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(size // 2)):
         found += count_not_finite(&x[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK))

@@ -14,19 +14,23 @@ enum { CACHING = 1 };
 /* Large blocks are mapped directly: freeing them then returns the pages, whatever else the heap holds. */
 static int is_mapped(size_t size) { return CACHING && size >= 128 << 10; }
 
+/* What follows a mapped block's header starts a page. NumPy's large arrays start just after one, and a store that
+   runs slightly ahead of a load, modulo 4096, is mistaken for its source. */
+enum { LEAD = 4096 - 64 };
+
 static void *allocate_pages(size_t size) {
     void *memory;
     if (!is_mapped(size)) return posix_memalign(&memory, 64, size) ? NULL : memory;
-    memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memory = mmap(NULL, LEAD + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
 #ifdef MADV_HUGEPAGE
-    if (size >= 2 << 20) madvise(memory, size, MADV_HUGEPAGE);
+    if (size >= 2 << 20) madvise(memory, LEAD + size, MADV_HUGEPAGE);
 #endif
-    return memory;
+    return (char *)memory + LEAD;
 }
 
 static void free_pages(void *memory, size_t size) {
-    if (is_mapped(size)) munmap(memory, size);
+    if (is_mapped(size)) munmap((char *)memory - LEAD, LEAD + size);
     else free(memory);
 }
 

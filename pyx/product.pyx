@@ -7,7 +7,7 @@ from ..arrays cimport empty_like, is_dense, same_layout
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, scratch
-from .elementwise cimport STREAMING_BYTES, STREAMING_PIECE, span
+from .elementwise cimport STREAMING_BYTES, STREAMING_PIECE, first_element, span
 from .reduction cimport row_sum
 from .simd cimport real, stream, stream_fence
 
@@ -64,7 +64,8 @@ cdef void forward_range(const Table* table, real[::1] out, Py_ssize_t first, Py_
             multiply(running, table.factors[k] + at, buffer, count)
             running = buffer
         put_product(table, running, table.factors[last] + at, &out[at], count)
-    stream_fence()
+    if table.streaming:
+        stream_fence()
 
 
 cdef double scalar_gradient(const Table* table, const real* dy, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
@@ -118,14 +119,15 @@ cdef void backward_blocks(
         total = backward_block(table, dy, block, before, sums != NULL)
         if sums:
             sums[block] = total
-    stream_fence()
+    if table.streaming:
+        stream_fence()
 
 
 cdef int find_starts(list arrays, cnp.ndarray like, real** starts) except -1:
     cdef Py_ssize_t k
     for k in range(len(arrays)):
         require(same_layout(<cnp.ndarray?>arrays[k], like))
-        starts[k] = <real*>span(arrays[k], False)._data
+        starts[k] = first_element(arrays[k], False)
     return 0
 
 
@@ -136,8 +138,10 @@ cdef Table describe(list factors, real scalar, cnp.ndarray like) except *:
     return Table(length, size, starts, starts + length, scalar, size * sizeof(real) >= STREAMING_BYTES)
 
 
-def forward(list factors not None, real scalar, cnp.ndarray out not None):
-    """out = scalar * the product of the factors, which are dense in the layout of `out`, and may be `out`."""
+def forward(list factors not None, real scalar, cnp.ndarray out=None):
+    """scalar * the product of the factors, which are dense in one layout. `out` is in it too, and may be a factor."""
+    require(len(factors) > 0)
+    out = empty_like(<cnp.ndarray?>factors[0]) if out is None else out
     cdef real[::1] target = span(out, True)
     cdef Table table = describe(factors, scalar, out)
     cdef Py_ssize_t blocks = ceil_div(table.size, BLOCK)
@@ -154,6 +158,7 @@ def forward(list factors not None, real scalar, cnp.ndarray out not None):
                 )
     finally:
         release(table.factors)
+    return out
 
 
 def backward(list factors not None, real scalar, cnp.ndarray dy not None, bint summing):

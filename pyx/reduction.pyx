@@ -1,14 +1,14 @@
-"""Sums over the middle axis of (outer, length, inner). The work is cut up by shape alone, never by thread count."""
+"""Sums over the middle axis of (outer, length, inner), cut up by shape and not by thread count, and their gradient."""
 
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..arrays cimport MAX_RANK, fold_sizes, is_dense, order_axes
+from ..arrays cimport MAX_RANK, empty_like, fold_sizes, is_dense, order_axes
 from ..memory cimport acquire, new_array, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require
-from .elementwise cimport span
-from .simd cimport LANES, ZERO, load, real, store, vec
+from .elementwise cimport STREAMING_BYTES, STREAMING_PIECE, first_element, span
+from .simd cimport LANES, ZERO, load, load_some, real, store, store_some, stream, stream_fence, vec
 
 cnp.import_array()
 
@@ -40,29 +40,36 @@ cdef inline void add_columns(int vectors, const real* x, Py_ssize_t rows, Py_ssi
         store(recent + v * LANES, sums[v])
 
 
+cdef inline void add_rows(
+    const real* x, Py_ssize_t rows, Py_ssize_t step, Py_ssize_t width, real* recent
+) noexcept nogil:
+    cdef Py_ssize_t wide = width - width % (4 * LANES), whole = width - width % LANES, row, j
+    cdef vec rest = load_some(recent + whole, width - whole)
+    for j from 0 <= j < wide by 4 * LANES:
+        add_columns(4, x + j, rows, step, recent + j)
+    for j from wide <= j < whole by LANES:
+        add_columns(1, x + j, rows, step, recent + j)
+    if whole < width:
+        for row in range(rows):
+            rest += load_some(x + row * step + whole, width - whole)
+        store_some(recent + whole, rest, width - whole)
+
+
 cdef void column_sums(const real* x, Py_ssize_t rows, Py_ssize_t step, Py_ssize_t width, double* totals) noexcept nogil:
     cdef real recent[STRIP]
-    # Long rows are read a few at a time: the prefetcher follows only so many streams.
-    cdef Py_ssize_t together = 4 if width * sizeof(real) > 512 else ROWS_BEFORE_WIDENING
-    cdef Py_ssize_t wide = width - width % (4 * LANES), whole = width - width % LANES, start, top, end, count, row, j
+    cdef Py_ssize_t start, count, apart, top, j
     for j in range(width):
         totals[j] = 0
     for start from 0 <= start < rows by ROWS_BEFORE_WIDENING:
-        end = min(rows, start + ROWS_BEFORE_WIDENING)
+        count = min(<Py_ssize_t>ROWS_BEFORE_WIDENING, rows - start)
         for j in range(width):
             recent[j] = ZERO
-        for top from start <= top < end by together:
-            count = min(together, end - top)
-            for j from 0 <= j < wide by 4 * LANES:
-                if count == 4:
-                    add_columns(4, x + top * step + j, 4, step, recent + j)
-                else:
-                    add_columns(4, x + top * step + j, count, step, recent + j)
-            for j from wide <= j < whole by LANES:
-                add_columns(1, x + top * step + j, count, step, recent + j)
-            for j in range(whole, width):
-                for row in range(top, top + count):
-                    recent[j] += x[row * step + j]
+        # Long rows are read as four streams that lie far apart, which the prefetcher can follow.
+        apart = count // 4 if width * sizeof(real) > 512 else 0
+        for top in range(start, start + apart):
+            add_rows(x + top * step, 4, apart * step, width, recent)
+        if count > 4 * apart:
+            add_rows(x + (start + 4 * apart) * step, count - 4 * apart, step, width, recent)
         for j in range(width):
             totals[j] += recent[j]
 
@@ -123,23 +130,86 @@ cdef int sum_folded(
     return 0
 
 
-def sum_axis(cnp.ndarray x not None, int axis, double factor, cnp.ndarray total=None):
-    """factor * x.sum(axis, keepdims=True) of a dense x; or add that to `total`, which is dense in the same order."""
-    cdef cnp.npy_intp sizes[3]
+cdef cnp.ndarray empty_sum(cnp.ndarray x, int axis, bint keep):
+    """An array for the sums, in the memory order of x, with or without a size of 1 for `axis`."""
     cdef cnp.npy_intp shape[MAX_RANK]
     cdef int order[MAX_RANK]
+    cdef int rank = 0, i
+    order_axes(x, order)
+    for i in range(cnp.PyArray_NDIM(x)):
+        if keep or order[i] != axis:
+            order[rank] = order[i] - (not keep and order[i] > axis)
+            rank += 1
+        if keep or i != axis:
+            shape[i - (not keep and i > axis)] = 1 if i == axis else cnp.PyArray_DIM(x, i)
+    return new_array(rank, shape, order, cnp.PyArray_TYPE(x))
+
+
+def sum_axis(cnp.ndarray x not None, int axis, double factor, bint keep, cnp.ndarray total=None):
+    """factor * x.sum(axis, keepdims=keep) of a dense x; or add that to `total`, which is dense in the same order."""
+    cdef cnp.npy_intp sizes[3]
     cdef bint accumulate = total is not None
-    cdef int i
     fold_sizes(x, axis, sizes)
     if not accumulate:
-        order_axes(x, order)
-        for i in range(cnp.PyArray_NDIM(x)):
-            shape[i] = 1 if i == axis else cnp.PyArray_DIM(x, i)
-        total = new_array(cnp.PyArray_NDIM(x), shape, order, cnp.PyArray_TYPE(x))
-    cdef const real[::1] values = span(x, False)
-    cdef real[::1] out = span(total, True)
-    require(out.shape[0] == cnp.PyArray_SIZE(total) == sizes[0] * sizes[2] and is_dense(total))
-    if out.shape[0]:
+        total = empty_sum(x, axis, keep)
+    cdef const real* values = first_element(x, False)
+    cdef real* out = first_element(total, True)
+    require(cnp.PyArray_SIZE(total) == sizes[0] * sizes[2] and is_dense(total))
+    if cnp.PyArray_SIZE(x) >= SMALLEST_PIECE:
         with nogil:
-            sum_folded(<real*>values._data, sizes[0], sizes[1], sizes[2], &out[0], factor, accumulate)
+            sum_folded(values, sizes[0], sizes[1], sizes[2], out, factor, accumulate)
+    elif sizes[0] * sizes[2]:
+        sum_folded(values, sizes[0], sizes[1], sizes[2], out, factor, accumulate)
     return total
+
+
+cdef void spread_range(
+    const real[::1] dy, real factor, const cnp.npy_intp* sizes, real[::1] dx, Py_ssize_t at, Py_ssize_t end
+) noexcept nogil:
+    cdef real buffer[STREAMING_PIECE]
+    cdef bint streaming = dx.shape[0] * sizeof(real) >= STREAMING_BYTES, repeats = sizes[2] == 1
+    # A run is a row of dy or, if those have one element, its repeats.
+    cdef Py_ssize_t run = sizes[1] if repeats else sizes[2], runs = 1 if repeats else sizes[1]
+    cdef Py_ssize_t outer = at // run // runs, left = runs - at // run % runs, j = at % run, count, i
+    cdef const real* source
+    cdef real* target
+    cdef real value
+    while at < end:
+        count = min(run - j, end - at, <Py_ssize_t>STREAMING_PIECE if streaming else run)
+        target = &buffer[0] if streaming else &dx[at]
+        if repeats:
+            value = dy[outer] * factor
+            for i in range(count):
+                target[i] = value
+        else:
+            source = &dy[outer * run + j]
+            for i in range(count):
+                target[i] = source[i] * factor
+        if streaming:
+            stream(&dx[at], buffer, count)
+        at, j = at + count, j + count
+        if j == run:
+            j, left = 0, left - 1
+            if not left:
+                outer, left = outer + 1, runs
+    if streaming:
+        stream_fence()
+
+
+def spread(cnp.ndarray dy not None, int axis, real factor, cnp.ndarray x not None):
+    """The gradient of `sum_axis`: factor * dy, repeated along `axis` to the shape of x. Both are in C order."""
+    cdef cnp.npy_intp sizes[3]
+    fold_sizes(x, axis, sizes)
+    require(cnp.PyArray_IS_C_CONTIGUOUS(x) and cnp.PyArray_IS_C_CONTIGUOUS(dy))
+    require(cnp.PyArray_SIZE(dy) == sizes[0] * sizes[2])
+    result = empty_like(x)
+    cdef const real[::1] source = span(dy, False)
+    cdef real[::1] dx = span(result, True)
+    cdef Py_ssize_t size = dx.shape[0]
+    cdef int threads = threads_for(size // 2), thread
+    if size >= SMALLEST_PIECE:
+        for thread in prange(threads, nogil=True, num_threads=threads):
+            spread_range(source, factor, sizes, dx, size * thread // threads, size * (thread + 1) // threads)
+    elif size:
+        spread_range(source, factor, sizes, dx, 0, size)
+    return result

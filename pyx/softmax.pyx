@@ -6,7 +6,7 @@ Short rows are taken several at a time, so that the exponential runs over whole 
 from cython.parallel cimport prange
 
 from ..threads cimport threads_for
-from .common cimport ceil_div, require
+from .common cimport ceil_div, require, round_up
 from .elementary cimport exp, log
 from .reduction cimport row_sum
 from .simd cimport INF, LANES, ONE, larger, load, real, splat, store, vec
@@ -14,6 +14,8 @@ from .simd cimport INF, LANES, ONE, larger, load, real, splat, store, vec
 cdef enum:
     BLOCK = 2048
     COLUMNS = 256
+    SHORT_ROW = 15
+    TURNED = 64  # short rows at a time
 
 
 cdef inline real row_max(const real* x, Py_ssize_t length) noexcept nogil:
@@ -46,6 +48,9 @@ cdef inline Py_ssize_t rows_per_block(Py_ssize_t length) noexcept nogil:
 
 cdef void softmax_rows(const real* x, real* y, Py_ssize_t rows, Py_ssize_t length, bint logarithm) noexcept nogil:
     """On the calling thread. `y` may be `x`, unless `logarithm`."""
+    if length <= SHORT_ROW:
+        softmax_short_rows(x, y, rows, length, logarithm)
+        return
     cdef real highest[BLOCK]
     cdef real sums[BLOCK]
     cdef Py_ssize_t count, i, j
@@ -90,6 +95,25 @@ cdef void softmax_columns(
     for i in range(length):
         for j in range(width):
             y[i * step + j] = (x[i * step + j] - highest[j]) - terms[j] if logarithm else y[i * step + j] * terms[j]
+
+
+cdef void softmax_short_rows(
+    const real* x, real* y, Py_ssize_t rows, Py_ssize_t length, bint logarithm
+) noexcept nogil:
+    """Turned into columns, so that the maxima and sums run over whole vectors too."""
+    cdef real given[SHORT_ROW * TURNED]
+    cdef real result[SHORT_ROW * TURNED]
+    cdef Py_ssize_t count, i, j
+    while rows > 0:
+        count = min(rows, <Py_ssize_t>TURNED)
+        for i in range(round_up(count, LANES)):
+            for j in range(length):
+                given[j * TURNED + i] = x[min(i, count - 1) * length + j]
+        softmax_columns(given, result, length, TURNED, round_up(count, LANES), logarithm)
+        for i in range(count):
+            for j in range(length):
+                y[i * length + j] = result[j * TURNED + i]
+        x, y, rows = x + count * length, y + count * length, rows - count
 
 
 cdef void softmax_folded(

@@ -48,18 +48,27 @@ class Kernels:
             softmax,
             winners,
         )
-    else:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_"):
-                raise AttributeError(name)
-            module = importlib.import_module(f"{self._package}.{name}")
-            setattr(self, name, module)
-            return module
 
     def __init__(self, dtype: str) -> None:
-        self._package = f"{_kernels.__name__}.{dtype}"
+        self.package = f"{_kernels.__name__}.{dtype}"
 
+
+class _Loader:
+    """Stands in for a module until its first use. A `__getattr__` on Kernels would slow every later use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Kernels | None, owner: type) -> object:
+        if instance is None:
+            return self
+        module = importlib.import_module(f"{instance.package}.{self.name}")
+        setattr(instance, self.name, module)
+        return module
+
+
+for _file in os.listdir(os.path.join(_folder(instruction_set), "float32")):
+    setattr(Kernels, _file.partition(".")[0], _Loader(_file.partition(".")[0]))
 
 # By item size, the quickest property of an array to ask for: kernels[x.itemsize].matrix
 kernels = {4: Kernels("float32"), 8: Kernels("float64")}

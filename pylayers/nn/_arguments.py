@@ -51,17 +51,17 @@ def resolve_axis(shape: Shape, dimension: int, axis: int | None = None, nInputDi
 def as_indices(labels: Any, count: int, zeroBased: bool, *, what: str = "label", ignored: float | None = None) -> Array:
     """Labels or indices among `count` as a C-order array of intp that counts from 0, with -1 for `ignored`."""
     given = np.asarray(labels)
-    flat = given.ravel() if given.dtype == np.longlong and given.flags.aligned else as_real(given, _FLOAT64).ravel()
-    indices, first = np.empty(given.shape, np.intp), 0 if zeroBased else 1
-    skipped = np.nan if ignored is None else ignored
-    bad = kernels[8].classes.check_labels(flat, first, count, skipped, indices.reshape(-1))
+    if given.dtype != _INT64 or not given.flags.carray:
+        given = np.require(given if given.dtype == _INT64 else as_real(given, _FLOAT64), requirements="CA")
+    first = 0 if zeroBased else 1
+    indices, bad = kernels[8].classes.check_labels(given, first, count, math.nan if ignored is None else ignored)
     if bad >= 0:
-        hint = "; pass zeroBased=True if yours count from 0" if flat[bad] == 0 and not zeroBased else ""
-        found = f"{flat[bad]:.15g} at position {bad}"
+        hint = "; pass zeroBased=True if yours count from 0" if given.flat[bad] == 0 and not zeroBased else ""
+        found = f"{given.flat[bad]:.15g} at position {bad}"
         raise ValueError(
             f"expected each {what} to be a whole number from {first} to {first + count - 1}, got {found}{hint}"
         )
     return indices
 
 
-_FLOAT64 = np.dtype(np.float64)
+_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)

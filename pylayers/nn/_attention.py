@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import as_real, empty, empty_like, shape_of
+from .._kernels.arrays import as_real, conform, empty, empty_like, shape_of
 from .._runtime.dispatch import kernels
 from .._runtime.random import new_key
 from .._types import Activity, Array, Shape
@@ -18,7 +18,7 @@ from ._arguments import number, whole
 from ._containers import GradientSum, Parent, Sequential
 from ._dropout import Dropout
 from ._feature_norms import LayerNormalization
-from ._layer import Layer, as_activity, conform
+from ._layer import Layer, as_activity
 from ._linear import Linear
 from ._module import Module
 

@@ -6,12 +6,11 @@ import builtins
 from collections.abc import Sequence
 from typing import Self
 
-from .._kernels.arrays import as_real
+from .._kernels.arrays import as_real, conform
 from .._types import Activity, Array
 from ..ops._compute import each
 from ._arguments import number, whole
 from ._containers import Parent, Sequential
-from ._layer import conform
 from ._linear import Linear
 from ._module import Module
 from ._reductions import Max, Normalize

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import builtins
 
-from .._kernels.arrays import as_real, empty_like
+from .._kernels.arrays import as_real, conform, empty_like
 from .._types import Activity, Array, Shape
 from ..ops._product import as_table
 from ._arguments import check_dimension, resolve_axis
 from ._containers import Container, GradientSum
-from ._layer import conform
 from ._rearranging import AlongDimension, Window, along, assemble, join
 
 __all__ = ["Concat", "DepthConcat", "Parallel"]

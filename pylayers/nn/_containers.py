@@ -6,12 +6,12 @@ import builtins
 from collections.abc import Iterator
 from typing import Any, Self, overload
 
-from .._kernels.arrays import as_real, shape_of
+from .._kernels.arrays import as_real, conform, shape_of
 from .._types import Activity
 from ..ops._compute import each
 from ._arguments import whole
 from ._errors import REFUSALS, name_position
-from ._layer import Layer, as_activity, conform
+from ._layer import Layer, as_activity
 from ._module import Module
 
 __all__ = ["ConcatTable", "Container", "ParallelTable", "Sequential"]

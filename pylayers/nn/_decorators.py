@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._kernels.arrays import as_real, get_default_dtype, shape_of
+from .._kernels.arrays import as_real, conform, get_default_dtype, shape_of
 from .._trees import leaves, map_leaves
 from .._types import Activity, Array
 from ..ops._compute import reshaped, total
 from ._arguments import whole
 from ._containers import Container
 from ._conversion import type_name
-from ._layer import as_activity, conform
+from ._layer import as_activity
 from ._module import Module
 from ._shapes import Identity
 

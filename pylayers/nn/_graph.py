@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .._kernels.arrays import shape_of
+from .._kernels.arrays import conform, shape_of
 from .._types import Activity
 from ._containers import Container, GradientSum
-from ._layer import conform
 from ._module import Module
 from ._node import Node, as_nodes, in_order
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import as_real, get_default_dtype, is_dense, shape_of
+from .._kernels.arrays import as_real, conform, get_default_dtype, has_shape, is_dense, shape_of
 from .._runtime.random import generator
 from .._types import Activity, Array, Shape
 from ._errors import REFUSALS, name_layer
@@ -92,8 +92,10 @@ class Layer(Module):
             if self._unchecked:
                 self._check_parameters()
             x = self._accept(input)
-            shape = shape_of(x)
-            if self._refuses_by_shape and shape == self._input_shape:
+            shape = self._input_shape
+            if not has_shape(x, shape):
+                shape = shape_of(x)
+            elif self._refuses_by_shape:
                 # Nothing more can be refused, so free the old output's memory: it may still be in the cache.
                 self.output = self._result = self._input_shape = None
             self.output = self._result = y = self._forward(x)
@@ -127,7 +129,7 @@ class Layer(Module):
             if self._unchecked:
                 self._check_parameters()
             x = self._accept(input)
-            if shape_of(x) != self._input_shape:
+            if not has_shape(x, self._input_shape):
                 self._check_latest(shape_of(x), self._input_shape)
             if self._frozen and not self.modules:
                 scale = None
@@ -234,26 +236,9 @@ def _is_writable(array: Array) -> bool:
     return array.flags.writeable and is_dense(array)
 
 
-def conform(gradOutput: Activity, output: Activity) -> Activity:
-    """`gradOutput` with the structure and type of `output`."""
-    if type(output) is np.ndarray:
-        dy = as_real(gradOutput, output.dtype if output.dtype.kind == "f" else None)
-        if dy.shape == output.shape:
-            return dy
-    elif isinstance(output, dict):
-        if not isinstance(gradOutput, dict) or gradOutput.keys() != output.keys():
-            raise ValueError(f"expected gradOutput with the keys {list(output)}, got {gradOutput!r:.60}")
-        return dict(zip(output, conform([gradOutput[key] for key in output], list(output.values())), strict=True))
-    elif not isinstance(output, (list, tuple)):
-        return gradOutput
-    elif isinstance(gradOutput, (list, tuple)) and len(gradOutput) == len(output):
-        return [None if item is None else conform(item, like) for item, like in zip(gradOutput, output, strict=True)]
-    raise ValueError(f"expected gradOutput of shape {shape_of(output)}, got {shape_of(gradOutput)}")
-
-
 def as_activity(value: Activity) -> Activity:
     """For layers that only pass things on: a table stays a table, and an array keeps its type, as indices must."""
-    if isinstance(value, (list, tuple)) and (not value or type(value[0]) is dict or type(shape_of(value)) is list):
+    if isinstance(value, (list, tuple)) and (not value or type(shape_of(value)) is list):
         return [as_activity(item) for item in value]
     if isinstance(value, dict):
         return {key: as_activity(item) for key, item in value.items()}

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._kernels.arrays import conform
 from .._runtime.dispatch import kernels
 from .._runtime.random import generator
 from .._types import Activity, Array
 from ..ops._compute import matmul, rows, sum_axis, zeros
 from ..ops._rows import gather, scatter_add
 from ._arguments import as_indices, positive, whole
-from ._layer import Layer, conform
+from ._layer import Layer
 from ._vectors import expect_features
 
 __all__ = ["LookupTable", "PartialLinear"]

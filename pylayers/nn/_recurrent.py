@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._kernels.arrays import as_real, empty
+from .._kernels.arrays import as_real, conform, empty
 from .._types import Activity, Array, Shape
 from ..ops._compute import accumulate, copy, each, zeros
 from ..ops._recurrence import padding_mask
@@ -18,7 +18,6 @@ from ._cell import Cell, State, check_cell
 from ._cells import CompiledCell
 from ._containers import Container, Parent
 from ._errors import REFUSALS, name_position
-from ._layer import conform
 from ._module import Module
 from ._normalized_sums import BatchNormParams, RealSteps, normalization_for
 from ._table_arithmetic import CAddTable

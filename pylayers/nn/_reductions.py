@@ -6,10 +6,10 @@ import builtins
 import math
 from typing import ClassVar, Self
 
-from .._kernels.arrays import as_real, empty_like, fold
+from .._kernels.arrays import as_real, empty_like, fold, same_layout
 from .._runtime.dispatch import kernels
 from .._types import Activity, Array
-from ..ops._compute import dense, each, fill, laid_out_like, scaled, sum_axis
+from ..ops._compute import dense, each, fill, laid_out_like, spread, sum_axis
 from ..ops._sum import mean_factor
 from ._activations import power_function
 from ._arguments import check_dimension, number, resolve_axis, whole
@@ -53,29 +53,33 @@ class Sum(Layer):
 
     def _axis_of(self, x: Array) -> int:
         dimension = self.dimension
-        if -x.ndim <= dimension < 0:
+        if 0 > dimension >= -x.ndim:
             dimension += x.ndim + 1
         return resolve_axis(x.shape, dimension, self.axis, self.nInputDims)
 
     def _forward(self, x: Array) -> Array:
         axis = self._axis_of(x)
-        factor = mean_factor(x.shape[axis]) if self.sizeAverage else 1
-        y = sum_axis(x, axis, factor)
-        self._saved = axis, y.shape, factor
-        return self._squeezed(y, axis) if self.squeeze else y
+        factor = mean_factor(x.shape[axis]) if self.sizeAverage else 1.0
+        y = sum_axis(x, axis, factor, not self.squeeze)
+        self._saved = axis, factor
+        return self._lone(y) if y.size == 1 and self.squeeze else y
 
-    def _squeezed(self, y: Array, axis: int) -> Array:
-        return y.reshape(()) if y.size == 1 else y.squeeze(axis)
+    def _lone(self, y: Array) -> Array:
+        """A squeezed result of one element."""
+        return y.reshape(())
 
     def _accept_gradient(self, gradOutput: Activity, x: Array) -> Array:
-        dy, (axis, kept, _) = as_real(gradOutput, x.dtype), self._saved
-        y = self._result
-        if dy.shape == y.shape or dy.shape in (kept, kept[:axis] + kept[axis + 1 :]) or dy.size == y.size == 1:
-            return dy.reshape(kept)
+        dy, y = as_real(gradOutput, x.dtype), self._result
+        if same_layout(dy, y):
+            return dy
+        before, after = x.shape[: self._saved[0]], x.shape[self._saved[0] + 1 :]
+        if dy.shape in ((*before, 1, *after), (*before, *after)) or dy.size == y.size == 1:
+            return dy
         raise ValueError(f"expected gradOutput of shape {y.shape}, got {dy.shape}")
 
-    def _backward(self, x: Array, dy: Array) -> Array:
-        return scaled(dy, self._saved[2], empty_like(x))
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        axis, factor = self._saved
+        return spread(dy, axis, factor, x) if propagate else None
 
 
 class Mean(Sum):
@@ -93,8 +97,8 @@ class Mean(Sum):
     def _axis_of(self, x: Array) -> int:
         return resolve_axis(x.shape, self.dimension, self.axis, self.nInputDims)
 
-    def _squeezed(self, y: Array, axis: int) -> Array:
-        return y.squeeze(axis) if y.ndim > 1 else y
+    def _lone(self, y: Array) -> Array:
+        return y if y.ndim else y.reshape(1)
 
 
 def _extreme(x: Array, axis: int, sign: int = 1) -> Array:

@@ -78,10 +78,10 @@ class CMulTable(TableLayer):
     _output_is_spare = True
 
     def _forward(self, x: list[Array]) -> Array:
-        return multiply_table(x, result_like(x))
+        return multiply_table(x)
 
-    def _backward(self, x: list[Array], dy: Array) -> list[Array]:
-        return table_gradients(x, dy)
+    def _gradients(self, x: list[Array], dy: Array, scale: float | None, propagate: bool) -> list[Array] | None:
+        return table_gradients(x, dy) if propagate else None
 
 
 class CAveTable(CAddTable):

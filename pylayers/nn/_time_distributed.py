@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import as_real, empty, shape_of
+from .._kernels.arrays import as_real, conform, empty, shape_of
 from .._types import Activity, Array
 from ..ops._compute import reshaped, scaled, zeros
 from ..ops._recurrence import masked, padding_mask
@@ -15,7 +15,7 @@ from ._arguments import check_dimension, number, resolve_axis
 from ._containers import Parent
 from ._criterion import Criterion
 from ._errors import REFUSALS, name_position
-from ._layer import as_activity, conform
+from ._layer import as_activity
 from ._module import Module
 
 __all__ = ["TimeDistributed", "TimeDistributedCriterion", "TimeDistributedMaskCriterion"]

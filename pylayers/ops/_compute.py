@@ -78,9 +78,16 @@ def rows(x: Array) -> Array:
     return x if x.ndim == 2 else reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def sum_axis(x: Array, axis: int, factor: float = 1) -> Array:
-    """factor * x.sum(axis, keepdims=True), for an axis counted from 0."""
-    return kernels[x.itemsize].reduction.sum_axis(x if is_dense(x) else copy(x), axis, factor)
+def sum_axis(x: Array, axis: int, factor: float = 1, keep: bool = True) -> Array:
+    """factor * x.sum(axis, keepdims=keep), for an axis counted from 0."""
+    return kernels[x.itemsize].reduction.sum_axis(x if is_dense(x) else copy(x), axis, factor, keep)
+
+
+def spread(dy: Array, axis: int, factor: float, x: Array) -> Array:
+    """The gradient of `sum_axis`, from a `dy` with or without that axis."""
+    if x.flags.c_contiguous and dy.flags.c_contiguous:
+        return kernels[x.itemsize].reduction.spread(dy, axis, factor, x)
+    return scaled(dy.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :]), factor, empty_like(x))
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
@@ -94,7 +101,7 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 def accumulate_rows(target: Array, x: Array, factor: float = 1) -> None:
     """target += factor * x.sum(axis=0), for a matrix and a contiguous vector: the gradient of a bias."""
-    kernels[x.itemsize].reduction.sum_axis(dense(x), 0, factor, target)
+    kernels[x.itemsize].reduction.sum_axis(dense(x), 0, factor, True, target)
 
 
 def matmul(
@@ -102,9 +109,8 @@ def matmul(
 ) -> Array:
     """scale * a @ b + bias, stored in or added to `out`: for matrices of any strides, or batches of them."""
     if out is None:
-        out = empty((*a.shape[:-1], b.shape[-1]), a.dtype)
-    c = out
-    if c.strides[-1] != c.itemsize and c.shape[-1] > 1:
+        c = out = empty((*a.shape[:-1], b.shape[-1]), a.dtype)
+    elif (c := out).strides[-1] != c.itemsize and c.shape[-1] > 1:
         if c.strides[-2] != c.itemsize or bias is not None:
             result = matmul(a, b, scale=scale, bias=bias)
             return accumulate(out, result) if add else copy(result, out)

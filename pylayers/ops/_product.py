@@ -67,15 +67,17 @@ def _split(arrays: list[Array], like: Array) -> tuple[list[Array], list[float]]:
     return [laid_out_like(array, like) for array in arrays if array.ndim], [float(a) for a in arrays if not a.ndim]
 
 
-def multiply_table(arrays: list[Array], out: Array) -> Array:
-    factors, scalars = (arrays, []) if is_uniform([*arrays, out]) else _split(arrays, out)
-    kernels[out.itemsize].product.forward(factors, math.prod(scalars), out)
-    return out
+def multiply_table(arrays: list[Array], out: Array | None = None) -> Array:
+    if is_uniform(arrays, out):
+        return kernels[arrays[0].itemsize].product.forward(arrays, 1.0, out)
+    out = result_like(arrays) if out is None else out
+    factors, scalars = _split(arrays, out)
+    return kernels[out.itemsize].product.forward(factors, math.prod(scalars), out)
 
 
 def table_gradients(arrays: list[Array], dy: Array) -> list[Array]:
-    if is_uniform([*arrays, dy]):
-        return kernels[dy.itemsize].product.backward(arrays, 1, dy, False)[0]
+    if is_uniform(arrays, dy):
+        return kernels[dy.itemsize].product.backward(arrays, 1.0, dy, False)[0]
     # Follow the factors' layout, so that at most dy is copied.
     dy = laid_out_like(dy, arrays[0]) if arrays[0].shape == dy.shape and is_dense(arrays[0]) else dense(dy)
     factors, scalars = _split(arrays, dy)
@@ -93,11 +95,11 @@ def cmul(inputs: Sequence[Any], *, out: Array | None = None) -> Array:
     """The element-wise product of a list of arrays and numbers, broadcast together."""
     arrays = as_table(inputs)
     if out is None:
-        return multiply_table(arrays, result_like(arrays))
+        return multiply_table(arrays)
     check_out(_CMUL, out, arrays, broadcast_shape(*[array.shape for array in arrays]), arrays[0].dtype)
     if is_dense(out):
         return multiply_table(arrays, out)
-    return copy(multiply_table(arrays, result_like(arrays)), out)
+    return copy(multiply_table(arrays), out)
 
 
 def cmul_gradient(inputs: Sequence[Any], dy: Any, *, out: Sequence[Array] | None = None) -> list[Array]:

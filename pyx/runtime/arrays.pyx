@@ -23,7 +23,7 @@ def set_default_dtype(cnp.dtype dtype not None):
     default_dtype = dtype
 
 
-def as_real(value, cnp.dtype dtype=None):
+cpdef as_real(value, cnp.dtype dtype=None):
     """`value` as an aligned array of `dtype`; without one, of its own float type or else the default."""
     cdef int type_number
     if cnp.PyArray_CheckExact(value) and cnp.PyArray_ISBEHAVED_RO(value):
@@ -44,18 +44,55 @@ def as_real(value, cnp.dtype dtype=None):
 
 
 cpdef shape_of(value):
-    """The shape of an array, or a list of the shapes in a table."""
+    """The shape of an array, or the shapes in a table, as a list or a dict."""
     if cnp.PyArray_Check(value):
         return value.shape
+    if isinstance(value, dict):
+        return {key: shape_of(item) for key, item in value.items()}
     if not isinstance(value, (list, tuple)):
         return () if isinstance(value, (float, int)) else np.shape(value)
     shapes = [shape_of(item) for item in value]
     if shapes and cnp.PyArray_Check(value[0]):
         return shapes
     for item, shape in zip(value, shapes):
-        if cnp.PyArray_Check(item) or type(shape) is list or shape != shapes[0]:
+        if cnp.PyArray_Check(item) or type(shape) is not tuple or shape != shapes[0]:
             return shapes
     return (len(shapes), *shapes[0]) if shapes else (0,)  # plain numbers, which make an array
+
+
+cpdef bint has_shape(value, shape) except -1:
+    """shape_of(value) == shape, without making a tuple for each array."""
+    cdef Py_ssize_t i
+    if cnp.PyArray_Check(value) and type(shape) is tuple:
+        if len(<tuple>shape) != cnp.PyArray_NDIM(value):
+            return False
+        for i in range(cnp.PyArray_NDIM(value)):
+            if <Py_ssize_t>(<tuple>shape)[i] != cnp.PyArray_DIM(value, i):
+                return False
+        return True
+    if type(value) is list and type(shape) is list and len(value) == len(shape):
+        for i in range(len(value)):
+            if not cnp.PyArray_Check(value[i]) or not has_shape(value[i], shape[i]):
+                return shape_of(value) == shape
+        return len(value) > 0
+    return shape_of(value) == shape
+
+
+cpdef conform(gradOutput, output):
+    """`gradOutput` with the structure and type of `output`."""
+    if cnp.PyArray_CheckExact(output):
+        dy = as_real(gradOutput, (<cnp.ndarray>output).descr if cnp.PyArray_ISFLOAT(output) else None)
+        if cnp.PyArray_SAMESHAPE(dy, output):
+            return dy
+    elif isinstance(output, dict):
+        if not isinstance(gradOutput, dict) or gradOutput.keys() != output.keys():
+            raise ValueError(f"expected gradOutput with the keys {list(output)}, got {repr(gradOutput)[:60]}")
+        return dict(zip(output, conform([gradOutput[key] for key in output], list(output.values()))))
+    elif not isinstance(output, (list, tuple)):
+        return gradOutput
+    elif isinstance(gradOutput, (list, tuple)) and len(gradOutput) == len(output):
+        return [None if item is None else conform(item, like) for item, like in zip(gradOutput, output)]
+    raise ValueError(f"expected gradOutput of shape {shape_of(output)}, got {shape_of(gradOutput)}")
 
 
 cdef void order_axes(cnp.ndarray array, int* order) noexcept:
@@ -128,16 +165,19 @@ cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
     return max(a_low, b_low + apart) < min(a_high, b_high + apart)
 
 
-def is_uniform(table):
-    """Whether this is a table that needs no converting or broadcasting: dense float arrays, all alike."""
+def is_uniform(table, like=None):
+    """Whether this is a table that needs no converting or broadcasting: dense float arrays, all as `like` is."""
     if type(table) not in (list, tuple) or not table:
+        return False
+    like = table[0] if like is None else like
+    if not cnp.PyArray_CheckExact(like):
         return False
     for item in table:
         if not cnp.PyArray_CheckExact(item) or not cnp.PyArray_ISBEHAVED_RO(item):
             return False
-        if cnp.PyArray_TYPE(item) != cnp.PyArray_TYPE(table[0]) or not same_layout(item, table[0]):
+        if cnp.PyArray_TYPE(item) != cnp.PyArray_TYPE(like) or not same_layout(item, like):
             return False
-    return cnp.PyArray_TYPE(table[0]) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) and is_dense(table[0])
+    return cnp.PyArray_TYPE(like) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) and is_dense(like)
 
 
 def address(cnp.ndarray array not None):

@@ -17,7 +17,7 @@ __all__ = ["Abs", "LogSoftMax", "SoftMax", "Sum", "TotalVariation"]
 class Sum(nn.Sum):
     """Counts and drops dimensions as `Mean` does: the result keeps at least one."""
 
-    _axis_of, _squeezed = nn.Mean._axis_of, nn.Mean._squeezed
+    _axis_of, _lone = nn.Mean._axis_of, nn.Mean._lone
 
 
 class Abs(nn.Abs):

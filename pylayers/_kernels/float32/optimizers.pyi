@@ -2,11 +2,11 @@ from ..._types import Array
 
 def update(
     rule: str,
-    x: Array,
-    gradient: Array,
+    weights: Array,
+    slope: Array,
     vectors: list[Array],
     settings: tuple[float, ...],
     decay: float,
     decays: Array | None,
 ) -> None: ...
-def all_finite(x: Array) -> bool: ...
+def all_finite(values: Array) -> bool: ...
