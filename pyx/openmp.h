@@ -39,5 +39,5 @@ static int roll_call(int threads) {
 }
 
 /* What a calling thread has learnt of its team. */
-typedef struct { double until, pause; int limit; } Crowding;
+typedef struct { double until, pause; int cores, limit; } Crowding;
 static _Thread_local Crowding crowding;

@@ -62,9 +62,11 @@ class Pointwise(Layer):
         self._settings()
 
     def _settings(self) -> tuple[builtins.float, ...]:
-        settings = tuple([getattr(self, name) for name in self._setting_names])
-        if self._schema.check_arguments:
-            self._schema.check_arguments(*settings)
+        settings: tuple[builtins.float, ...] = ()
+        for name in self._setting_names:
+            settings += (getattr(self, name),)
+        if check := self._schema.check_arguments:
+            check(*settings)
         return settings
 
     def _forward(self, x: Array) -> Array:

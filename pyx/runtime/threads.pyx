@@ -14,6 +14,7 @@ cdef extern from "openmp.h" nogil:
     int roll_call(int threads)
 
     ctypedef struct Crowding:
+        int cores  # that the caller may run on, as of the latest roll call: asking is a system call
         int limit  # the cores found, or 0 if there were enough
         double pause  # between roll calls; it doubles while the crowding lasts
         double until
@@ -30,18 +31,18 @@ cdef int chosen = 0  # by the user; 0 leaves it to the machine
 cdef int quota = 1 << 20
 
 
-cdef int allowed() noexcept nogil:
+cdef int allowed(int cores) noexcept nogil:
     # OpenMP's count belongs to the calling thread; threadpoolctl lowers it.
     cdef int requested = omp_get_max_threads()
     if not chosen:
-        return min(requested, quota, omp_get_num_procs())
+        return min(requested, quota, cores)
     return chosen if HAS_OPENMP and requested == openmp_default else min(chosen, requested)
 
 
 cdef int crowded_onto(int threads) noexcept nogil:
     """The number of cores that the team is stacked on, or 0 if it does not suffer from that."""
     # Whoever asks for more threads than there are cores gets them.
-    if threads > omp_get_num_procs() or roll_call(threads) == threads:
+    if threads > crowding.cores or roll_call(threads) == threads:
         return 0
     cdef double start = omp_get_wtime()
     cdef int cores = roll_call(threads)
@@ -49,18 +50,21 @@ cdef int crowded_onto(int threads) noexcept nogil:
 
 
 cdef int team_size() noexcept nogil:
-    cdef int threads = allowed()
-    if threads == 1 or omp_in_parallel():
+    if omp_in_parallel():
         return 1
-    if omp_get_wtime() >= crowding.until:
-        crowding.limit = crowded_onto(threads)
+    cdef bint is_due = omp_get_wtime() >= crowding.until
+    if is_due:
+        crowding.cores = omp_get_num_procs()
+    cdef int threads = allowed(crowding.cores)
+    if is_due:
+        crowding.limit = crowded_onto(threads) if threads > 1 else 0
         crowding.pause = min(max(2 * crowding.pause, SHORTEST_PAUSE), LONGEST_PAUSE) if crowding.limit else 0
         crowding.until = omp_get_wtime() + max(crowding.pause, SHORTEST_PAUSE)
     return min(threads, crowding.limit) if crowding.limit else threads
 
 
 def get_count():
-    return allowed()
+    return allowed(omp_get_num_procs())
 
 
 def next_count():
