@@ -3,7 +3,7 @@
 
 from libc.string cimport memcpy
 
-from .simd cimport HALF, INF, NAN, ONE, SINGLE, TWO, ZERO, copysign, fabs, real, real_bits
+from .simd cimport HALF, INF, NAN, ONE, SINGLE, TWO, ZERO, copysign, disguised, fabs, real, real_bits
 
 
 cdef inline real_bits _bits(real x) noexcept nogil:
@@ -66,6 +66,7 @@ cdef inline real _excess(real x, real n) noexcept nogil:
 
 cdef inline real clamp(real x, real low, real high) noexcept nogil:
     """NaN stays NaN."""
+    low, high = disguised(low), disguised(high)
     x = low if x < low else x
     return high if x > high else x
 
@@ -82,7 +83,7 @@ cdef inline real exp(real x) noexcept nogil:
 
 cdef inline real exp_negative(real x) noexcept nogil:
     """exp(x) for x <= 0, in fewer steps: a result that would be far into the denormals is 0."""
-    cdef real lowest = <real>(-88 if SINGLE else -709)
+    cdef real lowest = disguised(<real>(-88 if SINGLE else -709))
     x = lowest if x < lowest else x
     cdef real n = _doublings(x)
     cdef real power = _power_of_two(n)  # 0 at the lowest n

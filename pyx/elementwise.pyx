@@ -23,8 +23,10 @@ cdef enum:
     BLOCK = 4096
     SHORT = 2 * BLOCK  # not worth giving up the GIL for
     LONG_RUN = 128
+    NEAR_CACHE_BYTES = 2 << 20
 
 cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
+cdef bint went_up = False
 cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
 
 cdef struct Walk:  # the way through one array, with the innermost axis first and adjoining axes merged
@@ -228,31 +230,37 @@ cdef void run_block(
 
 cdef void run_blocks(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
-    Py_ssize_t first, Py_ssize_t end
+    Py_ssize_t first, Py_ssize_t end, bint descending
 ) noexcept nogil:
     cdef Py_ssize_t block
     for block in range(first, end):
-        run_block(job, a, b, c, out, sums, block)
+        run_block(job, a, b, c, out, sums, first + end - 1 - block if descending else block)
     if job.streaming:
         stream_fence()
 
 
 cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     """Fill `out`, or else `sums` with one total for each block."""
+    global went_up
     cdef real[::1] a = span(operands[0], False) if job.operands > 0 else anchor
     cdef real[::1] b = span(operands[1], False) if job.operands > 1 else anchor
     cdef real[::1] c = span(operands[2], False) if job.operands > 2 else anchor
     cdef Py_ssize_t blocks = ceil_div(job.size, BLOCK)
     if job.size <= SHORT:
-        run_blocks(job, a, b, c, out, sums, 0, blocks)
+        run_blocks(job, a, b, c, out, sums, 0, blocks, False)
         return 0
+    # Passes take turns in direction: each starts with what the one before left in the cache.
+    cdef bint descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
+    went_up = not descending
     cdef int threads = threads_for(job.size), thread
     with nogil:
         if threads == 1:
-            run_blocks(job, a, b, c, out, sums, 0, blocks)
+            run_blocks(job, a, b, c, out, sums, 0, blocks, descending)
         else:
             for thread in prange(threads, num_threads=threads):
-                run_blocks(job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads)
+                run_blocks(
+                    job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads, descending
+                )
     return 0
 
 

@@ -37,6 +37,10 @@ SIMD vec splat(REAL x) { return x - (vec){0}; }
 SIMD vec choose(vec_mask where, vec a, vec b) { return (vec)((where & (vec_mask)a) | (~where & (vec_mask)b)); }
 SIMD vec larger(vec a, vec b) { return choose((vec_mask)(a > b), a, b); }
 
+/* GCC clamps with nine instructions to bounds that it knows, and with two to bounds that it does not. */
+int unknown_zero;
+SIMD REAL disguised(REAL constant) { return constant + (REAL)unknown_zero; }
+
 SIMD REAL lane_sum(vec v) {
     REAL lanes[LANES];
     store(lanes, v);
