@@ -18,6 +18,12 @@ cdef struct Geometry:
     Py_ssize_t pad[3]  # before the first element; after the last, there is as much as `out` needs
     Py_ssize_t dilation[3]
 
+# activation(convolution + bias + addend), with the weight as `Convolution.prepare` left it.
+cdef struct Stage:
+    const Geometry* geometry
+    const real* weight
+    Finish finish
+
 
 cdef class Convolution:
     cdef Geometry geometry
@@ -25,4 +31,6 @@ cdef class Convolution:
     cdef readonly Py_ssize_t input_size, output_size, weight_size, prepared_size, partial_sums
 
 
-cdef int convolve(const Geometry* g, const real* x, const real* prepared, real* y, Finish finish) except -1 nogil
+cdef int convolve(Stage stage, const real* x, real* y) except -1 nogil
+# A depthwise stage without an addend and then a 1x1 one.
+cdef int convolve_separably(Stage depthwise, Stage pointwise, const real* x, real* y) except -1 nogil

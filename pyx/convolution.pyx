@@ -11,6 +11,7 @@ from libc.string cimport memcpy, memset
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
+from .loops cimport rectifier
 from .matrix cimport (
     MATRIX_WORKSPACE,
     PANEL,
@@ -27,7 +28,8 @@ from .matrix cimport (
     plain,
     strided,
 )
-from .simd cimport LANES, ONE, ZERO, load, real, splat, store, transpose_4x4, vec
+from .shares cimport Work, claim, deal
+from .simd cimport INF, LANES, ONE, ZERO, larger, load, prefetch, real, splat, store, transpose_4x4, vec
 
 cdef enum:
     BAND = 16  # the side of the squares in which a weight's gradient is transposed
@@ -65,13 +67,17 @@ include "convolution/transforms.pxi"
 include "convolution/winograd.pxi"
 
 
-cdef int convolve(const Geometry* g, const real* x, const real* prepared, real* y, Finish finish) except -1 nogil:
-    """y = activation(convolution + bias + addend), with the weight as `Convolution.prepare` left it."""
+cdef int convolve(Stage stage, const real* x, real* y) except -1 nogil:
+    cdef const Geometry* g = stage.geometry
     if g.method == WINOGRAD:
-        return winograd_forward(g, x, prepared, y, finish)
+        return winograd_forward(g, x, stage.weight, y, stage.finish)
     if g.method == DEPTHWISE:
-        return depthwise_pass(g, x, prepared, y, finish, False)
-    return patches_forward(g, x, prepared, y, finish)
+        return depthwise_pass(stage, NULL, x, y, False)
+    return patches_forward(g, x, stage.weight, y, stage.finish)
+
+
+cdef int convolve_separably(Stage depthwise, Stage pointwise, const real* x, real* y) except -1 nogil:
+    return depthwise_pass(depthwise, &pointwise, x, y, False)
 
 
 cdef void add_band(
@@ -164,7 +170,7 @@ cdef class Convolution:
             require(bias.shape[0] == self.geometry.filters)
             finish.bias = &bias[0]
         with nogil:
-            convolve(&self.geometry, &x[0], &prepared[0], &y[0], finish)
+            convolve(Stage(&self.geometry, &prepared[0], finish), &x[0], &y[0])
 
     def backward(
         self, const real[::1] x, const real[::1] weight, const real[::1] dy, real[::1] dx, real[::1] weight_sums

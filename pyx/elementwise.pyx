@@ -15,6 +15,7 @@ from ..threads cimport threads_for
 from .common cimport ceil_div
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
 from .reduction cimport row_sum
+from .shares cimport Work, claim, deal
 from .simd cimport SINGLE, real, stream, stream_fence, transpose_4x4
 
 cnp.import_array()
@@ -37,9 +38,9 @@ cdef struct Walk:  # the way through one array, with the innermost axis first an
 
 cdef struct Job:
     Loop loop
-    int operands
+    int operands, threads
     Py_ssize_t size
-    bint streaming
+    bint streaming, descending
     real settings[MAX_SETTINGS]
     Walk walks[MAX_OPERANDS]
     Walk out
@@ -230,11 +231,12 @@ cdef void run_block(
 
 cdef void run_blocks(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
-    Py_ssize_t first, Py_ssize_t end, bint descending
+    Work* work, int thread
 ) noexcept nogil:
-    cdef Py_ssize_t block
-    for block in range(first, end):
-        run_block(job, a, b, c, out, sums, first + end - 1 - block if descending else block)
+    cdef Py_ssize_t first, end, block, last = ceil_div(job.size, BLOCK) - 1
+    while claim(work, job.threads - 1 - thread if job.descending else thread, &first, &end):
+        for block in range(first, end):
+            run_block(job, a, b, c, out, sums, last - block if job.descending else block)
     if job.streaming:
         stream_fence()
 
@@ -245,22 +247,22 @@ cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     cdef real[::1] a = span(operands[0], False) if job.operands > 0 else anchor
     cdef real[::1] b = span(operands[1], False) if job.operands > 1 else anchor
     cdef real[::1] c = span(operands[2], False) if job.operands > 2 else anchor
-    cdef Py_ssize_t blocks = ceil_div(job.size, BLOCK)
-    if job.size <= SHORT:
-        run_blocks(job, a, b, c, out, sums, 0, blocks, False)
-        return 0
+    cdef Work work
+    cdef int thread
     # Passes take turns in direction: each starts with what the one before left in the cache.
-    cdef bint descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
-    went_up = not descending
-    cdef int threads = threads_for(job.size), thread
+    job.descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
+    job.threads = threads_for(job.size)
+    deal(&work, ceil_div(job.size, BLOCK), 2, job.threads)
+    if job.size <= SHORT:
+        run_blocks(job, a, b, c, out, sums, &work, 0)
+        return 0
+    went_up = not job.descending
     with nogil:
-        if threads == 1:
-            run_blocks(job, a, b, c, out, sums, 0, blocks, descending)
+        if job.threads == 1:
+            run_blocks(job, a, b, c, out, sums, &work, 0)
         else:
-            for thread in prange(threads, num_threads=threads):
-                run_blocks(
-                    job, a, b, c, out, sums, blocks * thread // threads, blocks * (thread + 1) // threads, descending
-                )
+            for thread in prange(job.threads, num_threads=job.threads):
+                run_blocks(job, a, b, c, out, sums, &work, thread)
     return 0
 
 

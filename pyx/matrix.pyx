@@ -1,8 +1,8 @@
 """The matrix product.
 
 A block of b is packed into panels that fit the second-level cache, and strips of a run over it in register tiles.
-Each thread packs for itself and owns its part of c, so threads never wait for one another. How an element's sum is
-cut up depends on the shapes alone.
+Each thread packs for itself and claims whole parts of c, so threads never wait for one another. How an element's
+sum is cut up depends on the shapes alone.
 """
 
 cimport numpy as cnp
@@ -14,6 +14,7 @@ from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
 from .elementwise cimport first_element
 from .loops cimport rectifier
+from .shares cimport MOST_SHARES, Work, claim, deal
 from .simd cimport (
     LANES,
     ZERO,
@@ -42,7 +43,18 @@ cdef enum:
     FEW_ROWS = 6
     STREAMING_ROWS = 100
     STREAMING_BYTES = 48 << 10
+    KEPT_BYTES = 512 << 10  # of a b that each thread packs whole
+    SMALLEST_CLAIM = 1 << 17  # in multiply-adds
     GATHERED_ROWS = 48  # of a transposed a, copied at a time
+
+
+cdef struct Product:
+    Matrix a, b, c
+    Py_ssize_t m, n, k
+    Finish finish
+    bint by_dots  # judged on the whole, since the two methods round differently
+    bint keeps_b  # whether each thread packs all of b, once for all the rows that it claims
+    int bands  # of rows, whose panels are claimed; or 0 if rows are claimed
 
 
 cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:
@@ -270,25 +282,43 @@ cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n, bint is_packed) n
     return best
 
 
-cdef void multiply_part(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace,
-    int thread, int threads
-) noexcept nogil:
-    cdef int across = parts_across(threads, m, n, b.panel_step != 0), down = threads // across
-    cdef Py_ssize_t panels = ceil_div(n, PANEL)
-    cdef Py_ssize_t top = m * (thread // across) // down, bottom = m * (thread // across + 1) // down
-    cdef Py_ssize_t left = panels * (thread % across) // across * PANEL
-    cdef Py_ssize_t right = min(n, panels * (thread % across + 1) // across * PANEL)
-    if top == bottom or left >= right:
-        return
-    # Judged on the whole, since the two methods round differently.
-    cdef bint by_dots = suits_dots(a, b, m, n, k)
-    finish = finish_of(finish, c, top, left)
-    a, b, c = part(a, top, 0), part(as_it_lies(b, m, n, k) if not by_dots else b, 0, left), part(c, top, left)
-    if by_dots:
-        multiply_by_dots(a, b, c, bottom - top, right - left, k, finish)
+cdef void multiply_claims(const Product* p, Work* work, int thread, real* workspace) noexcept nogil:
+    cdef Py_ssize_t panels = ceil_div(p.n, PANEL), top = 0, bottom = p.m, left = 0, right = p.n, first, end
+    cdef Matrix whole = p.b, a, b, c
+    cdef Finish finish
+    while claim(work, thread, &first, &end):
+        if p.bands:
+            top, bottom = p.m * (first // panels) // p.bands, p.m * (first // panels + 1) // p.bands
+            left, right = first % panels * PANEL, min(p.n, (first % panels + end - first) * PANEL)
+        else:
+            top, bottom = first, end
+        if p.keeps_b and not whole.panel_step:
+            pack(whole, p.k, p.n, workspace + MATRIX_WORKSPACE)
+            whole = packed(workspace + MATRIX_WORKSPACE, p.k)
+        a, b, c = part(p.a, top, 0), part(whole, 0, left), part(p.c, top, left)
+        finish = finish_of(p.finish, p.c, top, left)
+        if p.by_dots:
+            multiply_by_dots(a, b, c, bottom - top, right - left, p.k, finish)
+        elif top < bottom:
+            multiply_in_blocks(a, b, c, bottom - top, right - left, p.k, finish, workspace)
+
+
+cdef void share_out(Product* p, Work* work, int threads) noexcept nogil:
+    """Claims are large enough that what each repeats, packing b or reading a, costs little."""
+    cdef Py_ssize_t depth = max(p.k, 1), least
+    p.by_dots = suits_dots(p.a, p.b, p.m, p.n, p.k)
+    cdef int across = parts_across(threads, p.m, p.n, p.b.panel_step != 0)
+    if not p.by_dots:
+        p.b = as_it_lies(p.b, p.m, p.n, p.k)
+    cdef bint is_ready = p.by_dots or p.b.panel_step != 0
+    p.bands = threads // across if across > 1 and threads <= MOST_SHARES else 0
+    p.keeps_b = not p.bands and not is_ready and packed_size(p.k, p.n) * sizeof(real) <= KEPT_BYTES
+    if p.bands:
+        least = 1 if is_ready and p.m <= STREAMING_ROWS else 128 // PANEL
+        deal(work, p.bands * ceil_div(p.n, PANEL), max(least, SMALLEST_CLAIM // (p.m * depth * PANEL)), threads)
     else:
-        multiply_in_blocks(a, b, c, bottom - top, right - left, k, finish, workspace)
+        least = 4 * TILE_ROWS if (is_ready or p.keeps_b) and p.k * p.n * sizeof(real) <= KEPT_BYTES else 384
+        deal(work, p.m, round_up(max(least, SMALLEST_CLAIM // (p.n * depth)), TILE_ROWS), threads)
 
 
 cdef inline double work_of(Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -300,12 +330,17 @@ cdef int multiply(
 ) except -1 nogil:
     """On as many threads as pay."""
     cdef int threads = threads_for(work_of(m, n, k)), thread
-    cdef real* workspace = scratch(threads * MATRIX_WORKSPACE)
-    if threads == 1:
-        multiply_serial(a, b, c, m, n, k, finish, workspace)
-    else:
+    cdef Product product = Product(a, b, c, m, n, k, finish, False, False, 0)
+    cdef Work work
+    if threads > 1 and m and n:
+        share_out(&product, &work, threads)
+    cdef Py_ssize_t room = MATRIX_WORKSPACE + (packed_size(k, n) if product.keeps_b else 0)
+    cdef real* workspace = scratch(threads * room)
+    if threads > 1 and m and n:
         for thread in prange(threads, num_threads=threads):
-            multiply_part(a, b, c, m, n, k, finish, workspace + thread * MATRIX_WORKSPACE, thread, threads)
+            multiply_claims(&product, &work, thread, workspace + thread * room)
+    else:
+        multiply_serial(a, b, c, m, n, k, finish, workspace)
     release(workspace)
     return 0
 

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, scratch
-from .convolution cimport Convolution, convolve
+from .convolution cimport Convolution, Stage, convolve, convolve_separably
 from .elementwise cimport span
 from .loops cimport MAX_SETTINGS, Function, Loop, find
 from .matrix cimport Finish, Matrix, multiply, pack, packed, packed_size, plain, strided
@@ -79,10 +79,27 @@ cdef class Convolve(Weighted):
         self.convolution = convolution
         require(self.weight.shape[0] == convolution.prepared_size)
 
+    cdef Stage stage(self, real** buffers) noexcept nogil:
+        return Stage(&self.convolution.geometry, &self.weight[0], self.finish(buffers))
+
     cdef int run(self, real** buffers) except -1 nogil:
-        return convolve(
-            &self.convolution.geometry, buffers[self.source], &self.weight[0], buffers[self.target],
-            self.finish(buffers),
+        return convolve(self.stage(buffers), buffers[self.source], buffers[self.target])
+
+
+@cython.final
+cdef class Separable(Step):
+    """Two steps, with no buffer between them."""
+
+    cdef Convolve depthwise, pointwise
+
+    def __init__(self, Convolve depthwise not None, Convolve pointwise not None):
+        self.depthwise, self.pointwise = depthwise, pointwise
+        self.source, self.target = depthwise.source, pointwise.target
+        require(depthwise.convolution.method == "depthwise" and pointwise.convolution.method == "patches")
+
+    cdef int run(self, real** buffers) except -1 nogil:
+        return convolve_separably(
+            self.depthwise.stage(buffers), self.pointwise.stage(buffers), buffers[self.source], buffers[self.target]
         )
 
 

@@ -35,7 +35,17 @@ SIMD vec load(const REAL *from) { return *(const loose_vec *)from; }
 SIMD void store(REAL *to, vec v) { *(loose_vec *)to = v; }
 SIMD vec splat(REAL x) { return x - (vec){0}; }
 SIMD vec choose(vec_mask where, vec a, vec b) { return (vec)((where & (vec_mask)a) | (~where & (vec_mask)b)); }
-SIMD vec larger(vec a, vec b) { return choose((vec_mask)(a > b), a, b); }
+
+/* b, if either is NaN. */
+SIMD vec larger(vec a, vec b) {
+#if defined(__AVX2__) && VECTOR_BYTES == 32
+    if (SINGLE) __asm__("vmaxps %2, %1, %0" : "=x"(a) : "x"(a), "x"(b));
+    else __asm__("vmaxpd %2, %1, %0" : "=x"(a) : "x"(a), "x"(b));
+    return a;
+#else
+    return choose((vec_mask)(a > b), a, b);
+#endif
+}
 
 /* GCC clamps with nine instructions to bounds that it knows, and with two to bounds that it does not. */
 int unknown_zero;

@@ -40,7 +40,7 @@ def test_every_layer(case, dtype, rng):
 
 def random_block(rng, planes):
     """Some layers that keep the image's size, and the number of planes that they give."""
-    wide, kind = int(rng.choice([1, 3, 16, 21, 32])), rng.integers(12)
+    wide, kind = int(rng.choice([1, 3, 16, 21, 32])), rng.integers(14)
 
     def convolution(outputs, side=3, groups=1):
         return nn.SpatialConvolution(planes, outputs, side, side, 1, 1, -1, -1, groups, withBias=rng.random() < 0.5)
@@ -59,6 +59,10 @@ def random_block(rng, planes):
         x = nn.Input()
         hidden = convolution(planes)(x)
         return nn.Graph(x, nn.CAddTable()(nn.CMulTable()(nn.Sigmoid()(hidden), hidden), x, x)), planes
+    if kind > 11:
+        depthwise = nn.Sequential(convolution(planes, 3, planes), nn.ReLU() if kind == 12 else nn.Tanh())
+        separable = nn.Sequential(depthwise, convolution(planes, 1), nn.SpatialBatchNormalization(planes))
+        return nn.Sequential(nn.ConcatTable(separable, nn.Identity()), nn.CAddTable(), nn.ReLU()), planes
     others = [
         lambda: convolution(planes, 3, planes),
         lambda: nn.SpatialBatchNormalization(planes),
@@ -85,6 +89,20 @@ def test_random_networks(seed):
         x = rng.standard_normal((batch, 3, *rng.integers(2, 20, 2)), np.float32)
         for arrange in LAYOUTS["channels-last" if batch == 2 else "sliced"], np.copy:
             assert_agrees(model, arrange(x), 1e-4, predictor)
+
+
+@pytest.mark.parametrize(("planes", "stride", "size"), [(5, 1, 9), (20, 2, 31), (64, 1, 40), (130, 2, 3), (16, 1, 1)])
+def test_a_separable_convolution_is_one_step(planes, stride, size, dtype, rng):
+    depthwise = nn.SpatialConvolution(planes, planes, 3, 3, stride, stride, 1, 1, planes)
+    model = nn.Sequential(depthwise, nn.ReLU(), nn.SpatialConvolution(planes, 21, 1, 1), nn.ELU()).type(dtype)
+    x = rng.standard_normal((3, planes, size, size + 2), dtype)
+    predictor = assert_agrees(model, x, tolerance_of(dtype))
+    assert predictor.explain().count("[separable]") == 1
+    results = []
+    for threads in 1, 3:
+        pylayers.set_num_threads(threads)
+        results.append(predictor(x))
+    np.testing.assert_array_equal(*results)
 
 
 def recorded_models():

@@ -1,8 +1,11 @@
-"""Merges each pointwise operation into the one that made its input, where nothing else reads that input."""
+"""Merges operations into those that made their inputs, where nothing else reads those inputs."""
 
 from collections import Counter
+from typing import Any
 
-from .operations import Affine, Call, Chain, Link, Operation, Value, Weighted
+from .operations import Affine, Call, Chain, Link, Operation, Separable, Value, Weighted
+
+_SMALL_WEIGHT = 1 << 16  # elements: more would not stay in the cache between rows
 
 
 def fuse(operations: list[Operation], outputs: list[Value]) -> list[Operation]:
@@ -23,7 +26,25 @@ def fuse(operations: list[Operation], outputs: list[Value]) -> list[Operation]:
         fused[operation] = None
         if isinstance(operation.target, Value) and readers[operation.target] == 1:
             makers[operation.target] = operation
-    return list(fused)
+    pairs = {second: first for second in fused if (first := _depthwise_before(second, makers))}
+    absorbed = set(pairs.values())
+    return [_paired(pairs[one], one) if one in pairs else one for one in fused if one not in absorbed]
+
+
+def _depthwise_before(second: Operation, makers: dict[Value, Operation]) -> Weighted | None:
+    """The depthwise convolution that can run in one step with this operation, if that is a small 1x1 convolution."""
+    if not isinstance(second, Weighted) or not second.window or second.groups > 1 or second.weight.size > _SMALL_WEIGHT:
+        return None
+    first, window = makers.get(second.source), second.window
+    if {*window.kernel, *window.stride} != {1} or second.source.shape[2:] != second.target.shape[2:]:
+        return None
+    if not isinstance(first, Weighted) or not first.window or first.addend is not None:
+        return None
+    return first if first.groups == first.source.shape[1] == first.target.shape[1] > 1 else None
+
+
+def _paired(first: Weighted, second: Any) -> Separable:
+    return Separable(first.labels + second.labels, first.source, second.target, first, second)
 
 
 def _needed(operations: list[Operation], outputs: list[Value]) -> list[Operation]:

@@ -12,7 +12,7 @@ from .._runtime.dispatch import kernels
 from .._types import Array
 from ..ops import _convolution
 from ..ops._compute import contiguous, copy
-from .operations import Alias, Chain, Join, Operation, Pool, SoftMax, Value, Weighted
+from .operations import Alias, Chain, Join, Operation, Pool, Separable, SoftMax, Value, Weighted
 
 _CHAIN_BLOCK = 2048
 _ALIGNMENT = 16  # elements
@@ -132,7 +132,15 @@ class Segment:
             (buffer,) = self._read(operation.from_channels_last, x)
             self._homes[y] = {operation.to_channels_last and _has_two_layouts(y): buffer}
         elif isinstance(operation, Weighted):
-            self._lower_weighted(operation, line)
+            as_images = bool(operation.window)
+            sources, target = self._read(as_images, *operation.inputs()), self._write(y, as_images)
+            form, make = self._weighted(operation, target, *sources)
+            self._emit(f"{line} [{form}]", make)
+        elif isinstance(operation, Separable):
+            (source, *addend), target = self._read(True, *operation.inputs()), self._write(y, True)
+            _, first = self._weighted(operation.depthwise, target, source)
+            _, second = self._weighted(operation.pointwise, target, source, *addend)
+            self._emit(f"{line} [separable]", lambda: kernel.Separable(first(), second()))
         elif isinstance(operation, Chain):
             self._lower_chain(operation, line)
         elif isinstance(operation, Pool):
@@ -179,9 +187,11 @@ class Segment:
 
         self._emit(line, make)
 
-    def _lower_weighted(self, operation: Weighted, line: str) -> None:
+    def _weighted(
+        self, operation: Weighted, target: Buffer, source: Buffer, addend: Buffer | None = None
+    ) -> tuple[str, Callable[[], Any]]:
+        """The method's name, and what makes the step."""
         x, y, window, kernel = operation.source, operation.target, operation.window, self._kernel
-        (source, *addend), target = self._read(bool(window), *operation.inputs()), self._write(y, bool(window))
         step: Callable[..., Any]
         if window:
             convolution, _ = _convolution.plan(y.dtype.itemsize, x.shape, y.shape[1], operation.groups, window)
@@ -195,11 +205,9 @@ class Segment:
         activation = operation.activation and operation.activation[:2]
 
         def make() -> Any:
-            return step(
-                *shapes, source.number, target.number, weight, bias, addend[0].number if addend else None, activation
-            )
+            return step(*shapes, source.number, target.number, weight, bias, addend and addend.number, activation)
 
-        self._emit(f"{line} [{form}]", make)
+        return form, make
 
     def _pack(self, weight: Array) -> Array:
         panels = empty((self._kernel.packed_weight_size(*weight.shape),), weight.dtype)

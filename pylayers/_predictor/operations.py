@@ -99,6 +99,17 @@ class Weighted(Operation):
 
 
 @dataclass(eq=False)
+class Separable(Operation):
+    """A depthwise convolution, and the 1x1 one that alone reads its result."""
+
+    depthwise: Weighted
+    pointwise: Weighted
+
+    def inputs(self) -> list[Value]:
+        return [self.source, *self.pointwise.inputs()[1:]]
+
+
+@dataclass(eq=False)
 class Pool(Operation):
     method: int
     axes: tuple[Any, ...]

@@ -62,108 +62,181 @@ cdef inline Py_ssize_t links_of_row(const Geometry* g, const Links* table, Py_ss
 
 
 cdef inline void gather_vectors(
-    int vectors, Py_ssize_t width, const real* x, const real* weight, const real* bias, real* y, const Link* rows,
-    Py_ssize_t row_count, const Link* columns, Py_ssize_t column_count
+    int vectors, Py_ssize_t width, const real* x, const real* weight, const real* bias, real floor, real* y,
+    Py_ssize_t c, const Link* rows, Py_ssize_t row_count, const Link* columns, Py_ssize_t column_count
 ) noexcept nogil:
-    """`width` channels of one pixel; it is less than LANES only with one vector."""
+    """The channels of one pixel from `c` on. `width` is less than LANES only with one vector."""
     cdef vec sums[4]
     cdef const real* values
     cdef const real* taps
     cdef Py_ssize_t i, j
     cdef int v
+    x, weight = x + c, weight + c
     for v in range(vectors):
         sums[v] = splat(ZERO)
         if bias:
-            sums[v] = load_up_to(bias + v * LANES, width)
+            sums[v] = load_up_to(bias + c + v * LANES, width)
     for j in range(column_count):
         for i in range(row_count):
             values, taps = x + columns[j].source + rows[i].source, weight + columns[j].weight + rows[i].weight
             for v in range(vectors):
                 sums[v] += load_up_to(values + v * LANES, width) * load_up_to(taps + v * LANES, width)
     for v in range(vectors):
-        store_up_to(y + v * LANES, sums[v], width)
+        store_up_to(y + c + v * LANES, larger(splat(floor), sums[v]), width)
 
 
-cdef void gather_nine(
-    const real* x, Py_ssize_t x_step, const real* weight, const real* bias, real* y, Py_ssize_t channels,
-    Py_ssize_t pixels, const Link* rows, const Link* columns
+cdef inline void slide_three(
+    int height, bint overlapping, const real* x, Py_ssize_t x_step, const real* weight, const real* bias, real floor,
+    real* y, Py_ssize_t channels, Py_ssize_t pixels, const Link* rows, const Link* columns
 ) noexcept nogil:
-    """A stretch of pixels that all have 3 x 3 links, so that the taps can stay in registers."""
+    """A stretch of pixels that all have `height` x 3 links, so that the taps can stay in registers.
+
+    If `overlapping`, each pixel's columns are its neighbour's, moved on by one: then each is loaded only once.
+    """
     cdef vec taps[3][3]
-    cdef vec shift = splat(ZERO), total
+    cdef vec sums[3]
+    cdef vec shift = splat(ZERO), lowest = splat(floor), value
     cdef const real* lines[3]
-    cdef Py_ssize_t start, c, w, at, second = columns[1].source - columns[0].source
+    cdef Py_ssize_t start, c, w, second = columns[1].source - columns[0].source
+    cdef Py_ssize_t below = rows[1].source - rows[0].source
     cdef int i, j
     for start from 0 <= start < channels by LANES:
         c = min(start, channels - LANES)  # a last, short vector overlaps the one before
         if bias:
             shift = load(bias + c)
-        for i in range(3):
+        for i in range(height):
             lines[i] = x + rows[i].source + columns[0].source + c
             for j in range(3):
                 taps[i][j] = load(weight + rows[i].weight + columns[j].weight + c)
-        for w in range(pixels):
-            total, at = shift, w * x_step
-            for j in range(3):
-                for i in range(3):
-                    total += load(lines[i] + at + j * second) * taps[i][j]
-            store(y + w * channels + c, total)
+        sums[0] = sums[1] = shift
+        for w in range(-2 if overlapping else 0, pixels):
+            if overlapping:
+                sums[2], sums[1], sums[0] = sums[1], sums[0], shift
+                for i in range(height):
+                    value = load(lines[i] + (w + 2) * x_step)
+                    for j in range(3):
+                        sums[j] += value * taps[i][j]
+            else:
+                for j in range(3):
+                    sums[j] = load(lines[0] + w * x_step + j * second) * taps[0][j] + (shift if j == 0 else splat(ZERO))
+                    for i in range(1, height):
+                        sums[j] += load(lines[i] + w * x_step + j * second) * taps[i][j]
+                sums[2] += sums[0] + sums[1]
+            # The hardware does not foresee these strides. The next row reads one or two more lines.
+            prefetch(lines[height - 1] + w * x_step + below)
+            if not overlapping:
+                prefetch(lines[height - 1] + w * x_step + 2 * below)
+                prefetch(lines[height - 1] + w * x_step + second + below)
+                prefetch(lines[height - 1] + w * x_step + second + 2 * below)
+            if w >= 0:
+                store(y + w * channels + c, larger(lowest, sums[2]))
 
 
-cdef void gather_rows(
-    const Geometry* g, const Links* table, const real* x, const real* weight, real* y, const Finish* finish,
-    Py_ssize_t first, Py_ssize_t end, Link* rows
+cdef void gather_stretch(
+    const Links* table, const real* x, const real* weight, const real* bias, real floor, real* y, Py_ssize_t channels,
+    const Link* rows, Py_ssize_t height, const Link* columns
 ) noexcept nogil:
-    cdef Py_ssize_t channels = g.channels, row, w, c, count, linked, left
+    cdef Py_ssize_t step = table.inner_step, pixels = table.inner_count
+    cdef Link forwards[3]
+    cdef int j
+    for j in range(3):
+        forwards[j] = columns[j if columns[0].source < columns[1].source else 2 - j]
+    if height == 2:
+        slide_three(2, False, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
+    elif forwards[1].source - forwards[0].source == step:
+        slide_three(3, True, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
+    else:
+        slide_three(3, False, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
+
+
+cdef void gather_pixel(
+    const real* x, const real* weight, const real* bias, real floor, real* y, Py_ssize_t channels, const Link* rows,
+    Py_ssize_t height, const Link* columns, Py_ssize_t width
+) noexcept nogil:
+    cdef Py_ssize_t c = 0
+    while c + 4 * LANES <= channels:
+        gather_vectors(4, LANES, x, weight, bias, floor, y, c, rows, height, columns, width)
+        c += 4 * LANES
+    if c + 2 * LANES <= channels:
+        gather_vectors(2, LANES, x, weight, bias, floor, y, c, rows, height, columns, width)
+        c += 2 * LANES
+    while c < channels:
+        gather_vectors(1, channels - c, x, weight, bias, floor, y, c, rows, height, columns, width)
+        c += LANES
+
+
+cdef void gather_row(
+    const Geometry* g, const Links* table, const Stage* stage, const real* x, Py_ssize_t row, real* y, Link* rows
+) noexcept nogil:
+    """`y` is where this row goes."""
+    cdef Py_ssize_t channels = g.channels, w = 0, height = links_of_row(g, table, row, rows)
+    cdef Finish finish = stage.finish
+    cdef bint rectifies = finish.activation == rectifier and not finish.addend
+    cdef real floor = ZERO if rectifies else -INF
     cdef const Link* columns
-    cdef const real* bias = NULL
     cdef real* pixel
-    for row in range(first, end):
-        count = links_of_row(g, table, row, rows)
-        w = 0
-        while w < table.sides[2]:
-            pixel = y + (row * table.sides[2] + w) * channels
-            columns, linked = table.links[2] + w * g.kernel[2], table.counts[2][w]
-            if count == 3 and w == table.inner_start and table.inner_count:
-                gather_nine(x, table.inner_step, weight, finish.bias, pixel, channels, table.inner_count, rows, columns)
-                w += table.inner_count
-                continue
-            w, c = w + 1, 0
-            while c < channels:
-                left = channels - c
-                if finish.bias:
-                    bias = finish.bias + c
-                if left >= 4 * LANES:
-                    gather_vectors(4, LANES, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
-                    c += 4 * LANES
-                elif left >= 2 * LANES:
-                    gather_vectors(2, LANES, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
-                    c += 2 * LANES
-                else:
-                    gather_vectors(1, left, x + c, weight + c, bias, pixel + c, rows, count, columns, linked)
-                    c += LANES
-        finish_run(y, row * table.sides[2] * channels, table.sides[2] * channels, finish)
+    while w < table.sides[2]:
+        pixel, columns = y + w * channels, table.links[2] + w * g.kernel[2]
+        if 2 <= height <= 3 and w == table.inner_start and table.inner_count:
+            gather_stretch(table, x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns)
+            w += table.inner_count
+        else:
+            gather_pixel(x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns, table.counts[2][w])
+            w += 1
+    if finish.addend:
+        finish.addend += row * w * channels
+    if not rectifies:
+        finish_run(y, 0, w * channels, &finish)
 
 
-cdef int depthwise_pass(
-    const Geometry* g, const real* x, const real* prepared, real* y, Finish finish, bint backwards
-) except -1 nogil:
-    cdef int threads = threads_for(2 * work_of(g)), thread
-    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1], 8), count
-    cdef Link* rows = NULL
-    cdef Links table
-    find_links(g, &table, backwards)
-    try:
-        rows = <Link*>acquire(threads * room, sizeof(Link))
-        count = g.batch * table.sides[0] * table.sides[1]
-        for thread in prange(threads, num_threads=threads):
-            gather_rows(
-                g, &table, x, prepared, y, &finish, count * thread // threads, count * (thread + 1) // threads,
-                rows + thread * room,
+cdef void gather_claims(
+    const Links* table, const Stage* stage, const Stage* mixing, const real* x, real* y, real* memory, Work* work,
+    int thread
+) noexcept nogil:
+    cdef const Geometry* g = stage.geometry
+    cdef Py_ssize_t width = table.sides[2], together = rows_together(g, width), first = 0, end = 0, count, filters, i
+    cdef Link* rows = <Link*>(memory + (round_up(together * width * g.channels, PANEL) if mixing else 0))
+    cdef real* gathered
+    cdef Finish finish
+    while first < end or claim(work, thread, &first, &end):
+        count, gathered = min(together, end - first), memory if mixing else y + first * width * g.channels
+        for i in range(count):
+            gather_row(g, table, stage, x, first + i, gathered + i * width * g.channels, rows)
+        if mixing:
+            filters, finish = mixing.geometry.filters, mixing.finish
+            if finish.addend:
+                finish.addend += first * width * filters
+            multiply_packed(
+                strided(gathered, g.channels, 1), packed(mixing.weight, g.channels),
+                strided(y + first * width * filters, filters, 1), count * width, filters, g.channels, finish,
             )
+        first += count
+
+
+cdef inline Py_ssize_t rows_together(const Geometry* g, Py_ssize_t width) noexcept nogil:
+    """Enough for several register tiles, and few enough to stay in the first-level cache if they can."""
+    return ceil_div(max(4 * TILE_ROWS, 4096 // g.channels), width)
+
+
+cdef int depthwise_pass(Stage stage, const Stage* mixing, const real* x, real* y, bint backwards) except -1 nogil:
+    """With `mixing`, a 1x1 convolution follows, on a few rows at a time while they are in the cache."""
+    cdef const Geometry* g = stage.geometry
+    cdef int threads = threads_for(2 * work_of(g) + (work_of(mixing.geometry) if mixing else 0)), thread
+    cdef real* memory = NULL
+    cdef Links table
+    cdef Work work
+    find_links(g, &table, backwards)
+    cdef Py_ssize_t together = rows_together(g, table.sides[2])
+    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1] * sizeof(Link) // sizeof(real), 4 * PANEL)
+    room += round_up(together * table.sides[2] * g.channels, PANEL) if mixing else 0
+    try:
+        memory = scratch(threads * room)
+        deal(&work, g.batch * table.sides[0] * table.sides[1], together, threads)
+        for thread in prange(threads, num_threads=threads):
+            gather_claims(&table, &stage, mixing, x, y, memory + thread * room, &work, thread)
     finally:
         release(table.counts[0])
-        release(rows)
+        release(memory)
     return 0
 
 
@@ -178,7 +251,7 @@ cdef int depthwise_input_gradient(const Geometry* g, const real* weight, const r
     cdef real* prepared = scratch(volume(g.kernel) * g.channels)
     try:
         depthwise_prepare(g, weight, prepared)
-        return depthwise_pass(g, dy, prepared, dx, plain(False), True)
+        return depthwise_pass(Stage(g, prepared, plain(False)), NULL, dy, dx, True)
     finally:
         release(prepared)
 

@@ -188,11 +188,11 @@ cdef void multiply_points(const Block* block, const real* filters, int first, in
 
 
 cdef void forward_tiles(
-    Block plan, real* memory, const real* x, const real* filters, real* y, const Finish* finish, Py_ssize_t first,
-    Py_ssize_t end
+    Block plan, real* memory, const real* x, const real* filters, real* y, const Finish* finish, Work* work, int thread
 ) noexcept nogil:
+    cdef Py_ssize_t first = 0, end = 0
     cdef Block block
-    while first < end:
+    while first < end or claim(work, thread, &first, &end):
         block = placed(plan, memory, first, end)
         spread_inputs(&block, x, 0, block.count)
         multiply_points(&block, filters, 0, points_of(plan.g) ** 2)
@@ -209,12 +209,11 @@ cdef int winograd_forward(
     cdef bint shared = filter_bytes > 1 << 20 or (threads > 1 and tiles < 3 * TILE_ROWS * threads)
     cdef Block plan = plan_block(g, tiles if shared else ceil_div(tiles, threads), shared), block
     cdef real* memory = scratch(block_size(&plan) * (1 if shared else threads))
+    cdef Work work
     if not shared:
+        deal(&work, tiles, plan.count, threads)
         for thread in prange(threads, num_threads=threads):
-            forward_tiles(
-                plan, memory + thread * block_size(&plan), x, filters, y, &finish, tiles * thread // threads,
-                tiles * (thread + 1) // threads,
-            )
+            forward_tiles(plan, memory + thread * block_size(&plan), x, filters, y, &finish, &work, thread)
     while shared and first < tiles:
         block = placed(plan, memory, first, tiles)
         for thread in prange(threads, num_threads=threads):
