@@ -29,7 +29,7 @@ from .matrix cimport (
     strided,
 )
 from .shares cimport Work, claim, deal
-from .simd cimport INF, LANES, ONE, ZERO, larger, load, prefetch, real, splat, store, transpose_4x4, vec
+from .simd cimport INF, LANES, ONE, ZERO, larger, load, real, splat, store, transpose_4x4, vec
 
 cdef enum:
     BAND = 16  # the side of the squares in which a weight's gradient is transposed

@@ -98,7 +98,6 @@ cdef inline void slide_three(
     cdef vec shift = splat(ZERO), lowest = splat(floor), value
     cdef const real* lines[3]
     cdef Py_ssize_t start, c, w, second = columns[1].source - columns[0].source
-    cdef Py_ssize_t below = rows[1].source - rows[0].source
     cdef int i, j
     for start from 0 <= start < channels by LANES:
         c = min(start, channels - LANES)  # a last, short vector overlaps the one before
@@ -122,12 +121,6 @@ cdef inline void slide_three(
                     for i in range(1, height):
                         sums[j] += load(lines[i] + w * x_step + j * second) * taps[i][j]
                 sums[2] += sums[0] + sums[1]
-            # The hardware does not foresee these strides. The next row reads one or two more lines.
-            prefetch(lines[height - 1] + w * x_step + below)
-            if not overlapping:
-                prefetch(lines[height - 1] + w * x_step + 2 * below)
-                prefetch(lines[height - 1] + w * x_step + second + below)
-                prefetch(lines[height - 1] + w * x_step + second + 2 * below)
             if w >= 0:
                 store(y + w * channels + c, larger(lowest, sums[2]))
 
@@ -136,17 +129,22 @@ cdef void gather_stretch(
     const Links* table, const real* x, const real* weight, const real* bias, real floor, real* y, Py_ssize_t channels,
     const Link* rows, Py_ssize_t height, const Link* columns
 ) noexcept nogil:
-    cdef Py_ssize_t step = table.inner_step, pixels = table.inner_count
+    cdef Py_ssize_t step = table.inner_step, pixels = table.inner_count, first, count
+    # Few enough pixels at a time that a cache line is still there for its next vector of channels.
+    cdef Py_ssize_t together = ceil_div(pixels, ceil_div(pixels, max(8, 4096 // (step * <Py_ssize_t>sizeof(real)))))
     cdef Link forwards[3]
     cdef int j
     for j in range(3):
         forwards[j] = columns[j if columns[0].source < columns[1].source else 2 - j]
-    if height == 2:
-        slide_three(2, False, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
-    elif forwards[1].source - forwards[0].source == step:
-        slide_three(3, True, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
-    else:
-        slide_three(3, False, x, step, weight, bias, floor, y, channels, pixels, rows, forwards)
+    for first from 0 <= first < pixels by together:
+        count = min(together, pixels - first)
+        if height == 2:
+            slide_three(2, False, x, step, weight, bias, floor, y, channels, count, rows, forwards)
+        elif forwards[1].source - forwards[0].source == step:
+            slide_three(3, True, x, step, weight, bias, floor, y, channels, count, rows, forwards)
+        else:
+            slide_three(3, False, x, step, weight, bias, floor, y, channels, count, rows, forwards)
+        x, y = x + count * step, y + count * channels
 
 
 cdef void gather_pixel(
