@@ -360,7 +360,8 @@ cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept n
 
 
 def product(
-    cnp.ndarray a not None, cnp.ndarray b not None, cnp.ndarray c not None, real scale, bint accumulate, cnp.ndarray bias
+    cnp.ndarray a not None, cnp.ndarray b not None, cnp.ndarray c not None, real scale, bint accumulate,
+    cnp.ndarray bias
 ):
     """c = scale * a b + (c if accumulate) + bias. The rows of c are contiguous; `bias` is too, or is None."""
     require(a.ndim == 2 and c.ndim == 2)

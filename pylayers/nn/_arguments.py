@@ -52,9 +52,9 @@ def as_indices(labels: Any, count: int, zeroBased: bool, *, what: str = "label",
     """Labels or indices among `count` as a C-order array of intp that counts from 0, with -1 for `ignored`."""
     given = np.asarray(labels)
     if given.dtype != _INT64 or not given.flags.carray:
-        given = np.require(given if given.dtype == _INT64 else as_real(given, _FLOAT64), requirements="CA")
+        given = np.require(given if given.dtype == _INT64 else as_real(given, _FLOAT64), None, ("C", "A"))
     first = 0 if zeroBased else 1
-    indices, bad = kernels[8].classes.check_labels(given, first, count, math.nan if ignored is None else ignored)
+    indices, bad = kernels[8].classes.check_labels(given, first, count, np.nan if ignored is None else ignored)
     if bad >= 0:
         hint = "; pass zeroBased=True if yours count from 0" if given.flat[bad] == 0 and not zeroBased else ""
         found = f"{given.flat[bad]:.15g} at position {bad}"

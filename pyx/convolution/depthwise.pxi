@@ -167,7 +167,7 @@ cdef void gather_row(
     const Geometry* g, const Links* table, const Stage* stage, const real* x, Py_ssize_t row, real* y, Link* rows
 ) noexcept nogil:
     """`y` is where this row goes."""
-    cdef Py_ssize_t channels = g.channels, w = 0, height = links_of_row(g, table, row, rows)
+    cdef Py_ssize_t channels = g.channels, w = 0, height = links_of_row(g, table, row, rows), width
     cdef Finish finish = stage.finish
     cdef bint rectifies = finish.activation == rectifier and not finish.addend
     cdef real floor = ZERO if rectifies else -INF
@@ -179,7 +179,8 @@ cdef void gather_row(
             gather_stretch(table, x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns)
             w += table.inner_count
         else:
-            gather_pixel(x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns, table.counts[2][w])
+            width = table.counts[2][w]
+            gather_pixel(x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns, width)
             w += 1
     if finish.addend:
         finish.addend += row * w * channels
