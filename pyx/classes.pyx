@@ -1,14 +1,16 @@
 """Losses over class labels. Labels count from 0 here, and -1 marks a sample that is ignored.
 
-The likelihoods take (outer, classes, inner), with a label for each position outside and inside the classes.
+The likelihoods take a dense array whose second axis is the classes, with the labels in its memory order.
 """
 
 cimport numpy as cnp
 from cython.parallel cimport prange
 
+from ..arrays cimport empty_like
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, scratch
+from .elementwise cimport folded
 from .reduction cimport row_sum
 from .simd cimport INF, ONE, TWO, ZERO, real
 from .softmax cimport softmax_folded
@@ -64,10 +66,9 @@ cdef double total_weight(
     return total
 
 
-def negative_log_likelihood(
-    const real[:, :, ::1] x, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor
-):
+def negative_log_likelihood(input, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor):
     """The total over `divisor` or, if that is 0, over the sum of the labels' weights."""
+    cdef const real[:, :, ::1] x = folded(<cnp.ndarray?>input, 1, False)
     cdef double weight = total_weight(x, labels, weights), loss = 0
     cdef Py_ssize_t inner = x.shape[2], chosen, i, j
     cdef bint weighted = weights is not None
@@ -101,17 +102,18 @@ cdef void spread_shares(
 
 
 def likelihood_gradient(
-    const real[:, :, ::1] x, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor,
-    bint through_softmax, real[:, :, ::1] dx
+    input, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor, bint through_softmax
 ):
-    """The gradient of the negative log likelihood of x or, if `through_softmax`, of its log-softmax."""
+    """The gradient of the negative log likelihood of the input or, if `through_softmax`, of its log-softmax."""
+    result = empty_like(<cnp.ndarray?>input)
+    cdef const real[:, :, ::1] x = folded(input, 1, False)
+    cdef real[:, :, ::1] dx = folded(result, 1, True)
     cdef double weight = total_weight(x, labels, weights)
     cdef Py_ssize_t outer = x.shape[0], classes = x.shape[1], inner = x.shape[2], i, j
     cdef real factor = 1 / (divisor or weight or 1)
     cdef bint weighted = weights is not None
-    require(dx.shape[0] == outer and dx.shape[1] == classes and dx.shape[2] == inner)
     if outer * classes * inner == 0:
-        return
+        return result
     cdef real* shares = scratch(outer * inner)
     with nogil:
         if through_softmax:
@@ -121,6 +123,7 @@ def likelihood_gradient(
                 shares[j] = ZERO if labels[j] < 0 else factor * weights[labels[j]] if weighted else factor
             spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
     release(shares)
+    return result
 
 
 cdef struct Hinge:

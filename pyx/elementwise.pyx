@@ -9,7 +9,7 @@ import numpy as np
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..arrays cimport MAX_RANK, empty_like, extent, is_dense, may_overlap, order_axes, same_elements, same_layout
+from ..arrays cimport MAX_RANK, empty_like, extent, fold_sizes, is_dense, may_overlap, order_axes, same_elements, same_layout
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div
@@ -29,6 +29,7 @@ cdef enum:
 cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
 cdef bint went_up = False
 cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
+cdef real[:, :, ::1] folded_anchor = np.empty((1, 1, 1), f"f{sizeof(real)}")
 
 cdef struct Walk:  # the way through one array, with the innermost axis first and adjoining axes merged
     int rank
@@ -64,6 +65,17 @@ cdef real[::1] span(cnp.ndarray array, bint writing):
     extent(array, &low, &high)
     view._data = <char*>first_element(array, writing) + low
     view.shape[0] = (high - low) // <Py_ssize_t>sizeof(real)
+    return view
+
+
+cdef real[:, :, ::1] folded(cnp.ndarray array, int axis, bint writing):
+    """What `arrays.fold` gives, as quickly as `span`."""
+    cdef cnp.npy_intp sizes[3]
+    cdef real[:, :, ::1] view = folded_anchor
+    fold_sizes(array, axis, sizes)
+    view._data = <char*>first_element(array, writing)
+    view.shape[0], view.shape[1], view.shape[2] = sizes[0], sizes[1], sizes[2]
+    view.strides[0], view.strides[1] = sizes[1] * sizes[2] * sizeof(real), sizes[2] * sizeof(real)
     return view
 
 

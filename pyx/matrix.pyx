@@ -9,7 +9,7 @@ cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.string cimport memcpy
 
-from ..memory cimport release
+from ..memory cimport new_array, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
 from .elementwise cimport first_element
@@ -360,15 +360,18 @@ cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept n
 
 
 def product(
-    cnp.ndarray a not None, cnp.ndarray b not None, cnp.ndarray c not None, real scale, bint accumulate,
-    cnp.ndarray bias
+    cnp.ndarray a not None, cnp.ndarray b not None, cnp.ndarray c, real scale, bint accumulate, cnp.ndarray bias
 ):
-    """c = scale * a b + (c if accumulate) + bias. The rows of c are contiguous; `bias` is too, or is None."""
-    require(a.ndim == 2 and c.ndim == 2)
-    cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
+    """scale * a b + (c if accumulate) + bias, in c or a new array. The rows of c, and any bias, are contiguous."""
+    require(a.ndim == 2 and b.ndim == 2)
+    cdef Py_ssize_t m = a.shape[0], n = b.shape[1], k = a.shape[1]
+    cdef cnp.npy_intp shape[2]
+    if c is None:
+        shape[0], shape[1], accumulate = m, n, False
+        c = new_array(2, shape, NULL, cnp.PyArray_TYPE(a))
     cdef Matrix left = matrix_of(a, m, k, False), right = matrix_of(b, k, n, False), out = matrix_of(c, m, n, True)
     if m == 0 or n == 0:
-        return
+        return c
     require(out.column_step == 1)
     cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
     if bias is not None:
@@ -376,6 +379,7 @@ def product(
         finish.bias = first_element(bias, False)
     with nogil:
         multiply(left, right, out, m, n, k, finish)
+    return c
 
 
 def batch_product(const real[:, :, :] a, const real[:, :, :] b, real[:, :, :] c, real scale, bint accumulate):

@@ -3,13 +3,18 @@
 Short rows are taken several at a time, so that the exponential runs over whole vectors.
 """
 
+cimport numpy as cnp
 from cython.parallel cimport prange
 
+from ..arrays cimport empty_like, same_layout
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up
 from .elementary cimport exp, log
+from .elementwise cimport folded
 from .reduction cimport row_sum
 from .simd cimport INF, LANES, ONE, larger, load, real, splat, store, vec
+
+cnp.import_array()
 
 cdef enum:
     BLOCK = 2048
@@ -169,22 +174,26 @@ cdef void gradient_columns(
                 dx[at + j] = y[at + j] * (dy[at + j] - <real>sums[j])
 
 
-cdef inline bint same_shape(const real[:, :, ::1] a, const real[:, :, ::1] b) noexcept:
-    return a.shape[0] == b.shape[0] and a.shape[1] == b.shape[1] and a.shape[2] == b.shape[2]
-
-
-def forward(const real[:, :, ::1] x, real[:, :, ::1] y, bint logarithm):
-    require(same_shape(x, y))
+def forward(scores, int axis, bint logarithm):
+    """Along an axis of a dense array."""
+    result = empty_like(<cnp.ndarray?>scores)
+    cdef const real[:, :, ::1] x = folded(scores, axis, False)
+    cdef real[:, :, ::1] y = folded(result, axis, True)
     if x.shape[0] and x.shape[1] and x.shape[2]:
         with nogil:
             softmax_folded(&x[0, 0, 0], &y[0, 0, 0], x.shape[0], x.shape[1], x.shape[2], logarithm)
+    return result
 
 
-def backward(const real[:, :, ::1] y, const real[:, :, ::1] dy, real[:, :, ::1] dx, bint logarithm):
-    require(same_shape(y, dy) and same_shape(y, dx))
+def backward(output, gradient, int axis, bint logarithm):
+    """Both arrays are dense in one layout."""
+    require(same_layout(<cnp.ndarray?>output, <cnp.ndarray?>gradient))
+    result = empty_like(output)
+    cdef const real[:, :, ::1] y = folded(output, axis, False), dy = folded(gradient, axis, False)
+    cdef real[:, :, ::1] dx = folded(result, axis, True)
     cdef Py_ssize_t outer = y.shape[0], length = y.shape[1], inner = y.shape[2], task, i, j
     if outer * length * inner == 0:
-        return
+        return result
     cdef Py_ssize_t rows = rows_per_block(length), strips = ceil_div(inner, COLUMNS)
     cdef int threads = threads_for(2.0 * outer * length * inner)
     if inner > 1:
@@ -197,3 +206,4 @@ def backward(const real[:, :, ::1] y, const real[:, :, ::1] dy, real[:, :, ::1] 
         for task in prange(ceil_div(outer, rows), nogil=True, schedule="static", num_threads=threads):
             i = task * rows
             gradient_rows(&y[i, 0, 0], &dy[i, 0, 0], &dx[i, 0, 0], min(rows, outer - i), length, logarithm)
+    return result

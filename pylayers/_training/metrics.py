@@ -42,7 +42,7 @@ class Tally:
         return ["loss", *self._ranks, *self._functions]
 
     def restart(self, sums: Sums | None = None) -> None:
-        self._waiting: list[tuple[Array, Array, float]] = []  # the output, the labels and the loss of each batch
+        self._waiting: list[tuple[Any, Array, float]] = []  # the output, the labels and the loss of each batch
         self._backlog, self._sums = 0, sums or {}
 
     def weight_of(self, target: Activity, samples: int) -> float | None:
@@ -53,8 +53,8 @@ class Tally:
 
     def add(self, output: Activity, target: Activity, samples: int, loss: float) -> None:
         if self._weighs_labels or (self._ranks and self._fits(output, target)):
-            self._waiting.append((output.copy(), target.copy(), loss))
-            self._backlog += output.size
+            self._waiting.append((output.copy() if self._ranks else None, target.copy(), loss))
+            self._backlog += output.size if self._ranks else target.size
             if self._backlog > _BACKLOG:
                 self._catch_up()
         if not self._weighs_labels:

@@ -124,7 +124,7 @@ class Attention(Parent):
         dsource = GradientSum() if isinstance(input, list) else dx
         for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
             total.add(self._run_backward(position, source, d, scale, propagate), self.modules[position])
-        self._gradient_is_spare = dx.is_spare and self._is_built_in() and not isinstance(input, list)
+        self._gradient_is_spare = dx.is_spare and self._is_built_in and not isinstance(input, list)
         if not propagate or not isinstance(input, list):
             return dx.value
         return [dx.value, dsource.value, None if dbias is None else sum_to(dbias, input[2].shape)][: len(input)]

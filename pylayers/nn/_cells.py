@@ -21,7 +21,7 @@ __all__ = ["GRU", "LSTM", "LSTMPeephole", "RnnCell"]
 
 
 def _is_compiled(activation: Module) -> bool:
-    return isinstance(activation, Pointwise) and activation._is_built_in()
+    return isinstance(activation, Pointwise) and activation._is_built_in
 
 
 def _compiled_form(activation: Any) -> Activation:

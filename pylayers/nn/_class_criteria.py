@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import as_real, empty, empty_like, fold
+from .._kernels.arrays import as_real, empty
 from .._runtime.dispatch import kernels
 from .._types import Activity, Array, Shape
 from ..ops._compute import contiguous, matmul, rows, softmax
@@ -48,7 +48,7 @@ def _labels(target: Activity, shape: Shape, x: Array) -> Array:
     labels = np.asarray(target)
     if labels.shape != shape and labels.squeeze().shape != tuple(size for size in shape if size != 1):
         raise ValueError(f"expected labels of shape {shape} for an input of {x.shape}, got {labels.shape}")
-    return labels.reshape(-1)
+    return labels if labels.ndim == 1 else labels.reshape(-1)
 
 
 def _as_batch(x: Array) -> Array:
@@ -93,15 +93,13 @@ class ClassNLLCriterion(Criterion):
         labels, weights, divisor = self._operands(x, target)
         if self._takes_scores:
             x = softmax(x, 1, True)
-        return kernels[x.itemsize].classes.negative_log_likelihood(fold(x, 1), labels, weights, divisor)
+        return kernels[x.itemsize].classes.negative_log_likelihood(x, labels, weights, divisor)
 
     def updateGradInput(self, input: Activity, target: Activity) -> Array:
         input = as_real(input)
         x = self._arrange(input)
         labels, weights, divisor = self._operands(x, target)
-        dx = empty_like(x)
-        kernel = kernels[x.itemsize].classes.likelihood_gradient
-        kernel(fold(x, 1), labels, weights, divisor, self._takes_scores, fold(dx, 1))
+        dx = kernels[x.itemsize].classes.likelihood_gradient(x, labels, weights, divisor, self._takes_scores)
         return dx if input.ndim > 1 else dx[0]
 
 

@@ -55,7 +55,7 @@ class Concat(AlongDimension, Joining):
         total = GradientSum()
         for position, child in enumerate(self.modules):
             total.add(self._run_backward(position, x, dy[self._saved[position]], scale, propagate), child)
-        self._gradient_is_spare = total.is_spare and self._is_built_in()
+        self._gradient_is_spare = total.is_spare and self._is_built_in
         return total.value
 
 

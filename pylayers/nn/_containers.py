@@ -191,7 +191,7 @@ class Sequential(Container):
             outputs.append(x)
             self._saved = outputs  # at once, so that each old output is free as soon as its layer has a new one
             spare = child._output_is_spare
-        if self._is_built_in():
+        if self._is_built_in:
             self._output_is_spare = spare
         return x
 
@@ -210,7 +210,7 @@ class Sequential(Container):
             spare = spare and (position > 0 or child._gradient_is_spare or self._given_spare is not None)
             dy = self._run_backward(position, inputs[position], dy, scale, propagate or position > first, spare)
             spare = child._gradient_is_spare and not child.keepGradInput
-        if self._is_built_in():
+        if self._is_built_in:
             self._gradient_is_spare = spare
         return dy if propagate else None
 
@@ -234,7 +234,7 @@ class ConcatTable(Branching):
         total = GradientSum()
         for position, child in enumerate(self.modules):
             total.add(self._run_backward(position, x, dy[position], scale, propagate), child)
-        self._gradient_is_spare = total.is_spare and self._is_built_in()
+        self._gradient_is_spare = total.is_spare and self._is_built_in
         return total.value
 
 

@@ -42,13 +42,13 @@ class Decorator(Container):
         return super()._run(position, x, spare)
 
     def _forward(self, x: Activity) -> Activity:
-        y = self._run(0, x, bool(self._given_spare) and self._is_built_in())
-        self._output_is_spare = self[0]._output_is_spare and self._is_built_in()
+        y = self._run(0, x, bool(self._given_spare) and self._is_built_in)
+        self._output_is_spare = self[0]._output_is_spare and self._is_built_in
         return y
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        dx = self._run_backward(0, x, dy, scale, propagate, bool(self._given_spare) and self._is_built_in())
-        self._gradient_is_spare = self[0]._gradient_is_spare and not self[0].keepGradInput and self._is_built_in()
+        dx = self._run_backward(0, x, dy, scale, propagate, bool(self._given_spare) and self._is_built_in)
+        self._gradient_is_spare = self[0]._gradient_is_spare and not self[0].keepGradInput and self._is_built_in
         return dx
 
 

@@ -102,7 +102,7 @@ class Graph(Container):
         for value, length in self.splits:
             _table(values[value], length, f"split({length}) to get a table")
         self._saved = values[self.nInputs :]
-        self._output_is_spare = len(self.outputs) == 1 and spare[self.outputs[0]] and self._is_built_in()
+        self._output_is_spare = len(self.outputs) == 1 and spare[self.outputs[0]] and self._is_built_in
         return _gather(values, self.outputs)
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
@@ -131,7 +131,7 @@ class Graph(Container):
             onward = any(wanted[source] for source in sources)
             dx = self._run_backward(position, _gather(values, sources), total.value, scale, onward, spare)
             _scatter(totals, sources, dx, module)
-        self._gradient_is_spare = count == 1 and totals[0].is_spare and self._is_built_in()
+        self._gradient_is_spare = count == 1 and totals[0].is_spare and self._is_built_in
         return _gather([total.value for total in totals], range(count)) if propagate else None
 
 

@@ -50,6 +50,7 @@ class Layer(Module):
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
     _takes_spare = True
+    _is_built_in = True
     _is_overridden = False  # a subclass has public passes of its own
     _given_shape: Any = None  # of the input of those passes, which may hand the built-in ones something else
 
@@ -57,7 +58,8 @@ class Layer(Module):
         super().__init_subclass__()
         passes = "updateOutput", "updateGradInput", "accGradParameters"
         cls._is_overridden = any(getattr(cls, name) is not getattr(Layer, name) for name in passes)
-        if not cls.__module__.startswith("pylayers."):  # nothing is known of what a user's subclass keeps
+        cls._is_built_in = cls.__module__.startswith("pylayers.")
+        if not cls._is_built_in:  # nothing is known of what a user's subclass keeps
             cls._output_is_spare = cls._gradient_is_spare = cls._takes_spare = False
 
     def _accept(self, input: Activity) -> Activity:
@@ -200,12 +202,9 @@ class Layer(Module):
                 raise ValueError(f"expected {name} of shape {shape}, got {array.shape}")
             setattr(self, name, array if _is_writable(array) else array.copy())
         for name, _ in self._gradient_names:
-            if name not in (self._shapes or ()) and getattr(self, name) is not None and self._is_built_in():
+            if name not in (self._shapes or ()) and getattr(self, name) is not None and self._is_built_in:
                 raise ValueError(f"this layer was made without a {name}")
         super()._check_parameters()
-
-    def _is_built_in(self) -> bool:
-        return type(self).__module__.startswith("pylayers.")
 
     def _draw_uniform(self, fan_in: builtins.float, stdv: builtins.float | None, *names: str) -> None:
         """Torch7's usual initial values: within 1 / sqrt(fan_in), or with the standard deviation `stdv`."""

@@ -42,19 +42,22 @@ class Linear(Layer):
 
     def _forward(self, x: Array) -> Array:
         weight = self.weight
-        if x.shape[-1:] != weight.shape[1:]:
+        if not x.ndim or x.shape[-1] != weight.shape[1]:
             raise ValueError(f"expected an input of shape (..., {weight.shape[1]}), got {x.shape}")
-        y = matmul(rows(x), weight.T, bias=self.bias)
-        return y if x.ndim == 2 else y.reshape(*x.shape[:-1], len(weight))
+        if x.ndim == 2:
+            return matmul(x, weight.T, bias=self.bias)
+        return matmul(rows(x), weight.T, bias=self.bias).reshape(*x.shape[:-1], len(weight))
 
     def _flops(self, x: Array, y: Array) -> int:
         return 2 * y.size * x.shape[-1]
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
-        dy = rows(dy)
-        dx = matmul(dy, self.weight).reshape(x.shape) if propagate else None
+        if x.ndim != 2:
+            dx = Linear._gradients(self, rows(x), rows(dy), scale, propagate)
+            return None if dx is None else dx.reshape(x.shape)
+        dx = matmul(dy, self.weight) if propagate else None
         if scale is not None:
-            matmul(dy.T, rows(x), self.gradWeight, scale=scale, add=True)
+            matmul(dy.T, x, self.gradWeight, scale=scale, add=True)
             if self.bias is not None:
                 accumulate_rows(self.gradBias, dy, scale)
         return dx

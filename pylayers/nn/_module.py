@@ -346,8 +346,9 @@ class Module:
         found: list[Module] = []
         waiting: list[Module] = [self]
         while waiting:
-            found.append(waiting.pop())
-            waiting += found[-1].modules[::-1]
+            found.append(module := waiting.pop())
+            if module.modules:
+                waiting += module.modules[::-1]
         return found
 
     def findModules(self, cls: builtins.type | str) -> list[Module]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.arrays import empty, empty_like, fold, is_dense, same_layout
+from .._kernels.arrays import empty, empty_like, is_dense, same_layout
 from .._runtime.dispatch import kernels
 from .._runtime.random import new_key
 from .._types import Array, Shape
@@ -101,13 +101,15 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 def accumulate_rows(target: Array, x: Array, factor: float = 1) -> None:
     """target += factor * x.sum(axis=0), for a matrix and a contiguous vector: the gradient of a bias."""
-    kernels[x.itemsize].reduction.sum_axis(dense(x), 0, factor, True, target)
+    kernels[x.itemsize].reduction.sum_axis(x if is_dense(x) else copy(x), 0, factor, True, target)
 
 
 def matmul(
     a: Array, b: Array, out: Array | None = None, *, scale: float = 1, add: bool = False, bias: Array | None = None
 ) -> Array:
     """scale * a @ b + bias, stored in or added to `out`: for matrices of any strides, or batches of them."""
+    if a.ndim == 2 and (out is None or out.flags.c_contiguous):
+        return kernels[a.itemsize].matrix.product(a, b, out, scale, add, bias)
     if out is None:
         c = out = empty((*a.shape[:-1], b.shape[-1]), a.dtype)
     elif (c := out).strides[-1] != c.itemsize and c.shape[-1] > 1:
@@ -123,17 +125,12 @@ def matmul(
 
 
 def softmax(x: Array, axis: int, logarithm: bool = False) -> Array:
-    x = dense(x)
-    y = empty_like(x)
-    kernels[x.itemsize].softmax.forward(fold(x, axis), fold(y, axis), logarithm)
-    return y
+    return kernels[x.itemsize].softmax.forward(dense(x), axis, logarithm)
 
 
 def softmax_gradient(y: Array, dy: Array, axis: int, logarithm: bool = False) -> Array:
     y = dense(y)
-    dx = empty_like(y)
-    kernels[y.itemsize].softmax.backward(fold(y, axis), fold(laid_out_like(dy, y), axis), fold(dx, axis), logarithm)
-    return dx
+    return kernels[y.itemsize].softmax.backward(y, laid_out_like(dy, y), axis, logarithm)
 
 
 def bernoulli(shape: Shape, dtype: np.dtype[Any], chance: float, value: float = 1) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from .._checks import number
-from .._kernels.arrays import as_real, empty
+from .._kernels.arrays import as_real, empty, is_uniform
 from .._runtime.dispatch import kernels
 from .._types import Array
 from ..ops._compute import contiguous, copy, fill
@@ -36,13 +36,15 @@ class Optimizer:
 
     def step(self, x: Array, gradient: Any) -> Array:
         """Update `x` in place, given its `gradient`, which is left as it is. Return `x`."""
-        self._check_parameters(x)
-        slope = self._check_gradient(x, gradient)
-        values = contiguous(as_real(x))
-        self._update(values.reshape(-1), contiguous(slope).reshape(-1))
+        if is_uniform((x, gradient)) and x.ndim == 1 and x.flags.writeable:  # as from getParameters
+            self._update(x, gradient)
+        else:
+            self._check_parameters(x)
+            slope, values = self._check_gradient(x, gradient), contiguous(as_real(x))
+            self._update(values.reshape(-1), contiguous(slope).reshape(-1))
+            if values is not x:
+                x[...] = values
         self.evalCounter += 1
-        if values is not x:
-            x[...] = values
         return x
 
     def optimize(self, feval: Objective, x: Array) -> tuple[Array, list[float]]:
