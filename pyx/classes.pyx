@@ -114,16 +114,40 @@ def likelihood_gradient(
     cdef bint weighted = weights is not None
     if outer * classes * inner == 0:
         return result
+    cdef int threads = threads_for(outer * classes * inner)
     cdef real* shares = scratch(outer * inner)
     with nogil:
         if through_softmax:
             softmax_folded(&x[0, 0, 0], &dx[0, 0, 0], outer, classes, inner, False)
-        for i in prange(outer, schedule="static", num_threads=threads_for(outer * classes * inner)):
-            for j in range(i * inner, (i + 1) * inner):
-                shares[j] = ZERO if labels[j] < 0 else factor * weights[labels[j]] if weighted else factor
-            spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
+        for j in range(outer * inner):
+            shares[j] = ZERO if labels[j] < 0 else factor * weights[labels[j]] if weighted else factor
+        if threads == 1:
+            for i in range(outer):
+                spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
+        else:
+            for i in prange(outer, schedule="static", num_threads=threads):
+                spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
     release(shares)
     return result
+
+
+def count_hits(scores, const Py_ssize_t[::1] labels, Py_ssize_t k):
+    """How many labels are among the `k` highest of their scores, and how many count at all.
+
+    The first of equal scores ranks highest, and NaN above any number, but it is never a hit.
+    """
+    cdef const real[:, :, ::1] x = folded(<cnp.ndarray?>scores, 1, False)
+    cdef Py_ssize_t counted = <Py_ssize_t>total_weight(x, labels, None), hits = 0, i, c
+    cdef int ahead
+    cdef real own
+    require(x.shape[2] == 1)
+    for i in range(x.shape[0]):
+        if labels[i] >= 0:
+            own, ahead = x[i, labels[i], 0], 0
+            for c in range(x.shape[1]):
+                ahead += (not x[i, c, 0] <= own) | ((x[i, c, 0] == own) & (c < labels[i]))
+            hits += ahead < k and own == own
+    return hits, counted
 
 
 cdef struct Hinge:

@@ -2,21 +2,22 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._kernels.arrays import shape_of
+from .._kernels.arrays import as_real, shape_of
+from .._runtime.dispatch import kernels
 from .._types import Activity, Array
 from ..nn._arguments import as_indices
 from ..nn._criterion import Criterion
+from ..ops._compute import contiguous
 
 Metric: TypeAlias = Callable[[Activity, Activity], float]
 Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | Mapping[str, Metric] | None
 Sums: TypeAlias = dict[str, list[float]]  # name -> [total, weight]
-
-_BACKLOG = 1 << 16  # batches wait until they hold this many scores, since small ones would pay mostly for the calls
 
 
 class Tally:
@@ -42,28 +43,27 @@ class Tally:
         return ["loss", *self._ranks, *self._functions]
 
     def restart(self, sums: Sums | None = None) -> None:
-        self._waiting: list[tuple[Any, Array, float]] = []  # the output, the labels and the loss of each batch
-        self._backlog, self._sums = 0, sums or {}
+        self._sums = sums or {}
 
     def weight_of(self, target: Activity, samples: int) -> float | None:
         """What a batch's loss counts for beside others: the criterion's divisor, up to a constant. None if it sums."""
-        if self._weighs_labels:
-            return float(self._weights_of(target).sum())
-        return samples if self._averages else None
+        if not self._weighs_labels:
+            return samples if self._averages else None
+        criterion, counted = self._criterion, target != self._criterion.ignoreIndex
+        if getattr(criterion, "weights", None) is None:
+            return np.count_nonzero(counted)
+        indices = target[counted].astype(np.intp) - (not criterion.zeroBased)
+        return float(np.asarray(criterion.weights, np.float64)[indices].sum())
 
     def add(self, output: Activity, target: Activity, samples: int, loss: float) -> None:
-        if self._weighs_labels or (self._ranks and self._fits(output, target)):
-            self._waiting.append((output.copy() if self._ranks else None, target.copy(), loss))
-            self._backlog += output.size if self._ranks else target.size
-            if self._backlog > _BACKLOG:
-                self._catch_up()
-        if not self._weighs_labels:
-            self._count("loss", loss * samples if self._averages else loss, samples)
+        weight: float | None = self._add_hits(output, target) if self._ranks else None
+        if weight is None or not self._weighs_labels or getattr(self._criterion, "weights", None) is not None:
+            weight = self.weight_of(target, samples)
+        self._count("loss", *((loss, samples) if weight is None else (loss * weight, weight)))
         for name, function in self._functions.items():
             self._count(name, float(function(output, target)) * samples, samples)
 
     def sums(self) -> Sums:
-        self._catch_up()
         return {name: self._sums[name] for name in self.names if name in self._sums}
 
     def _count(self, name: str, total: float, weight: float) -> None:
@@ -71,44 +71,29 @@ class Tally:
         sums[0] += total
         sums[1] += weight
 
-    def _weights_of(self, labels: Array) -> Array:
-        criterion = self._criterion
-        counted = labels != criterion.ignoreIndex
-        if getattr(criterion, "weights", None) is None:
-            return counted.astype(np.float64)
-        indices = np.where(counted, labels.astype(np.intp) - (not criterion.zeroBased), 0)
-        return np.asarray(criterion.weights, np.float64)[indices] * counted
-
-    def _fits(self, output: Activity, target: Activity) -> bool:
-        if type(output) is type(target) is np.ndarray and target.size == len(self._as_rows(output)):
-            return True
-        if not self._is_guess:
+    def _add_hits(self, output: Activity, target: Activity) -> int | None:
+        """Return how many labels counted, or None if there is not one for each set of scores."""
+        if type(output) is not np.ndarray or type(target) is not np.ndarray:
+            scores = None
+        else:
+            scores = output if output.ndim == 2 else self._as_rows(output)
+        if scores is None or target.size != len(scores):
+            if self._is_guess:
+                return None
             found = f"an output of {shape_of(output)} and a target of {shape_of(target)}"
             raise ValueError(f"expected one label for each set of scores to find the accuracy, got {found}")
-        return False
+        scores, ignored = contiguous(as_real(scores)), getattr(self._inner, "ignoreIndex", None)
+        labels = as_indices(target, scores.shape[1], self._inner.zeroBased, ignored=ignored).ravel()
+        for name, k in self._ranks.items():
+            hits, counted = kernels[scores.itemsize].classes.count_hits(scores, labels, k)
+            self._count(name, hits, counted)
+        return counted
 
     def _as_rows(self, output: Array) -> Array:
         """A row of scores for each label. Classes follow the batch, but come last for a wrapped criterion."""
         if output.ndim > 2 and self._inner is self._criterion:
             output = np.moveaxis(output, 1, -1)
-        return output if output.ndim == 2 else output.reshape(-1, output.shape[-1])
-
-    def _catch_up(self) -> None:
-        waiting, self._waiting, self._backlog = self._waiting, [], 0
-        if not waiting:
-            return
-        outputs, targets, losses = zip(*waiting, strict=True)
-        given = np.concatenate(targets, axis=None)
-        if self._weighs_labels:
-            weights = np.add.reduceat(self._weights_of(given), np.cumsum([0, *(part.size for part in targets[:-1])]))
-            for loss, weight in zip(losses, weights.tolist(), strict=True):  # in order, however they were grouped
-                self._count("loss", loss * weight, weight)
-        if self._ranks:
-            scores = np.concatenate([self._as_rows(output) for output in outputs])
-            ignored = getattr(self._inner, "ignoreIndex", None)
-            labels = as_indices(given, scores.shape[1], self._inner.zeroBased, ignored=ignored)
-            for name, k in self._ranks.items():
-                self._count(name, _hits(scores, labels, k), int(np.count_nonzero(labels >= 0)))
+        return output.reshape(-1, output.shape[-1])
 
 
 def merged(parts: list[Sums]) -> Sums:
@@ -124,17 +109,6 @@ def means(parts: list[Sums]) -> dict[str, float]:
     }
 
 
-def _hits(scores: Array, labels: Array, k: int) -> int:
-    """How many labels are among the `k` highest scores of their row. The first of equal scores ranks highest."""
-    own = scores[np.arange(len(labels)), labels]
-    if k == 1:
-        found = scores.argmax(1) == labels
-    else:
-        ahead = np.where(np.arange(scores.shape[1]) < labels[:, None], scores >= own[:, None], scores > own[:, None])
-        found = np.count_nonzero(ahead, axis=1) < k
-    return int(np.count_nonzero(found & (labels >= 0) & ~np.isnan(own)))
-
-
 def _parse(metrics: Any) -> tuple[dict[str, int], dict[str, Metric]]:
     """The `k` of each accuracy, and the functions, by name."""
     is_single = isinstance(metrics, str) or callable(metrics)
@@ -146,7 +120,7 @@ def _parse(metrics: Any) -> tuple[dict[str, int], dict[str, Metric]]:
                 raise ValueError(f"expected metrics with different names, got {name!r} twice; name them in a dict")
             functions[name] = metric
         elif match := re.fullmatch(r"accuracy|top([1-9]\d*)", str(metric)):
-            ranks[metric] = int(match[1] or 1)
+            ranks[metric] = min(int(match[1] or 1), sys.maxsize)
         else:
             raise ValueError(f"expected a metric such as 'accuracy', 'top5' or a function, got {metric!r}")
     if "loss" in functions or not all(map(callable, functions.values())):
