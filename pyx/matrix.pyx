@@ -29,6 +29,7 @@ from .simd cimport (
     splat,
     store,
     transpose_4x4,
+    transpose_8x4,
     vec,
 )
 
@@ -83,7 +84,10 @@ cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noex
         first += PANEL
         if b.column_step == 1:
             break
-        for j in range(0, whole_columns, 4):
+        for j in range(0, whole_columns - 7, 8):
+            for i in range(0, whole_rows, 4):
+                transpose_8x4(source + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
+        for j in range(whole_columns - whole_columns % 8, whole_columns, 4):
             for i in range(0, whole_rows, 4):
                 transpose_4x4(source + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
         for j in range(width):

@@ -107,6 +107,32 @@ SIMD void transpose_4x4(const REAL *from, long from_step, REAL *to, long to_step
     *(quad *)(to + 3 * to_step) = SHUFFLE(ab23, cd23, 2, 3, 6, 7);
 }
 
+/* Eight rows of four. */
+SIMD void transpose_8x4(const REAL *from, long from_step, REAL *to, long to_step) {
+#if defined(__AVX2__) && __has_builtin(__builtin_shufflevector)
+    if (SINGLE) {
+        typedef REAL octet __attribute__((vector_size(8 * sizeof(REAL)), aligned(sizeof(REAL))));
+        octet rows[4], low[2], high[2];
+        for (int i = 0; i < 4; i++) {
+            quad upper = *(const quad *)(from + i * from_step), lower = *(const quad *)(from + (i + 4) * from_step);
+            rows[i] = __builtin_shufflevector(upper, lower, 0, 1, 2, 3, 4, 5, 6, 7);
+        }
+        for (int i = 0; i < 2; i++) {
+            low[i] = __builtin_shufflevector(rows[2 * i], rows[2 * i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+            high[i] = __builtin_shufflevector(rows[2 * i], rows[2 * i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+        }
+        for (int i = 0; i < 2; i++, to += 2 * to_step) {
+            const octet *pairs = i ? high : low;
+            *(octet *)to = __builtin_shufflevector(pairs[0], pairs[1], 0, 1, 8, 9, 4, 5, 12, 13);
+            *(octet *)(to + to_step) = __builtin_shufflevector(pairs[0], pairs[1], 2, 3, 10, 11, 6, 7, 14, 15);
+        }
+        return;
+    }
+#endif
+    transpose_4x4(from, from_step, to, to_step);
+    transpose_4x4(from + 4 * from_step, from_step, to + 4, to_step);
+}
+
 /* A copy that bypasses the cache, saving the read of each line it writes. Call stream_fence() when done. */
 SIMD void stream(REAL *to, const REAL *from, long count) {
     long i = 0;

@@ -40,11 +40,7 @@ def fill(out: Array, value: float) -> Array:
 
 
 def clear(out: Array) -> None:
-    """Zero `out`. NumPy is the quicker to call, and the kernel the quicker on large arrays."""
-    if out.size < 32768:
-        out.fill(0)
-    else:
-        fill(out, 0)
+    kernels[out.itemsize].elementwise.each("constant", (), (0.0,), out)
 
 
 def zeros(shape: Iterable[int], dtype: np.dtype[Any], channels_last: bool = False) -> Array:
