@@ -13,7 +13,7 @@ cdef extern from *:
 
 # Element (i, j) is data[row(i) + column(j)], each given by a table of offsets if there is one, or else by a step.
 # Tables turn an image into its matrix of patches without a copy. The left operand may have both, the right operand
-# neither, and the result a table of rows; the result's columns are contiguous.
+# neither, and the result a table of rows; the result's columns are contiguous. The left operand's rows rise.
 cdef struct Matrix:
     real* data
     Py_ssize_t row_step, column_step

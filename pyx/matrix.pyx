@@ -160,8 +160,9 @@ cdef void multiply_gathering(
 ) noexcept nogil:
     """For an a whose columns lie far apart: they would compete for the same few sets of the cache."""
     cdef Py_ssize_t offsets[GATHERED_ROWS]
-    cdef Py_ssize_t top, rows, whole, k, i
+    cdef Py_ssize_t top, rows, whole, k, i, apart = column_of(&a, 1) - column_of(&a, 0) if depth > 1 else 0
     cdef const real* source
+    cdef Finish step
     # Strip after strip, each in the order that the register tile reads it.
     cdef Matrix compact = strided(gathered, 0, TILE_ROWS)
     compact.rows = offsets
@@ -169,16 +170,19 @@ cdef void multiply_gathering(
         offsets[i] = i // TILE_ROWS * TILE_ROWS * depth + i % TILE_ROWS
     for top from 0 <= top < m by GATHERED_ROWS:
         rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
-        whole = rows - rows % TILE_ROWS
+        whole, step = rows - rows % TILE_ROWS, finish_of(finish, c, top, 0)
+        if row_of(&a, top + rows - 1) - row_of(&a, top) != rows - 1:  # a table's offsets rise, here with a gap
+            multiply_block(part(a, top, 0), b, part(c, top, 0), rows, n, depth, step, False)
+            continue
         for k in range(depth):
-            source = a.data + top + k * a.column_step
+            source = row_of(&a, top) + column_of(&a, k)
             for i from 0 <= i < GATHERED_ROWS by 64 // sizeof(real):
-                prefetch(source + 8 * a.column_step + i)
+                prefetch(source + 8 * apart + i)
             for i from 0 <= i < whole by TILE_ROWS:
                 memcpy(gathered + i * depth + k * TILE_ROWS, source + i, TILE_ROWS * sizeof(real))
             for i in range(whole, rows):
                 gathered[offsets[i] + k * TILE_ROWS] = source[i]
-        multiply_block(compact, b, part(c, top, 0), rows, n, depth, finish_of(finish, c, top, 0), False)
+        multiply_block(compact, b, part(c, top, 0), rows, n, depth, step, False)
 
 
 cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -191,10 +195,10 @@ cdef void multiply_in_blocks(
 ) noexcept nogil:
     cdef Py_ssize_t stages = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES)), deepest = max(1, ceil_div(k, stages))
     cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // PANEL * PANEL
-    cdef Py_ssize_t column = 0, stage, start, depth, width
+    cdef Py_ssize_t column = 0, stage, start, depth, width, apart = column_of(&a, 1) - column_of(&a, 0) if k > 1 else 0
     cdef bint gathering = (
-        workspace != NULL and not a.rows and not a.columns and a.row_step == 1 and a.column_step > GATHERED_ROWS
-        and n > 2 * PANEL and deepest * a.column_step * sizeof(real) > 16 << 10
+        workspace != NULL and m > 1 and n > 2 * PANEL and row_of(&a, 1) - row_of(&a, 0) == 1 and apart > GATHERED_ROWS
+        and deepest * apart * sizeof(real) > 16 << 10
     )
     cdef Matrix block
     cdef Finish step

@@ -21,6 +21,10 @@ cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
     return matrix.data + (matrix.rows[i] if matrix.rows else i * matrix.row_step)
 
 
+cdef inline Py_ssize_t column_of(const Matrix* matrix, Py_ssize_t j) noexcept nogil:
+    return matrix.columns[j] if matrix.columns else j * matrix.column_step
+
+
 cdef void store_edge(
     const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
     const Finish* finish
