@@ -231,6 +231,11 @@ cdef void transpose_block(
     const real* x, Py_ssize_t x_step, real* y, Py_ssize_t y_step, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
     cdef Py_ssize_t i, j
+    if rows == y_step == 3:  # a picture's colours: with the count known, the compiler interleaves whole vectors
+        for j in range(columns):
+            for i in range(3):
+                y[3 * j + i] = x[i * x_step + j]
+        return
     for i in range(0, rows - 3, 4):
         for j in range(0, columns - 3, 4):
             transpose_4x4(x + i * x_step + j, x_step, y + j * y_step + i, y_step)
@@ -249,7 +254,7 @@ cdef class Transpose(Folded):
         cdef const real* x = buffers[self.source]
         cdef real* y = buffers[self.target]
         for task in prange(
-            self.outer * down * across, schedule="static", num_threads=threads_for(4 * self.outer * size)
+            self.outer * down * across, schedule="static", num_threads=threads_for(2 * self.outer * size)
         ):
             image, top, left = task // across // down * size, task // across % down * PIXELS, task % across * PIXELS
             transpose_block(

@@ -108,7 +108,7 @@ cdef int sum_folded(
 ) except -1 nogil:
     cdef Sum job = Sum(x, length, inner, ceil_div(inner, STRIP), 1, NULL, out, factor, accumulate)
     cdef Py_ssize_t size = outer * length * inner, i, piece, j
-    cdef int threads = threads_for(size // 2), thread
+    cdef int threads = threads_for(1.5 * size), thread  # what was written in parallel lies in several cores' caches
     cdef double* totals
     if 0 < outer * job.strips < TASKS:
         job.pieces = max(1, min(<Py_ssize_t>TASKS, length // ROWS_BEFORE_WIDENING, length * inner // SMALLEST_PIECE))
