@@ -1,9 +1,9 @@
 """What two threads cost, against one, while something else wants the cores: NumPy's BLAS, or a busy process."""
 
 import functools
-import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 from harness import THREADS, Work, measure, report
@@ -16,11 +16,11 @@ STEPS = {
 }
 
 
-@functools.cache
-def start_busy_process() -> None:
-    """It spins for as long as this process lives."""
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
-    subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.DEVNULL)
+def beside_a_busy_process(step: Work) -> Work:
+    """It spins for as long as `step` lives."""
+    busy = subprocess.Popen([sys.executable, "-c", "while True: pass"], stdout=subprocess.DEVNULL)
+    weakref.finalize(step, busy.kill)
+    return step
 
 
 def work(threads: int, case: str) -> Work:
@@ -32,10 +32,9 @@ def work(threads: int, case: str) -> Work:
         rng, elu = np.random.default_rng(0), nn.ELU()
         a, x = rng.standard_normal((400, 400), np.float32), rng.standard_normal(262_144, np.float32)
         return lambda: (a @ a, elu.forward(x))
-    start_busy_process()
     batch, inputs, hidden = STEPS[case]
     layers = nn.Linear(inputs, hidden), nn.ELU(), nn.Linear(hidden, hidden), nn.ELU(), nn.Linear(hidden, 10)
-    return pylayers_step(nn.Sequential(*layers), (batch, inputs))
+    return beside_a_busy_process(pylayers_step(nn.Sequential(*layers), (batch, inputs)))
 
 
 if __name__ == "__main__":

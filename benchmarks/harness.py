@@ -59,10 +59,10 @@ def compile_bytecode() -> None:
 
 
 def start(*arguments: str) -> subprocess.Popen[str]:
-    """Run this script again, with its input and output in pipes."""
+    """Run this script again, in a process group of its own, with its input and output in pipes."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(THREADS))
     command, pipe = [sys.executable, sys.argv[0], *arguments], subprocess.PIPE
-    return subprocess.Popen(command, env=os.environ | threads, stdin=pipe, stdout=pipe, text=True)
+    return subprocess.Popen(command, env=os.environ | threads, stdin=pipe, stdout=pipe, text=True, process_group=0)
 
 
 def in_own_process(*arguments: str) -> dict[str, float]:
@@ -83,11 +83,11 @@ def serve(library: Callable[[str], Work | None], budget: float) -> None:
 
 
 def ask(worker: subprocess.Popen[str], case: str) -> float | None:
-    """Between its turns a worker is suspended, since idle threads may spin."""
-    worker.send_signal(signal.SIGCONT)
+    """Between its turns a worker is suspended, with any children, since idle threads may spin."""
+    os.killpg(worker.pid, signal.SIGCONT)
     print(case, file=worker.stdin, flush=True)
     answer = worker.stdout.readline() or sys.exit(f"{worker.args} failed on {case}")
-    worker.send_signal(signal.SIGSTOP)
+    os.killpg(worker.pid, signal.SIGSTOP)
     return json.loads(answer)
 
 
@@ -95,7 +95,7 @@ def measure(cases: Iterable[str], libraries: Libraries) -> Times:
     """Each library's best time. They take short turns at each case, so that a busy moment hits all alike."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each case, library and round")
     parser.add_argument("--only", default="", help="run only the libraries that match")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
@@ -108,7 +108,7 @@ def measure(cases: Iterable[str], libraries: Libraries) -> Times:
         workers = {name: start(*sys.argv[1:], "--worker", name) for name in libraries if re.search(options.only, name)}
         for worker in workers.values():
             afterwards.enter_context(worker)
-            afterwards.callback(worker.kill)
+            afterwards.callback(os.killpg, worker.pid, signal.SIGKILL)
         # Two sweeps, since a busy spell can outlast all the turns at one case.
         for rounds in options.rounds - options.rounds // 2, options.rounds // 2:
             for case, row in times.items():
