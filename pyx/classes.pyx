@@ -10,10 +10,10 @@ from ..arrays cimport empty_like
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, scratch
-from .elementwise cimport folded
 from .reduction cimport row_sum
 from .simd cimport INF, ONE, TWO, ZERO, real
 from .softmax cimport softmax_folded
+from .views cimport folded
 
 cnp.import_array()
 

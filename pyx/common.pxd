@@ -3,6 +3,12 @@
 from ..memory cimport acquire
 from .simd cimport LANES, load, load_some, real, store, store_some, vec
 
+cdef enum:
+    # Outputs of this many bytes will not be in the cache when they are next read, so they are written past it.
+    STREAMING_BYTES = 12 << 20
+    # Streaming goes in pieces of this many elements, small enough for reads and writes to overlap.
+    STREAMING_PIECE = 256
+
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t count, Py_ssize_t step) noexcept nogil:
     return (count + step - 1) // step

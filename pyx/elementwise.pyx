@@ -9,14 +9,15 @@ import numpy as np
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..arrays cimport MAX_RANK, empty_like, extent, fold_sizes, is_dense, may_overlap, order_axes, same_elements, same_layout
+from ..arrays cimport MAX_RANK, empty_like, is_dense, may_overlap, order_axes, same_elements, same_layout
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
-from .common cimport ceil_div
+from .common cimport STREAMING_BYTES, STREAMING_PIECE, ceil_div
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
 from .reduction cimport row_sum
 from .shares cimport Work, claim, deal
-from .simd cimport SINGLE, real, stream, stream_fence, transpose_4x4
+from .simd cimport real, stream, stream_fence, transpose_4x4
+from .views cimport first_element, span
 
 cnp.import_array()
 
@@ -26,10 +27,8 @@ cdef enum:
     LONG_RUN = 128
     NEAR_CACHE_BYTES = 2 << 20
 
-cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
 cdef bint went_up = False
-cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
-cdef real[:, :, ::1] folded_anchor = np.empty((1, 1, 1), f"f{sizeof(real)}")
+cdef real[::1] unused = np.empty(1, f"f{sizeof(real)}")  # in place of an operand or an output
 
 cdef struct Walk:  # the way through one array, with the innermost axis first and adjoining axes merged
     int rank
@@ -45,38 +44,6 @@ cdef struct Job:
     real settings[MAX_SETTINGS]
     Walk walks[MAX_OPERANDS]
     Walk out
-
-
-cdef real* first_element(cnp.ndarray array, bint writing) except NULL:
-    if cnp.PyArray_TYPE(array) != TYPE_NUMBER or not cnp.PyArray_ISBEHAVED_RO(array):
-        raise TypeError(f"expected an aligned array of float{8 * sizeof(real)}, got {array.dtype}")
-    if writing and not cnp.PyArray_ISWRITEABLE(array):
-        raise ValueError("expected an array that can be written, got a read-only one")
-    return <real*>cnp.PyArray_DATA(array)
-
-
-cdef real[::1] span(cnp.ndarray array, bint writing):
-    """A flat view of all the memory that `array` reaches. The caller keeps the array alive.
-
-    Re-aiming an existing view takes a few nanoseconds; the buffer protocol would take longer than a small layer.
-    """
-    cdef Py_ssize_t low, high
-    cdef real[::1] view = anchor
-    extent(array, &low, &high)
-    view._data = <char*>first_element(array, writing) + low
-    view.shape[0] = (high - low) // <Py_ssize_t>sizeof(real)
-    return view
-
-
-cdef real[:, :, ::1] folded(cnp.ndarray array, int axis, bint writing):
-    """What `arrays.fold` gives, as quickly as `span`."""
-    cdef cnp.npy_intp sizes[3]
-    cdef real[:, :, ::1] view = folded_anchor
-    fold_sizes(array, axis, sizes)
-    view._data = <char*>first_element(array, writing)
-    view.shape[0], view.shape[1], view.shape[2] = sizes[0], sizes[1], sizes[2]
-    view.strides[0], view.strides[1] = sizes[1] * sizes[2] * sizeof(real), sizes[2] * sizeof(real)
-    return view
 
 
 cdef int plan_walk(Walk* walk, cnp.ndarray array, cnp.ndarray whole, const int* order) except -1:
@@ -256,9 +223,9 @@ cdef void run_blocks(
 cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     """Fill `out`, or else `sums` with one total for each block."""
     global went_up
-    cdef real[::1] a = span(operands[0], False) if job.operands > 0 else anchor
-    cdef real[::1] b = span(operands[1], False) if job.operands > 1 else anchor
-    cdef real[::1] c = span(operands[2], False) if job.operands > 2 else anchor
+    cdef real[::1] a = span(operands[0], False) if job.operands > 0 else unused
+    cdef real[::1] b = span(operands[1], False) if job.operands > 1 else unused
+    cdef real[::1] c = span(operands[2], False) if job.operands > 2 else unused
     cdef Work work
     cdef int thread
     # Passes take turns in direction: each starts with what the one before left in the cache.
@@ -359,7 +326,7 @@ def total(str name, tuple operands not None, tuple settings not None=()):
     cdef double* sums = <double*>acquire(blocks, sizeof(double))
     cdef double result = 0
     try:
-        run(&job, operands, anchor, sums)
+        run(&job, operands, unused, sums)
         for block in range(blocks):
             result += sums[block]
     finally:

@@ -5,8 +5,8 @@ from cython.parallel cimport prange
 
 from ..threads cimport PARALLEL_WORK, threads_for
 from .common cimport ceil_div, require
-from .elementwise cimport span
 from .simd cimport INF, ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
+from .views cimport span
 
 cnp.import_array()
 

@@ -6,10 +6,10 @@ from cython.parallel cimport prange
 from ..arrays cimport empty_like, is_dense, same_layout
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
-from .common cimport ceil_div, require, scratch
-from .elementwise cimport STREAMING_BYTES, STREAMING_PIECE, first_element, span
+from .common cimport STREAMING_BYTES, STREAMING_PIECE, ceil_div, require, scratch
 from .reduction cimport row_sum
 from .simd cimport real, stream, stream_fence
+from .views cimport first_element, span
 
 cnp.import_array()
 

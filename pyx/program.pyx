@@ -13,12 +13,12 @@ from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, scratch
 from .convolution cimport Convolution, Stage, convolve, convolve_separably
-from .elementwise cimport span
 from .loops cimport MAX_SETTINGS, Function, Loop, find
 from .matrix cimport Finish, Matrix, multiply, pack, packed, packed_size, plain, strided
 from .pooling cimport Pooling, pool, read_pooling
 from .simd cimport real, transpose_4x4
 from .softmax cimport softmax_folded
+from .views cimport span
 
 cdef enum:
     NONE = -1  # in place of a buffer's number

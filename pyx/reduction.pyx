@@ -6,9 +6,9 @@ from cython.parallel cimport prange
 from ..arrays cimport MAX_RANK, empty_like, fold_sizes, is_dense, order_axes
 from ..memory cimport acquire, new_array, release
 from ..threads cimport threads_for
-from .common cimport ceil_div, require
-from .elementwise cimport STREAMING_BYTES, STREAMING_PIECE, first_element, span
+from .common cimport STREAMING_BYTES, STREAMING_PIECE, ceil_div, require
 from .simd cimport LANES, ZERO, load, load_some, real, store, store_some, stream, stream_fence, vec
+from .views cimport first_element, span
 
 cnp.import_array()
 

@@ -10,9 +10,9 @@ from ..arrays cimport empty_like, same_layout
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up
 from .elementary cimport exp, log
-from .elementwise cimport folded
 from .reduction cimport row_sum
 from .simd cimport INF, LANES, ONE, larger, load, real, splat, store, vec
+from .views cimport folded
 
 cnp.import_array()
 
