@@ -71,6 +71,19 @@ def test_depthwise(seed):
     check_passes(rng, (int(rng.integers(1, 6)), channels, *size), channels * (1 + seed % 2), window, channels)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_depthwise_three_columns_wide(seed):
+    rng, channels = np.random.default_rng(seed), [17, 64, 150, 300][seed % 4]
+    kernel, (stride, pad, dilation) = (int(rng.integers(2, 4)), 3), rng.integers([[1], [0], [1]], 3, (3, 2)).tolist()
+    window = Window(kernel, tuple(stride), tuple(pad), tuple(dilation))
+    check_passes(rng, (2, channels, 7, int(rng.integers(5, 60))), channels, window, channels)
+
+
+@pytest.mark.parametrize(("channels", "groups", "side"), [(52, 1, 3), (128, 2, 2), (70, 1, 1)])
+def test_patches_that_lie_far_apart(channels, groups, side, rng):
+    check_passes(rng, (3, channels, 21, 30), 70 * groups, Window((side, side), (2, 1), (0, 0), (1, 1)), groups)
+
+
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (5, 2)])
 def test_winograd(side, tile, seed, force_method):

@@ -99,6 +99,23 @@ def test_results_too_large_for_the_cache(dtype, rng):
     assert np.array_equal(ops.abs(x, out=np.empty(x.size + 1, dtype)[1:]), abs(x))
     assert np.array_equal(ops.cmul([x, x, 2]), 2 * x * x)
     assert all(np.array_equal(gradient, x * x) for gradient in ops.cmul_gradient([x, x], x))
+    matrix = x[: x.size // 1001 * 1001].reshape(-1, 1001)
+    for layer in nn.Sum(1, squeeze=False), nn.Sum(2, squeeze=False):
+        y = layer.forward(matrix)
+        assert np.array_equal(layer.backward(matrix, y), np.broadcast_to(y, matrix.shape))
+
+
+@pytest.mark.parametrize("threads", [4, 6, 70])
+def test_work_is_done_once_however_the_threads_take_it(threads, rng):
+    """With more threads than cores, the first to run take most of the others' shares."""
+    pylayers.set_num_threads(threads)
+    x = np.zeros(1_000_003, np.float32)
+    for _ in range(4):
+        _compute.each("shift", x, settings=(1,), out=x)
+    assert (x == 4).all()
+    for m, k, n in (2000, 40, 50), (5, 300, 2000), (500, 90, 700), (900, 500, 300):
+        a, b = rng.integers(-3, 4, (m, k)).astype(np.float32), rng.integers(-3, 4, (k, n)).astype(np.float32)
+        assert_array_equal(_compute.matmul(a, b, np.ones((m, n), np.float32), add=True), a @ b + 1)
 
 
 def test_sums(dtype, rng):
@@ -108,6 +125,9 @@ def test_sums(dtype, rng):
         y = ops.sum(x, axis)
         assert_array_equal(y, x.sum(axis), strict=True)
         assert_array_equal(ops.sum_gradient(x, y, axis), np.broadcast_to(np.expand_dims(y, axis), x.shape))
+        layer = nn.Sum(axis=axis, squeeze=bool(rng.integers(2)))
+        assert_array_equal(layer.forward(x).reshape(y.shape), y)
+        assert_array_equal(layer.backward(x, y), ops.sum_gradient(x, y, axis), strict=True)
 
 
 def test_products_of_tables(dtype, rng):
