@@ -8,8 +8,7 @@ import numpy as np
 from harness import Work, measure, report
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
-EPOCHS = {"digits": 20, "Fashion-MNIST": 3}
-SAMPLES = 5000  # at most
+EPOCHS = {"digits": 20, "Fashion-MNIST": 2}
 CASES = [f"{name} {dtype}" for name in EPOCHS for dtype in ("float32", "float64")]
 
 
@@ -22,7 +21,7 @@ def data(case: str) -> tuple[np.ndarray, np.ndarray, int]:
     else:
         x = np.frombuffer(gzip.decompress((FASHION / "train-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
         y = np.frombuffer(gzip.decompress((FASHION / "train-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
-    return np.divide(x.reshape(len(y), -1)[:SAMPLES], x.max(), dtype=dtype), y[:SAMPLES], EPOCHS[name]
+    return np.divide(x.reshape(len(y), -1), x.max(), dtype=dtype), y, EPOCHS[name]
 
 
 def with_pylayers(case: str) -> Work:

@@ -38,8 +38,10 @@ def seconds_per_call(work: Work, budget: float) -> float:
             work()
         return (time.perf_counter() - start) / calls
 
-    timed(2)
-    calls = math.ceil(budget / 10 / timed(2))
+    timed(1)
+    if (once := timed(1)) > 2 * budget:
+        return once
+    calls = math.ceil(budget / 10 / once)
     calls = math.ceil(budget / 10 / timed(calls))
     samples, deadline = [], time.perf_counter() + budget
     while len(samples) < 3 or time.perf_counter() < deadline:
