@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,7 +79,6 @@ def test_errors_are_one_line(command):
     assert ".safetensors or .onnx" in command("convert", LENET, "out.t7", status=1)
     assert "Sequential[0] > SpatialConvolution" in command("run", LENET, "x.npy", "-o", "y.npy", status=1)
     assert "expected a .npy file" in command("run", LENET, LENET, "-o", "y.npy", status=1)
-    done = subprocess.run(
-        [sys.executable, "-m", "pylayers", "run"], capture_output=True, text=True, cwd=RECORDED.parents[1]
-    )
+    home = Path(pylayers.__file__).parents[1]
+    done = subprocess.run([sys.executable, "-m", "pylayers", "run"], capture_output=True, text=True, cwd=home)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
