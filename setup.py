@@ -84,14 +84,16 @@ def stage(folder: Path, package: str, patterns: list[str], **context: object) ->
     """Lay out `folder` as `package` for Cython, with templates filled in."""
     target = STAGE / package.replace(".", "/")
     write(target / "__init__.py", "")
-    modules = []
+    modules, stale = [], set(target.glob("*.pxd"))
     for source in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
         path, text = target / source.relative_to(folder), source.read_text()
         if path.suffix == ".tp":
             path, text = path.with_suffix(""), Tempita.sub(text, **context)
-        write(path, text)
+        stale.discard(write(path, text))
         if path.suffix == ".pyx":
             modules.append(Extension(f"{package}.{path.stem}", [str(path)]))
+    for path in stale:  # Cython would still read it
+        path.unlink()
     return modules
 
 

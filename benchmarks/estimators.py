@@ -42,4 +42,5 @@ def with_sklearn(case: str) -> Work:
 
 if __name__ == "__main__":
     cases = [case for case in CASES if case.startswith("digits") or FASHION.exists()]
-    report("Estimators", measure(cases, {"pylayers": with_pylayers, "MLPClassifier": with_sklearn}), ["MLPClassifier"])
+    times = measure(cases, {"pylayers": with_pylayers, "MLPClassifier": with_sklearn}, rounds=12)
+    report("Estimators", times, ["MLPClassifier"])

@@ -93,12 +93,12 @@ def ask(worker: subprocess.Popen[str], case: str) -> float | None:
     return json.loads(answer)
 
 
-def measure(cases: Iterable[str], libraries: Libraries) -> Times:
+def measure(cases: Iterable[str], libraries: Libraries, rounds: int = 20, seconds: float = 0.06) -> Times:
     """Each library's best time. They take short turns at each case, so that a busy moment hits all alike."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
-    parser.add_argument("--rounds", type=int, default=12)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each case, library and round")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--seconds", type=float, default=seconds, help="for each case, library and round")
     parser.add_argument("--only", default="", help="run only the libraries that match")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -112,11 +112,11 @@ def measure(cases: Iterable[str], libraries: Libraries) -> Times:
             afterwards.enter_context(worker)
             afterwards.callback(os.killpg, worker.pid, signal.SIGKILL)
         # Two sweeps, since a busy spell can outlast all the turns at one case.
-        for rounds in options.rounds - options.rounds // 2, options.rounds // 2:
+        for turns in options.rounds - options.rounds // 2, options.rounds // 2:
             for case, row in times.items():
-                for name in [*workers] * rounds:
-                    if seconds := ask(workers[name], case):
-                        row[name] = min(seconds, row.get(name, math.inf))
+                for name in [*workers] * turns:
+                    if time_taken := ask(workers[name], case):
+                        row[name] = min(time_taken, row.get(name, math.inf))
     return times
 
 
