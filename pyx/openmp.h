@@ -14,11 +14,25 @@ static void stop_workers(void) { omp_pause_resource_all(omp_pause_soft); }
 #else
 enum { HAS_OPENMP = 0 };
 static int omp_get_max_threads(void) { return 1; }
-static int omp_get_num_procs(void) { return 1; }
 static int omp_in_parallel(void) { return 0; }
 static double omp_get_wtime(void) { return 0; }
 static void stop_workers(void) {}
 #endif
+
+/* The cores that the caller may run on now; LLVM's omp_get_num_procs() keeps its first answer. Where OpenMP binds
+   threads, the caller's own affinity is one core and says nothing. */
+static int usable_cores(void) {
+#ifdef _OPENMP
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0 && omp_get_proc_bind() == omp_proc_bind_false)
+        return CPU_COUNT(&cores);
+#endif
+    return omp_get_num_procs();
+#else
+    return 1;
+#endif
+}
 
 /* The number of different cores that a team of `threads` finds itself on. */
 static int roll_call(int threads) {

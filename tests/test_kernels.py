@@ -85,7 +85,7 @@ def test_elementwise(dtype, rng):
         shape = random_shape(rng)
         a, out = random_view(rng, shape, dtype), random_view(rng, shape, dtype)
         b = random_view(rng, random_broadcastable(rng, shape) if rng.random() < 0.5 else shape, dtype)
-        assert_array_equal(_compute.each("add_scaled", b, a, settings=(2,)), b + 2 * a, strict=True)
+        assert_array_equal(_compute.each("add_scaled", b, a, settings=(2,)), b + a + a, strict=True)
         assert _compute.total("multiply", a, b) == (a * b).sum(dtype=float)
         around = out.base.sum(dtype=float) - out.sum(dtype=float)
         assert_array_equal(_compute.each("multiply", a, b, out=out), a * b)

@@ -7,7 +7,7 @@ other's spinning, twice in every kernel. So a team answers a roll call now and t
 cdef extern from "openmp.h" nogil:
     enum: HAS_OPENMP
     int omp_get_max_threads()
-    int omp_get_num_procs()
+    int usable_cores()
     bint omp_in_parallel()
     double omp_get_wtime()
     void stop_workers()
@@ -54,7 +54,7 @@ cdef int team_size() noexcept nogil:
         return 1
     cdef bint is_due = omp_get_wtime() >= crowding.until
     if is_due:
-        crowding.cores = omp_get_num_procs()
+        crowding.cores = usable_cores()
     cdef int threads = allowed(crowding.cores)
     if is_due:
         crowding.limit = crowded_onto(threads) if threads > 1 else 0
@@ -64,7 +64,7 @@ cdef int team_size() noexcept nogil:
 
 
 def get_count():
-    return allowed(omp_get_num_procs())
+    return allowed(usable_cores())
 
 
 def next_count():
