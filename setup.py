@@ -97,6 +97,12 @@ def stage(folder: Path, package: str, patterns: list[str], **context: object) ->
     return modules
 
 
+def drop_opening_barriers(source: Path) -> None:
+    """Cython makes a prange's variables both firstprivate and lastprivate. For that, all threads must meet before any
+    starts, which doubles the cost of a short loop. It promises lastprivate alone."""
+    write(source, re.sub(r"firstprivate(\(\w+\)) (?=lastprivate\1)", "", source.read_text()))
+
+
 def compiled(name: str, source: str, flags: list[str]) -> Extension:
     # Object files are named after their source, so each build includes the C from a file of its own.
     own_source = write(STAGE / "units" / f"{name}.c", f'#include "{Path(source).relative_to(STAGE)}"\n')
@@ -121,6 +127,7 @@ def extensions() -> list[Extension]:
     options = {"compiler_directives": DIRECTIVES, "shared_utility_qualified_name": shared}
     builds = []
     for module in cythonize(modules, nthreads=JOBS, include_path=[str(STAGE)], quiet=True, **options):
+        drop_opening_barriers(Path(module.sources[0]))
         dtype, _, name = module.name.removeprefix(f"{PACKAGE}.").rpartition(".")
         if not dtype:
             builds.append(compiled(module.name, module.sources[0], []))

@@ -4,11 +4,17 @@ from .simd cimport LANES, ONE, real
 
 cdef extern from *:
     """
-    enum { TILE_ROWS = 6, PANEL = 2 * LANES, MATRIX_WORKSPACE = (320 << 10) / sizeof(REAL) };
+    enum { TILE_ROWS = 6, PANEL = 2 * LANES, GATHERED_ROWS = 8 * TILE_ROWS };
+    /* Processors with 64-byte vectors have about twice the second-level cache. */
+    enum { BLOCK_BYTES = (VECTOR_BYTES == 64 ? 448 : 224) << 10, DEPTH_BYTES = VECTOR_BYTES == 64 ? 2048 : 1536 };
+    enum { MATRIX_WORKSPACE = (BLOCK_BYTES + GATHERED_ROWS * DEPTH_BYTES) / sizeof(REAL) };
     """
     enum:
         TILE_ROWS
         PANEL  # columns of the register tile, and of a packed panel
+        GATHERED_ROWS  # of a transposed a, copied at a time
+        BLOCK_BYTES  # of packed b
+        DEPTH_BYTES  # of a row of a in one block
         MATRIX_WORKSPACE  # elements of scratch memory that multiply_serial needs
 
 # Element (i, j) is data[row(i) + column(j)], each given by a table of offsets if there is one, or else by a step.

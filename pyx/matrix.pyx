@@ -38,13 +38,10 @@ cnp.import_array()
 include "matrix/tile.pxi"
 
 cdef enum:
-    BLOCK_BYTES = 224 << 10  # of packed b
-    DEPTH_BYTES = 1536  # of a row of a in one block
     DOT_DEPTH = 8192
     FEW_ROWS = 6
     STREAMING_ROWS = 100
     STREAMED_BYTES = 48 << 10
-    GATHERED_ROWS = 48  # of a transposed a, copied at a time
 
 
 cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:

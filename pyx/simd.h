@@ -38,9 +38,9 @@ SIMD vec choose(vec_mask where, vec a, vec b) { return (vec)((where & (vec_mask)
 
 /* b, if either is NaN. */
 SIMD vec larger(vec a, vec b) {
-#if defined(__AVX2__) && VECTOR_BYTES == 32
-    if (SINGLE) __asm__("vmaxps %2, %1, %0" : "=x"(a) : "x"(a), "x"(b));
-    else __asm__("vmaxpd %2, %1, %0" : "=x"(a) : "x"(a), "x"(b));
+#if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES == 32)
+    if (SINGLE) __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    else __asm__("vmaxpd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
     return a;
 #else
     return choose((vec_mask)(a > b), a, b);
@@ -51,12 +51,14 @@ SIMD vec larger(vec a, vec b) {
 int unknown_zero;
 SIMD REAL disguised(REAL constant) { return constant + (REAL)unknown_zero; }
 
+/* Spelt out, since GCC keeps a loop over halves of 64 bytes as a loop, through memory. */
 SIMD REAL lane_sum(vec v) {
-    REAL lanes[LANES];
-    store(lanes, v);
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
-    return lanes[0];
+    typedef REAL narrow __attribute__((vector_size(16)));
+    union { vec whole; narrow parts[4]; } u = {v};
+    narrow sum = u.parts[0];
+    if (VECTOR_BYTES == 32) sum += u.parts[1];
+    if (VECTOR_BYTES == 64) sum = (sum + u.parts[2]) + (u.parts[1] + u.parts[3]);
+    return SINGLE ? (sum[0] + sum[2 * SINGLE]) + (sum[1] + sum[3 * SINGLE]) : sum[0] + sum[1];
 }
 
 /* The first `count` lanes only, for 0 <= count <= LANES; the other lanes load as zero. */
