@@ -119,9 +119,11 @@ def test_a_team_that_is_crowded_onto_one_core_shrinks():
 
 
 @parallel
-def test_a_forked_child_works_and_stays_parallel():
+@pytest.mark.parametrize("setting", ["TRUE", "FALSE"], ids=["alone", "after scikit-learn"])
+def test_a_forked_child_works_and_stays_parallel(setting):
     code = """
         import os, signal, numpy as np, pylayers
+        print(os.environ["KMP_INIT_AT_FORK"])
         pylayers.set_num_threads(3)
         x = np.linspace(-1, 1, 10**6)
         want = pylayers.ops.elu(x)
@@ -132,7 +134,7 @@ def test_a_forked_child_works_and_stays_parallel():
                 os._exit(len(os.listdir("/proc/self/task")) if same else 99)
             print(os.waitstatus_to_exitcode(os.wait()[1]) in (3, 4), np.array_equal(pylayers.ops.elu(x), want))
     """
-    assert run_python(code).split() == ["True"] * 6
+    assert run_python(code, KMP_INIT_AT_FORK=setting).split() == [setting] + ["True"] * 6
 
 
 def train(model, x, steps):

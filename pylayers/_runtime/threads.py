@@ -12,18 +12,22 @@ MAX_THREADS = 1024
 # By default an idle worker spins for milliseconds, and starves whatever else wants its core.
 # This is just long enough that it stays awake between the kernels of a training step.
 _SHORT_WAIT = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "0"}
+# Importing scikit-learn turns this off, and LLVM's OpenMP then hangs in a forked child.
+_FORK_SAFETY = {"KMP_INIT_AT_FORK": "TRUE"}
 
 
 def _load_openmp() -> object:
     """OpenMP reads the environment once, as it loads, so ours is there for that moment alone."""
     users_choice = any(name in os.environ for name in ("OMP_WAIT_POLICY", *_SHORT_WAIT))
-    ours = {} if users_choice else _SHORT_WAIT
+    ours = _FORK_SAFETY | ({} if users_choice else _SHORT_WAIT)
+    theirs = {name: os.environ[name] for name in ours if name in os.environ}
     os.environ.update(ours)
     try:
         return importlib.import_module("pylayers._kernels.threads")
     finally:
         for name in ours:
             del os.environ[name]
+        os.environ.update(theirs)
 
 
 if TYPE_CHECKING:
