@@ -114,7 +114,7 @@ def pack_weight(const real[:, ::1] weight, real[::1] panels):
 
 @cython.final
 cdef class Multiply(Weighted):
-    """Rows times a weight (outputs, inputs), transposed."""
+    """Rows times a weight (outputs, inputs), transposed. The weight is packed, or its rows may be padded."""
 
     cdef Py_ssize_t rows, outputs, inputs
     cdef Matrix right
@@ -122,8 +122,9 @@ cdef class Multiply(Weighted):
     def __init__(self, rows, outputs, inputs, bint is_packed, *weighted):
         Weighted.__init__(self, *weighted)
         self.rows, self.outputs, self.inputs = rows, outputs, inputs
-        require(self.weight.shape[0] == (packed_size(inputs, outputs) if is_packed else inputs * outputs))
-        self.right = packed(&self.weight[0], inputs) if is_packed else strided(&self.weight[0], 1, inputs)
+        cdef Py_ssize_t step = self.weight.shape[0] // outputs
+        require(self.weight.shape[0] == packed_size(inputs, outputs) if is_packed else step >= inputs)
+        self.right = packed(&self.weight[0], inputs) if is_packed else strided(&self.weight[0], 1, step)
 
     cdef int run(self, real** buffers) except -1 nogil:
         return multiply(

@@ -9,7 +9,10 @@ from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, round_up, scratch, store_up_to
 from .lanes cimport if_nonzero, load_from
-from .simd cimport LANES, ONE, ZERO, load, real, real_bits, splat, store, vec
+from .simd cimport LANES, ONE, ZERO, load, load_some, real, real_bits, splat, store, store_some, vec
+
+cdef enum:
+    SHORT = 4  # fewer neighbouring elements than this do not repay a vector
 
 cdef struct Tap:
     Py_ssize_t source
@@ -119,7 +122,12 @@ cdef inline void combine(
     """y[j] is the weighted sum of x[source * step + j], for j below `width`."""
     cdef Py_ssize_t j, k
     cdef real total
-    if width < LANES:
+    cdef vec totals = splat(ZERO)
+    if SHORT <= width < LANES:
+        for k in range(count):
+            totals += load_some(x + taps[k].source * step, width) * splat(taps[k].weight)
+        store_some(y, totals, width)
+    elif width < LANES:
         for j in range(width):
             total = ZERO
             for k in range(count):
@@ -140,6 +148,13 @@ cdef inline vec next_targets(const Table* table, const real* x, Py_ssize_t at) n
         total += if_nonzero(weights, load_from(x, table.positions + at)) * weights
         at += table.length + LANES
     return total
+
+
+cdef inline bint is_scattered(const Table* table, Py_ssize_t at) noexcept nogil:
+    """Whether short runs follow one another here, and not just at a padded edge. Gathering a vector is slow."""
+    if not table.weights or at + SHORT > table.length:
+        return False
+    return table.targets[at].run < SHORT and table.targets[at + SHORT - 1].run < SHORT
 
 
 cdef void map_row(
@@ -164,7 +179,7 @@ cdef void map_row(
     i = 0
     while i < tables[2].length:
         column = tables[2].targets[i]
-        if inner == 1 and column.run < LANES and tables[2].weights:
+        if inner == 1 and is_scattered(tables + 2, i):
             store_up_to(y + i, next_targets(tables + 2, x, i), tables[2].length - i)
             i += LANES
         else:

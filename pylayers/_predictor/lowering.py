@@ -16,7 +16,7 @@ from .operations import Alias, Chain, Join, Operation, Pool, Separable, SoftMax,
 
 _CHAIN_BLOCK = 2048
 _ALIGNMENT = 16  # elements
-_FEW_ROWS = 3  # up to here, dot products with the weight as it is are faster than packed panels
+_FEW_ROWS = 3  # up to here, dot products with the rows of the weight are faster than packed panels
 
 Weights = dict[Any, tuple[Array, Array | None]]  # prepared once, and shared by all plans
 
@@ -200,7 +200,7 @@ class Segment:
         else:
             rows = y.size // y.shape[-1]
             form, step = "packed" if rows > _FEW_ROWS else "dot products", kernel.Multiply
-            weight, bias = self._prepared(operation, form, self._pack if form == "packed" else np.ravel)
+            weight, bias = self._prepared(operation, form, self._pack if form == "packed" else _align_rows)
             shapes = [rows, *operation.weight.shape, form == "packed"]  # type: ignore[list-item]
         activation = operation.activation and operation.activation[:2]
 
@@ -228,6 +228,14 @@ class Segment:
                 weight = weight * scale.astype(self._dtype).reshape(-1, *[1] * (weight.ndim - 1))
             self._weights[key] = prepare(contiguous(weight)), None if bias is None else bias.astype(self._dtype)
         return self._weights[key]
+
+
+def _align_rows(weight: Array) -> Array:
+    """Each row starts a cache line: a vector that straddles two takes twice as long to load."""
+    outputs, inputs = weight.shape
+    padded = empty((outputs, -(-inputs // _ALIGNMENT) * _ALIGNMENT), weight.dtype)
+    padded[:, :inputs] = weight
+    return padded.ravel()
 
 
 def _plan_arena(buffers: list[Buffer]) -> tuple[Array, int]:
