@@ -4,8 +4,8 @@ from .simd cimport LANES, ONE, real
 
 cdef extern from *:
     """
-    /* Processors with 64-byte vectors have twice the registers, and about twice the second-level cache. */
-    enum { TILE_ROWS = VECTOR_BYTES == 64 ? 8 : 6, PANEL = 2 * LANES, GATHERED_ROWS = 48 };
+    enum { TILE_ROWS = 6, PANEL = 2 * LANES, GATHERED_ROWS = 8 * TILE_ROWS };
+    /* Processors with 64-byte vectors have about twice the second-level cache. */
     enum { BLOCK_BYTES = (VECTOR_BYTES == 64 ? 448 : 224) << 10, DEPTH_BYTES = VECTOR_BYTES == 64 ? 2048 : 1536 };
     enum { MATRIX_WORKSPACE = (BLOCK_BYTES + GATHERED_ROWS * DEPTH_BYTES) / sizeof(REAL) };
     """

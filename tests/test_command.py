@@ -80,5 +80,7 @@ def test_errors_are_one_line(command):
     assert "Sequential[0] > SpatialConvolution" in command("run", LENET, "x.npy", "-o", "y.npy", status=1)
     assert "expected a .npy file" in command("run", LENET, LENET, "-o", "y.npy", status=1)
     home = Path(pylayers.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-m", "pylayers", "run"], capture_output=True, text=True, cwd=home)
+    done = subprocess.run(
+        [sys.executable, "-Wignore", "-m", "pylayers", "run"], capture_output=True, text=True, cwd=home
+    )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

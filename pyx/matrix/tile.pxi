@@ -151,13 +151,10 @@ cdef inline void strips(
     cdef Ahead ahead = Ahead(<const char*>b.data, 0)
     if streaming:
         ahead = Ahead(<const char*>(b.data + depth * PANEL), ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS)))
-    # A strip of 1 or 2 has too few sums to hide their latency, so what is left is cut more evenly.
-    while TILE_ROWS == 8 and (m - top == 8 or m - top > 10):
+    # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
+    while m - top == TILE_ROWS or m - top > 8:
         strip(TILE_ROWS, access, a, b, c, top, n, depth, finish, &ahead)
         top += TILE_ROWS
-    while m - top == 6 or m - top > 8:
-        strip(6, access, a, b, c, top, n, depth, finish, &ahead)
-        top += 6
     while m - top == 4 or m - top > 5:
         strip(4, access, a, b, c, top, n, depth, finish, &ahead)
         top += 4
