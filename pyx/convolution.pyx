@@ -29,7 +29,7 @@ from .matrix cimport (
     strided,
 )
 from .shares cimport Work, claim, deal
-from .simd cimport INF, LANES, ONE, ZERO, larger, load, real, splat, store, transpose_4x4, vec
+from .simd cimport INF, LANES, ONE, ZERO, larger, load, prefetch, real, splat, store, transpose_4x4, vec
 
 cdef enum:
     BAND = 16  # the side of the squares in which a weight's gradient is transposed
@@ -147,7 +147,7 @@ cdef class Convolution:
             self.partial_sums = lanes_for(g.batch * g.out[0] * g.out[1], self.weight_size)
         else:
             self.prepared_size = groups * packed_size(patch_length(g), filters // groups)
-            self.partial_sums = lanes_for(g.batch * volume(g.out) // PIXELS_AT_ONCE, self.weight_size)
+            self.partial_sums = lanes_for(g.batch * volume(g.out) // PIXELS_PER_SUM, self.weight_size)
 
     def prepare(self, const real[::1] weight, real[::1] prepared):
         """Arrange the weight for `forward`. The result does not depend on the batch or the image's size."""

@@ -64,6 +64,19 @@ def test_patches(seed):
     check_passes(rng, (int(rng.choice([1, 2, 5, 17])), channels, *size), filters, window, groups)
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_patches_without_strides(seed):
+    """With whole vectors of channels and little lost at the edges, the input's gradient is itself a convolution."""
+    rng, rank, groups = np.random.default_rng(seed), seed % 3 + 1, seed % 2 + 1
+    kernel, dilation = rng.integers(1, [[5], [3]], (2, rank))
+    reach = (kernel - 1) * dilation
+    window = Window(
+        *(tuple(x.tolist()) for x in (kernel, kernel // kernel, rng.integers(reach // 2, reach + 1), dilation))
+    )
+    channels, filters = groups * int(rng.choice([16, 31, 48, 75])), groups * int(rng.integers(2, 14))
+    check_passes(rng, (2, channels, *rng.integers(8, 11, rank).tolist()), filters, window, groups)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_depthwise(seed):
     rng = np.random.default_rng(seed)

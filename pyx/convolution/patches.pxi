@@ -3,6 +3,7 @@
 
 cdef enum:
     PIXELS_AT_ONCE = 128
+    PIXELS_PER_SUM = 1024  # the fewest that repay a partial sum of the weight's gradient
 
 cdef struct Patches:
     Py_ssize_t sides[3]  # of a padded image
@@ -227,6 +228,39 @@ cdef void scatter_images(
         dx += g.size[2] * g.channels
 
 
+cdef bint suits_mirroring(const Geometry* g) noexcept nogil:
+    """Whether gathering the input's gradient wastes little on the padding, and on vectors that are partly empty."""
+    cdef Py_ssize_t channels = g.channels // g.groups
+    cdef int i
+    for i in range(3):
+        if g.stride[i] > 1 or g.pad[i] > (g.kernel[i] - 1) * g.dilation[i]:
+            return False
+    return <double>volume(g.size) * round_up(channels, LANES) <= 1.2 * volume(g.out) * channels
+
+
+cdef int mirrored_input_gradient(const Geometry* g, const real* weight, const real* dy, real* dx) except -1 nogil:
+    """Without strides, it is a convolution of dy with the mirrored kernels, and each sum is stored only once."""
+    cdef Py_ssize_t channels = g.channels // g.groups, filters = g.filters // g.groups, taps = volume(g.kernel)
+    cdef Py_ssize_t panels = ceil_div(channels, PANEL), size = g.groups * packed_size(filters * taps, channels)
+    cdef Py_ssize_t index, source, first
+    cdef Geometry back = g[0]
+    cdef int i
+    back.channels, back.filters = g.filters, g.channels
+    for i in range(3):
+        back.size[i], back.out[i], back.pad[i] = g.out[i], g.size[i], (g.kernel[i] - 1) * g.dilation[i] - g.pad[i]
+    cdef real* prepared = scratch(size)
+    for index in prange(g.groups * panels * filters, schedule="static", num_threads=threads_for(4 * size)):
+        source, first = index // filters // panels * filters + index % filters, index // filters % panels * PANEL
+        pack(
+            strided(weight + (source * channels + first + 1) * taps - 1, -1, taps), taps,
+            min(<Py_ssize_t>PANEL, channels - first), prepared + index * taps * PANEL,
+        )
+    try:
+        return patches_forward(&back, dy, prepared, dx, plain(False))
+    finally:
+        release(prepared)
+
+
 cdef int patches_input_gradient(const Geometry* g, const real* weight, const real* dy, real* dx) except -1 nogil:
     cdef Py_ssize_t channels = g.channels // g.groups, filters = g.filters // g.groups, run = taps_per_run(g)
     cdef Py_ssize_t runs = g.groups * volume(g.kernel) // run, index, image, part
@@ -237,6 +271,8 @@ cdef int patches_input_gradient(const Geometry* g, const real* weight, const rea
                 strided(dx + index * channels, g.channels, 1), g.batch * volume(g.out), channels, filters, plain(False),
             )
         return 0
+    if suits_mirroring(g):
+        return mirrored_input_gradient(g, weight, dy, dx)
     cdef int threads = threads_for(work_of(g)), thread
     cdef Py_ssize_t together = max(1, min(g.batch // 8, PIXELS_AT_ONCE // volume(g.out)))
     cdef Py_ssize_t blocks = ceil_div(g.batch, together), panel_count = ceil_div(channels, PANEL)

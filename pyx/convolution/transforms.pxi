@@ -88,12 +88,15 @@ cdef struct Window:  # where a tile lies in an image, which may not hold all of 
     real* corner
     Py_ssize_t row_step, column_step
     int top, bottom, left, right  # the rows and columns of the tile that are inside
+    Py_ssize_t ahead  # from here to a tile that comes soon, which is fetched meanwhile
 
 
 cdef inline void read_column(const Window* window, int side, int j, Py_ssize_t channel, vec* column) noexcept nogil:
     cdef int i
     for i in range(side):
         column[i] = splat(ZERO)
+        if side < 6 or (i >= 2 and j >= 2):
+            prefetch(window.corner + window.ahead + channel + i * window.row_step + j * window.column_step)
     if window.left <= j < window.right:
         for i in range(side):
             if window.top <= i < window.bottom:
@@ -146,6 +149,7 @@ cdef inline void to_output(
     cdef vec line[6]
     cdef vec half[36]
     cdef vec shift = splat(ZERO)
+    cdef real* target
     cdef Py_ssize_t start, channel
     cdef int i, j
     for start from 0 <= start < channels by LANES:
@@ -157,7 +161,9 @@ cdef inline void to_output(
             combine(n, side, half + 6 * i, line, 1)
             for j in range(side):
                 if j < window.right:
-                    store(window.corner + channel + i * window.row_step + j * window.column_step, line[j] + shift)
+                    target = window.corner + channel + i * window.row_step + j * window.column_step
+                    prefetch(target + window.ahead)
+                    store(target, line[j] + shift)
 
 
 cdef inline void to_input_gradient(
@@ -185,6 +191,7 @@ cdef inline void to_input_gradient(
             for j in range(n):
                 if window.left <= j < window.right:
                     target = window.corner + channel + i * window.row_step + j * window.column_step
+                    prefetch(target + window.ahead)
                     if j < written:
                         line[j] = load(target) + unseen * line[j]
                     store(target, line[j])

@@ -83,9 +83,10 @@ cdef inline Window window_of(const Geometry* g, const real* images, Py_ssize_t t
     if of_input:
         top, left = top - g.pad[1], left - g.pad[2]
         height, width, channels, side = g.size[1], g.size[2], g.channels, points_of(g)
+    cdef Py_ssize_t ahead = 2 if tile % across + 2 < across else width + 2 - across
     return Window(
         <real*>images + ((tile // across // down * height + top) * width + left) * channels, width * channels, channels,
-        max(-top, 0), min(side, height - top), max(-left, 0), min(side, width - left),
+        max(-top, 0), min(side, height - top), max(-left, 0), min(side, width - left), ahead * g.tile * channels,
     )
 
 
