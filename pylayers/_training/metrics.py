@@ -51,7 +51,7 @@ class Tally:
             return samples if self._averages else None
         criterion, counted = self._criterion, target != self._criterion.ignoreIndex
         if getattr(criterion, "weights", None) is None:
-            return np.count_nonzero(counted)
+            return int(np.count_nonzero(counted))
         indices = target[counted].astype(np.intp) - (not criterion.zeroBased)
         return float(np.asarray(criterion.weights, np.float64)[indices].sum())
 
