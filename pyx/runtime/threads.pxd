@@ -1,6 +1,6 @@
 cdef enum:
     # Work is counted in elements of a simple pointwise pass. Below this much, a second thread costs more than it saves.
-    PARALLEL_WORK = 49152
+    PARALLEL_WORK = 24576
 
 
 cdef int team_size() noexcept nogil
