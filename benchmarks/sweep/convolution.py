@@ -1,5 +1,15 @@
 """Convolutions."""
 
+from typing import Any
+
+
+def along_steps(layer: Any) -> Any:
+    """PyTorch has steps last. Hooks keep it a module, whose parameters get their gradients."""
+    layer.register_forward_pre_hook(lambda _, inputs: inputs[0].transpose(1, 2))
+    layer.register_forward_hook(lambda _, inputs, y: y.transpose(1, 2))
+    return layer
+
+
 CASES = {
     "SpatialConvolution 3x3": (
         (16, 64, 28, 28),
@@ -34,7 +44,7 @@ CASES = {
     "TemporalConvolution": (
         (32, 100, 128),
         lambda nn: nn.TemporalConvolution(128, 128, 5),
-        lambda torch: (lambda layer: lambda x: layer(x.transpose(1, 2)).transpose(1, 2))(torch.nn.Conv1d(128, 128, 5)),
+        lambda torch: along_steps(torch.nn.Conv1d(128, 128, 5)),
     ),
     "VolumetricConvolution": (
         (4, 16, 12, 24, 24),
