@@ -52,4 +52,5 @@ def by_hand(case: str) -> Work:
 
 
 if __name__ == "__main__":
-    report("fit", measure(CASES, {"pylayers": with_fit, "by hand": by_hand}), ["by hand"])
+    # A difference of a few percent takes many rounds to show.
+    report("fit", measure(CASES, {"pylayers": with_fit, "by hand": by_hand}, rounds=60), ["by hand"])

@@ -51,7 +51,7 @@ SIMD vec larger(vec a, vec b) {
 int unknown_zero;
 SIMD REAL disguised(REAL constant) { return constant + (REAL)unknown_zero; }
 
-/* Spelt out, since GCC keeps a loop over halves of 64 bytes as a loop, through memory. */
+/* Written out, since GCC keeps a loop over halves of 64 bytes as a loop, through memory. */
 SIMD REAL lane_sum(vec v) {
     typedef REAL narrow __attribute__((vector_size(16)));
     union { vec whole; narrow parts[4]; } u = {v};
