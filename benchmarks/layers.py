@@ -95,5 +95,5 @@ def best_order(times: Times) -> Times:
 
 if __name__ == "__main__":
     runs = [name + order for name in CASES for order in ("", CHANNELS_LAST)]
-    times = measure(runs, {"pylayers": pylayers_work, "PyTorch": torch_work}, rounds=8, seconds=0.04)
+    times = measure(runs, {"pylayers": pylayers_work, "PyTorch": torch_work}, rounds=10, seconds=0.04)
     report("Layers", best_order(times), ["PyTorch"])
