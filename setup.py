@@ -1,5 +1,8 @@
 """Build the kernels: each module of pyx/ once per float type and instruction set, and pyx/runtime/ once.
 
+The folders of pyx/ sort the sources by family. The build lays them side by side in one package, so a kernel cimports
+any other as `.name`, and pyx/runtime/ as `..name`.
+
 PYLAYERS_BUILD_ISA  instruction sets to build, separated by commas (default: all that this architecture has)
 PYLAYERS_SANITIZE   1 for bounds checks, AddressSanitizer and UBSan
 """
@@ -21,6 +24,9 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 PYX = Path("pyx")
+RUNTIME = PYX / "runtime"
+FAMILIES = sorted(folder for folder in PYX.iterdir() if folder.is_dir() and folder != RUNTIME)
+SCALAR_FILES = sorted(PYX.glob("pointwise/scalar/*.pxi"))
 PACKAGE = "pylayers._kernels"
 C_TYPES = {"float32": "float", "float64": "double"}
 ISA_FLAGS = {
@@ -74,18 +80,19 @@ def write(path: Path, text: str) -> Path:
 
 
 def scalar_functions() -> list[tuple[str, int, int]]:
-    """Name, number of operands and number of settings of each public function in pyx/scalar/."""
-    source = "".join(path.read_text() for path in sorted(PYX.glob("scalar/*.pxi")))
+    """Name, number of operands and number of settings of each public function in pyx/pointwise/scalar/."""
+    source = "".join(path.read_text() for path in SCALAR_FILES)
     found = re.findall(r"^cdef inline real ([a-z]\w*)\(([^)]*)\)", source, re.MULTILINE)
     return [(name, arguments.count("real "), arguments.count("setting ")) for name, arguments in found]
 
 
-def stage(folder: Path, package: str, patterns: list[str], **context: object) -> list[Extension]:
-    """Lay out `folder` as `package` for Cython, with templates filled in."""
+def stage(folders: list[Path], package: str, **context: object) -> list[Extension]:
+    """Lay out the contents of `folders` as `package` for Cython, with templates filled in."""
     target = STAGE / package.replace(".", "/")
     write(target / "__init__.py", "")
     modules, stale = [], set(target.glob("*.pxd"))
-    for source in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
+    sources = [(folder, path) for folder in folders for path in sorted(folder.rglob("*.p??*"))]
+    for folder, source in sources:
         path, text = target / source.relative_to(folder), source.read_text()
         if path.suffix == ".tp":
             path, text = path.with_suffix(""), Tempita.sub(text, **context)
@@ -109,8 +116,8 @@ def compiled(name: str, source: str, flags: list[str]) -> Extension:
     return Extension(
         name,
         [str(own_source)],
-        include_dirs=[str(PYX), str(STAGE), numpy.get_include()],
-        depends=[source, "setup.py", *map(str, PYX.glob("*.h"))],
+        include_dirs=[*map(str, [RUNTIME, *FAMILIES]), str(STAGE), numpy.get_include()],
+        depends=[source, "setup.py", *map(str, PYX.glob("*/*.h"))],
         extra_compile_args=COMPILE_FLAGS + flags,
         extra_link_args=list(LINK_FLAGS),
     )
@@ -120,10 +127,10 @@ def extensions() -> list[Extension]:
     write(STAGE / "pylayers" / "__init__.py", "")
     shared = f"{PACKAGE}._cython"
     modules = [Extension(shared, [str(STAGE / f"{shared.replace('.', '/')}.c")])]
-    modules += stage(PYX / "runtime", PACKAGE, ["*"])
+    modules += stage([RUNTIME], PACKAGE)
     for dtype, c_type in C_TYPES.items():
-        context = {"c_type": c_type, "scalar_functions": scalar_functions(), "pyx": PYX}
-        modules += stage(PYX, f"{PACKAGE}.{dtype}", ["*.p??", "*.tp", "*/*.pxi"], **context)
+        context = {"c_type": c_type, "scalar_functions": scalar_functions(), "scalar_files": SCALAR_FILES}
+        modules += stage(FAMILIES, f"{PACKAGE}.{dtype}", **context)
     options = {"compiler_directives": DIRECTIVES, "shared_utility_qualified_name": shared}
     builds = []
     for module in cythonize(modules, nthreads=JOBS, include_path=[str(STAGE)], quiet=True, **options):

@@ -2,7 +2,7 @@ import inspect
 from typing import Any
 
 import pylayers
-from pylayers import ops
+from pylayers import _names, ops
 
 project = "pylayers"
 release = pylayers.__version__
@@ -46,5 +46,10 @@ def constructor_signature(app: Any, what: str, name: str, value: Any, options: A
 
 
 def setup(app: Any) -> None:
+    # Autodoc finds the comments and the order of a class's members through its `__module__`.
+    for name in dir(pylayers):
+        getattr(pylayers, name)
+    for value, module in _names.defined_in.items():
+        value.__module__ = module
     app.connect("autodoc-process-signature", constructor_signature)
     app.connect("autodoc-process-docstring", add_schema)

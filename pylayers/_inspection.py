@@ -14,10 +14,10 @@ from ._kernels.arrays import get_default_dtype, shape_of
 from ._runtime.random import private_stream
 from ._trees import map_leaves
 from ._types import Activity
-from .nn._layer import Layer, usual_flops
-from .nn._module import Module
-from .nn._parameters import identity
-from .nn._updates import trainable
+from .nn._core.layer import Layer, usual_flops
+from .nn._core.module import Module
+from .nn._core.parameters import identity
+from .nn._core.updates import trainable
 
 
 class Table(str):

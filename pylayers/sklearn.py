@@ -20,7 +20,7 @@ from ._runtime.random import private_stream
 from ._training.fitting import fit
 from ._training.inference import predict
 from ._types import Activity, Array
-from .ops._compute import each, softmax, total
+from .ops._compute import elementwise, elementwise_sum, softmax
 
 __all__ = ["Classifier", "Regressor"]
 
@@ -225,11 +225,13 @@ class _WeightedCrossEntropy(nn.Criterion):
 
     def updateOutput(self, input: Activity, target: Activity) -> float:
         labels, weights = target
-        return -total("multiply", np.take_along_axis(softmax(input, 1, True), labels[:, None], 1), weights) / len(input)
+        return -elementwise_sum(
+            "multiply", np.take_along_axis(softmax(input, 1, True), labels[:, None], 1), weights
+        ) / len(input)
 
     def updateGradInput(self, input: Activity, target: Activity) -> Array:
         gradient = self._plain.updateGradInput(input, target[0])
-        return each("multiply", gradient, target[1], out=gradient)
+        return elementwise("multiply", gradient, target[1], out=gradient)
 
 
 class _WeightedSquaredError(nn.Criterion):
@@ -237,9 +239,14 @@ class _WeightedSquaredError(nn.Criterion):
 
     def updateOutput(self, input: Activity, target: Activity) -> float:
         values, weights = target[0].astype(input.dtype), target[1]
-        return total("multiply", each("squared_error", input.reshape(values.shape), values), weights) / input.size
+        return (
+            elementwise_sum("multiply", elementwise("squared_error", input.reshape(values.shape), values), weights)
+            / input.size
+        )
 
     def updateGradInput(self, input: Activity, target: Activity) -> Array:
         values, weights = target[0].astype(input.dtype), target[1]
-        gradient = each("squared_error_gradient", input.reshape(values.shape), values, settings=(1 / input.size,))
-        return each("multiply", gradient, weights, out=gradient).reshape(input.shape)
+        gradient = elementwise(
+            "squared_error_gradient", input.reshape(values.shape), values, settings=(1 / input.size,)
+        )
+        return elementwise("multiply", gradient, weights, out=gradient).reshape(input.shape)

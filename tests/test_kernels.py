@@ -85,13 +85,13 @@ def test_elementwise(dtype, rng):
         shape = random_shape(rng)
         a, out = random_view(rng, shape, dtype), random_view(rng, shape, dtype)
         b = random_view(rng, random_broadcastable(rng, shape) if rng.random() < 0.5 else shape, dtype)
-        assert_array_equal(_compute.each("add_scaled", b, a, settings=(2,)), b + a + a, strict=True)
-        assert _compute.total("multiply", a, b) == (a * b).sum(dtype=float)
+        assert_array_equal(_compute.elementwise("add_scaled", b, a, settings=(2,)), b + a + a, strict=True)
+        assert _compute.elementwise_sum("multiply", a, b) == (a * b).sum(dtype=float)
         around = out.base.sum(dtype=float) - out.sum(dtype=float)
-        assert_array_equal(_compute.each("multiply", a, b, out=out), a * b)
+        assert_array_equal(_compute.elementwise("multiply", a, b, out=out), a * b)
         assert out.base.sum(dtype=float) - out.sum(dtype=float) == around
         want = out + np.flip(out)
-        assert_array_equal(_compute.each("add", out, np.asarray(np.flip(out)), out=out), want)
+        assert_array_equal(_compute.elementwise("add", out, np.asarray(np.flip(out)), out=out), want)
 
 
 def test_results_too_large_for_the_cache(dtype, rng):
@@ -111,7 +111,7 @@ def test_work_is_done_once_however_the_threads_take_it(threads, rng):
     pylayers.set_num_threads(threads)
     x = np.zeros(1_000_003, np.float32)
     for _ in range(4):
-        _compute.each("shift", x, settings=(1,), out=x)
+        _compute.elementwise("shift", x, settings=(1,), out=x)
     assert (x == 4).all()
     for m, k, n in (2000, 40, 50), (5, 300, 2000), (500, 90, 700), (900, 500, 300):
         a, b = rng.integers(-3, 4, (m, k)).astype(np.float32), rng.integers(-3, 4, (k, n)).astype(np.float32)

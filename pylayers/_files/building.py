@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._names import is_built_in
 from .._runtime.random import generator
 from .._types import Array, Shape
 from ..nn import Module
-from ..nn._layer import restoring, untouched_zeros
-from ..nn._parameters import Partners, gradient_name, identity, memory_of, view_like
+from ..nn._core.layer import restoring, untouched_zeros
+from ..nn._core.parameters import Partners, gradient_name, identity, memory_of, view_like
 
 T = TypeVar("T")
 
@@ -55,11 +56,10 @@ class Builder:
             raise ValueError(f"a layer asks for arrays, such as one of shape {shape}, far larger than the file")
 
     def construct(self, cls: type[T], *args: Any, **kwargs: Any) -> T:
-        is_built_in = cls.__module__.startswith("pylayers.")
         self.spend(*(value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)))  # it may copy them
-        with self._blank(self.max_elements * (1 if is_built_in else _USERS_FACTOR)):
+        with self._blank(self.max_elements * (1 if is_built_in(cls) else _USERS_FACTOR)):
             made = cls.__new__(cls, *args, **kwargs)
-            if isinstance(made, Module) and is_built_in:
+            if isinstance(made, Module) and is_built_in(cls):
                 vars(made)["reset"] = lambda stdv=None: made
             cls.__init__(made, *args, **kwargs)
             vars(made).pop("reset", None)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import __version__, nn
-from ..nn._parameters import identity
+from ..nn._core.parameters import identity
 from .atomic import replacing
 from .loading import load
 from .onnx.export import export_onnx

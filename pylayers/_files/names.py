@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import nn, optim
+from .._names import is_built_in
 from .bigdl import layers as bigdl_layers
 from .torch7 import layers as torch7_layers
 
@@ -30,7 +31,7 @@ def _is_savable(member: Any) -> bool:
 
 def name_of(cls: type) -> str:
     """``nn.Linear`` for one of ours, and the bare name for a user's."""
-    if not cls.__module__.startswith("pylayers."):
+    if not is_built_in(cls):
         return cls.__name__
     names = [name for name, known in built_in_classes().items() if known is cls]
     if not names:

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from .._names import public
 from .._types import Activity
 from ..nn import Module
 
 
+@public("pylayers")
 class Placeholder(Module):
     """What :func:`load` makes of an unknown Torch7 class. It can be inspected and replaced, but not run or saved."""
 
@@ -26,7 +28,7 @@ class Placeholder(Module):
     def updateOutput(self, input: Activity) -> Activity:
         self.refuse()
 
-    def _describe(self) -> str:
+    def _repr_arguments(self) -> str:
         return self.className
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .._kernels.arrays import is_dense
 from .._types import Array
 from ..nn import Criterion, Module
-from ..nn._parameters import identity
+from ..nn._core.parameters import identity
 from .atomic import replacing
 from .building import MAX_DEPTH
 from .names import SAVABLE, built_in_classes, name_of

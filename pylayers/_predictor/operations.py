@@ -51,7 +51,7 @@ class Call(Operation):
 
 
 class Link(NamedTuple):
-    """A function of pyx/scalar/ and its second operand, if any: a value, or a constant along the chain's axis."""
+    """A scalar function and its second operand, if any: a value, or a constant along the chain's axis."""
 
     name: str
     settings: tuple[float, ...] = ()

@@ -9,11 +9,12 @@ import numpy as np
 
 from .._checks import whole
 from .._kernels.arrays import as_real
+from .._names import public
 from .._trees import leaves, map_leaves
 from .._types import Activity, Array
 from ..nn import Module
-from ..nn._errors import REFUSALS
-from ..nn._layer import as_activity
+from ..nn._core.errors import REFUSALS
+from ..nn._core.layer import as_activity
 from .fusion import fuse
 from .lowering import Segment, Weights
 from .operations import Call, Operation, Value, signature
@@ -50,6 +51,7 @@ def _compiled_type(operation: Operation) -> int:
     return 0 if isinstance(operation, Call) else operation.target.dtype.itemsize
 
 
+@public("pylayers")
 class Predictor:
     """A callable snapshot of `model` for fast inference. It gives the model's result in evaluate mode.
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from .._names import is_built_in
 from .._trees import leaves, map_leaves
 from .._types import Activity, Array, Shape
-from ..nn._activations import Pointwise
-from ..nn._convolution import Convolving, OverFrames
-from ..nn._pooling import Pooling
-from ..nn._shapes import Reshaping
+from ..nn._activations.pointwise import Pointwise
+from ..nn._convolution.standard import Convolving, OverFrames
+from ..nn._pooling.windows import Pooling
+from ..nn._shape.reshaping import Reshaping
 from .operations import Affine, Alias, Call, Chain, Join, Link, Operation, Pool, SoftMax, Value, Weighted, signature
 
 _PASS_ON = (nn.Identity, nn.ZeroGrad, nn.SelectTable, nn.NarrowTable, nn.FlattenTable)
@@ -37,7 +38,7 @@ def run_alone(module: nn.Module, x: Activity) -> Activity:
 
 def _is_known(module: nn.Module) -> bool:
     replaced = "forward" in vars(module) or "updateOutput" in vars(module)
-    return type(module).__module__.startswith("pylayers.") and not replaced
+    return is_built_in(type(module)) and not replaced
 
 
 class Tracer:

@@ -26,19 +26,20 @@ class Kernels:
 
     if TYPE_CHECKING:
         from .._kernels.float32 import (
+            argmax,
             attention,
-            batchnorm,
-            classes,
+            batch_norm,
+            class_losses,
             convolution,
             distance,
             elementwise,
             feature_norm,
             lookup,
             matrix,
+            multiply_table,
             noise,
             optimizers,
             pooling,
-            product,
             program,
             recurrent,
             reduction,
@@ -46,7 +47,6 @@ class Kernels:
             selection,
             shift,
             softmax,
-            winners,
         )
 
     def __init__(self, dtype: str) -> None:

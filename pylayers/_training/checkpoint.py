@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._types import Array
-from ..nn._module import Module
-from ..nn._state import named_arrays
+from ..nn._core.module import Module
+from ..nn._core.state import named_arrays
 from ..optim._schedules import plateau_in
 from .metrics import merged
 from .team import everywhere

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._kernels.arrays import shape_of
 from .._types import Activity, Array
-from ..nn._arguments import whole
-from ..nn._layer import arrays_in
+from ..nn._core.arguments import whole
+from ..nn._core.layer import arrays_in
 from .team import Team
 
 # An input, its target, and how many samples they hold. One rank's share of a batch may hold none.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._types import Activity, Array
-from ..nn._criterion import Criterion
-from ..nn._layer import arrays_in
-from ..nn._module import Module
+from ..nn._core.criterion import Criterion
+from ..nn._core.layer import arrays_in
+from ..nn._core.module import Module
 
 
 def blame(model: Module, criterion: Criterion, x: Activity, y: Activity) -> str | None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._checks import whole
 from .._runtime.random import new_key
-from ..nn._criterion import Criterion
-from ..nn._module import Module
+from ..nn._core.criterion import Criterion
+from ..nn._core.module import Module
 from ..optim import Adam, Optimizer
 from .checkpoint import read
 from .data import Arrays, Source, source_of

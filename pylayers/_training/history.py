@@ -4,12 +4,14 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from ..nn._module import Module
+from .._names import public
+from ..nn._core.module import Module
 from ..optim import Optimizer
 
 VALIDATION = "val_"
 
 
+@public("pylayers")
 class History(dict[str, list[float]]):
     """A list of values, one for each epoch, under each name: ``"loss"``, ``"accuracy"``, ``"val_loss"`` and so on.
 
@@ -48,6 +50,7 @@ class History(dict[str, list[float]]):
         return figure
 
 
+@public("pylayers")
 @dataclass(frozen=True)
 class Progress:
     """What a callback of :func:`fit` is given."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._runtime.dispatch import kernels
 from .._types import Activity, Array
-from ..nn._criterion import Criterion
-from ..nn._module import Module
+from ..nn._core.criterion import Criterion
+from ..nn._core.module import Module
 from ..ops._compute import clear, copy
 from ..optim import Optimizer, clip_by_norm, clip_by_value
 from .diagnosis import blame

@@ -11,8 +11,8 @@ import numpy as np
 from .._kernels.arrays import as_real, shape_of
 from .._runtime.dispatch import kernels
 from .._types import Activity, Array
-from ..nn._arguments import as_indices
-from ..nn._criterion import Criterion
+from ..nn._core.arguments import as_indices
+from ..nn._core.criterion import Criterion
 from ..ops._compute import contiguous
 
 Metric: TypeAlias = Callable[[Activity, Activity], float]
@@ -85,7 +85,7 @@ class Tally:
         scores, ignored = contiguous(as_real(scores)), getattr(self._inner, "ignoreIndex", None)
         labels = as_indices(target, scores.shape[1], self._inner.zeroBased, ignored=ignored).ravel()
         for name, k in self._ranks.items():
-            hits, counted = kernels[scores.itemsize].classes.count_hits(scores, labels, k)
+            hits, counted = kernels[scores.itemsize].class_losses.count_hits(scores, labels, k)
             self._count(name, hits, counted)
         return counted
 

@@ -18,15 +18,15 @@ import numpy as np
 
 from .._runtime.random import generator
 from .._types import Array, Shape
-from ._connection_maps import Mapped
-from ._convolution import Convolving, SpatialDepthWiseConvolution
-from ._full_convolution import Transposed
-from ._linear import Linear
-from ._local_convolution import Local
-from ._lookup import PartialLinear
-from ._module import Module
-from ._separable_convolution import SpatialSeparableConvolution
-from ._sparse import IndexLinear, SparseLinear
+from ._convolution.connection_maps import Mapped
+from ._convolution.locally_connected import Local
+from ._convolution.separable import SpatialSeparableConvolution
+from ._convolution.standard import Convolving, SpatialDepthWiseConvolution
+from ._convolution.transposed import Transposed
+from ._core.module import Module
+from ._dense.linear import Linear
+from ._dense.lookup import PartialLinear
+from ._dense.sparse import IndexLinear, SparseLinear
 
 __all__ = ["he_normal", "he_uniform", "orthogonal", "xavier_normal", "xavier_uniform"]
 

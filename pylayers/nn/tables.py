@@ -4,7 +4,7 @@ import numpy as np
 
 from .._runtime.random import generator
 from .._types import Array
-from ._arguments import whole
+from ._core.arguments import whole
 
 __all__ = ["full", "oneToOne", "random"]
 

@@ -1,4 +1,4 @@
-"""The table of pointwise operators. Each row names two functions in pyx/scalar/."""
+"""The table of pointwise operators. Each row names two functions in pyx/pointwise/scalar/."""
 
 from ._pointwise import pointwise as _pointwise
 from ._pointwise import require as _require

@@ -12,35 +12,35 @@ from .._runtime.random import new_key
 from .._types import Array, Shape
 
 
-def each(name: str, *operands: Array, settings: tuple[float, ...] = (), out: Array | None = None) -> Array:
-    """A function from pyx/scalar/ of the operands' elements, broadcast together or to `out`, which may be any view."""
-    return kernels[operands[0].itemsize].elementwise.each(name, operands, settings, out)
+def elementwise(name: str, *operands: Array, settings: tuple[float, ...] = (), out: Array | None = None) -> Array:
+    """A function of pyx/pointwise/scalar/ on the operands, broadcast together or to `out`, which may be a view."""
+    return kernels[operands[0].itemsize].elementwise.apply(name, operands, settings, out)
 
 
-def total(name: str, *operands: Array, settings: tuple[float, ...] = ()) -> float:
-    """The sum of what `each` would give."""
-    return kernels[operands[0].itemsize].elementwise.total(name, operands, settings)
+def elementwise_sum(name: str, *operands: Array, settings: tuple[float, ...] = ()) -> float:
+    """The sum of what `elementwise` would give."""
+    return kernels[operands[0].itemsize].elementwise.apply_and_sum(name, operands, settings)
 
 
 def copy(x: Array, out: Array | None = None) -> Array:
-    return kernels[x.itemsize].elementwise.each("copy", (x,), (), out)
+    return kernels[x.itemsize].elementwise.apply("copy", (x,), (), out)
 
 
 def scaled(x: Array, factor: float, out: Array | None = None) -> Array:
-    return kernels[x.itemsize].elementwise.each("scale", (x,), (factor,), out)
+    return kernels[x.itemsize].elementwise.apply("scale", (x,), (factor,), out)
 
 
 def accumulate(target: Array, x: Array, factor: float = 1) -> Array:
     """target += factor * x"""
-    return kernels[x.itemsize].elementwise.each("add_scaled", (target, x), (factor,), target)
+    return kernels[x.itemsize].elementwise.apply("add_scaled", (target, x), (factor,), target)
 
 
 def fill(out: Array, value: float) -> Array:
-    return kernels[out.itemsize].elementwise.each("constant", (), (value,), out)
+    return kernels[out.itemsize].elementwise.apply("constant", (), (value,), out)
 
 
 def clear(out: Array) -> None:
-    kernels[out.itemsize].elementwise.each("constant", (), (0.0,), out)
+    kernels[out.itemsize].elementwise.apply("constant", (), (0.0,), out)
 
 
 def zeros(shape: Iterable[int], dtype: np.dtype[Any], channels_last: bool = False) -> Array:

@@ -45,7 +45,7 @@ def _function(entry: Schema) -> Operator:
             raise ValueError(f"{name}: expected dy of shape {x.shape}, got {operands[-1].shape}")
         if out is not None:
             check_out(entry, out, operands, x.shape, x.dtype)
-        return kernels[x.itemsize].elementwise.each(name, operands, settings, out)
+        return kernels[x.itemsize].elementwise.apply(name, operands, settings, out)
 
     operator.__name__ = operator.__qualname__ = name
     operator.__module__, operator.__doc__ = "pylayers.ops", entry.doc

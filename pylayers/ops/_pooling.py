@@ -14,7 +14,7 @@ from ._convolution import SAME
 
 
 class Method(IntEnum):
-    """As in pyx/pooling.pxd."""
+    """As in pyx/pooling/pooling.pxd."""
 
     MAXIMUM = 0
     MEAN = 1

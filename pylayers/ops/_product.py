@@ -69,19 +69,19 @@ def _split(arrays: list[Array], like: Array) -> tuple[list[Array], list[float]]:
 
 def multiply_table(arrays: list[Array], out: Array | None = None) -> Array:
     if is_uniform(arrays, out):
-        return kernels[arrays[0].itemsize].product.forward(arrays, 1.0, out)
+        return kernels[arrays[0].itemsize].multiply_table.forward(arrays, 1.0, out)
     out = result_like(arrays) if out is None else out
     factors, scalars = _split(arrays, out)
-    return kernels[out.itemsize].product.forward(factors, math.prod(scalars), out)
+    return kernels[out.itemsize].multiply_table.forward(factors, math.prod(scalars), out)
 
 
 def table_gradients(arrays: list[Array], dy: Array) -> list[Array]:
     if is_uniform(arrays, dy):
-        return kernels[dy.itemsize].product.backward(arrays, 1.0, dy, False)[0]
+        return kernels[dy.itemsize].multiply_table.backward(arrays, 1.0, dy, False)[0]
     # Follow the factors' layout, so that at most dy is copied.
     dy = laid_out_like(dy, arrays[0]) if arrays[0].shape == dy.shape and is_dense(arrays[0]) else dense(dy)
     factors, scalars = _split(arrays, dy)
-    gradients, slope = kernels[dy.itemsize].product.backward(factors, math.prod(scalars), dy, bool(scalars))
+    gradients, slope = kernels[dy.itemsize].multiply_table.backward(factors, math.prod(scalars), dy, bool(scalars))
     if scalars:
         before = itertools.accumulate(scalars[:-1], operator.mul, initial=slope)
         after = list(itertools.accumulate(scalars[:0:-1], operator.mul, initial=1.0))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from .._kernels.arrays import empty, empty_like
 from .._runtime.dispatch import kernels
 from .._types import Array
-from ._compute import accumulate_rows, contiguous, copy, each, rows, sum_axis
+from ._compute import accumulate_rows, contiguous, copy, elementwise, rows, sum_axis
 
 
 class Activation(NamedTuple):
-    """A function from pyx/scalar/ and its gradient, which reads the function's output or else its input."""
+    """A function from pyx/pointwise/scalar/ and its gradient, which reads the function's output or else its input."""
 
     name: str
     gradient: str
@@ -19,7 +19,7 @@ class Activation(NamedTuple):
 
 
 class Tape:
-    """What a time loop reads, and what it leaves for the backward pass; pyx/recurrent.pyx describes the arrays.
+    """What a time loop reads, and what it leaves for the backward pass; recurrent.pyx describes the arrays.
 
     `sums` is the input's share of each gate, and its width tells the cell: one gate, a GRU's three or an LSTM's four.
     `state` is the first hidden state and, for an LSTM, cell state. Without a `weight`, `sums` is complete already.
@@ -70,13 +70,13 @@ class Tape:
         cells = self.states[1]
         size, gates = cells.shape[2], (0, 1 if self.forget_first else 2, 3)
         for gradient, gate, seen in zip(gradients, gates, (cells[:-1], cells[:-1], cells[1:]), strict=True):
-            products = each("multiply", seen, dsums[..., gate * size : (gate + 1) * size])
+            products = elementwise("multiply", seen, dsums[..., gate * size : (gate + 1) * size])
             accumulate_rows(gradient.reshape(-1), rows(products), scale)
 
 
 def padding_mask(x: Array) -> Array:
     """For each index of the first two axes, 0 if all that lies there is zero."""
-    present = each("is_present", x, out=empty(x.shape, x.dtype))
+    present = elementwise("is_present", x, out=empty(x.shape, x.dtype))
     return sum_axis(present.reshape(*x.shape[:2], math.prod(x.shape[2:])), 2).reshape(x.shape[:2])
 
 
@@ -86,5 +86,5 @@ def masked(x: Array, mask: Array | None, otherwise: Array | None = None) -> Arra
         return x
     mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
     if otherwise is None:
-        return each("if_present", mask, x, out=empty_like(x))
-    return each("if_present_else", mask, x, otherwise, out=empty_like(x))
+        return elementwise("if_present", mask, x, out=empty_like(x))
+    return elementwise("if_present_else", mask, x, otherwise, out=empty_like(x))

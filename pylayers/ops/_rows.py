@@ -3,7 +3,7 @@
 from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
 from .._types import Array
-from ._compute import contiguous, each
+from ._compute import contiguous, elementwise
 
 
 def gather(table: Array, indices: Array) -> Array:
@@ -60,12 +60,12 @@ class Directions:
     """The rows of `x` divided by their lengths, which are max(sqrt(sum of squares + added), least)."""
 
     def __init__(self, x: Array, added: float = 0, least: float = 0) -> None:
-        self.inverse_lengths = each("inverse_length", row_dots(x, x), settings=(added, least))
-        self.rows = each("multiply", x, self.inverse_lengths)
+        self.inverse_lengths = elementwise("inverse_length", row_dots(x, x), settings=(added, least))
+        self.rows = elementwise("multiply", x, self.inverse_lengths)
 
     def gradient(self, d_rows: Array) -> Array:
-        across = each("less_product", d_rows, self.rows, row_dots(d_rows, self.rows))
-        return each("multiply", across, self.inverse_lengths, out=across)
+        across = elementwise("less_product", d_rows, self.rows, row_dots(d_rows, self.rows))
+        return elementwise("multiply", across, self.inverse_lengths, out=across)
 
 
 class Cosines:

@@ -1,5 +1,6 @@
 """Optimisers with Torch7's options, schedules for their learning rates, and gradient clipping."""
 
+from .. import _names
 from ._adaptive import *
 from ._clipping import *
 from ._descent import *
@@ -7,4 +8,4 @@ from ._lbfgs import *
 from ._optimizer import *
 from ._schedules import *
 
-__all__ = [name for name in dir() if not name.startswith("_")]
+__all__ = _names.publish(__name__)

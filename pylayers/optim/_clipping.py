@@ -8,7 +8,7 @@ import numpy as np
 from .._checks import number
 from .._kernels.arrays import as_real
 from .._types import Array
-from ..ops._compute import each, scaled, total
+from ..ops._compute import elementwise, elementwise_sum, scaled
 
 __all__ = ["clip_by_norm", "clip_by_value"]
 
@@ -39,16 +39,16 @@ def clip_by_value(gradients: Array | Sequence[Array], low: float, high: float | 
     if not bounds[0] <= bounds[1]:
         raise ValueError(f"expected a lower limit that is at most the upper, got {bounds[0]} and {bounds[1]}")
     for array in _writable(gradients):
-        each("gradient_within", array, settings=bounds, out=array)
+        elementwise("gradient_within", array, settings=bounds, out=array)
 
 
 def _norm(x: Array) -> float:
-    squares = total("multiply", x, x)
+    squares = elementwise_sum("multiply", x, x)
     if squares != math.inf:
         return math.sqrt(squares)
     factor = float(np.finfo(x.dtype).max) ** -0.75  # an exploding gradient's squares overflow before it does
     small = scaled(x, factor)
-    return math.sqrt(total("multiply", small, small)) / factor
+    return math.sqrt(elementwise_sum("multiply", small, small)) / factor
 
 
 def _writable(gradients: Array | Sequence[Array]) -> list[Array]:

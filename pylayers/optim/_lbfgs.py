@@ -4,7 +4,7 @@ from typing import Any
 
 from .._kernels.arrays import as_real
 from .._types import Array
-from ..ops._compute import accumulate, copy, each, scaled, total
+from ..ops._compute import accumulate, copy, elementwise, elementwise_sum, scaled
 from ._line_search import Trial, wolfe
 from ._optimizer import Objective, Optimizer, in_range
 
@@ -65,12 +65,12 @@ class LBFGS(Optimizer):
             return Trial(t, loss, _dot(gradient, direction), gradient)
 
         def move(t: float) -> None:
-            x[...] = each("add_scaled", origin, direction, settings=(t,)).reshape(x.shape)
+            x[...] = elementwise("add_scaled", origin, direction, settings=(t,)).reshape(x.shape)
 
         loss, gradient = evaluate()
         losses = [loss]
         for iteration in range(1, self.maxIter + 1):
-            if total("gradient_size", gradient) <= self.tolFun:
+            if elementwise_sum("gradient_size", gradient) <= self.tolFun:
                 break
             origin, (direction, t) = copy(as_real(x)).reshape(-1), self._plan(gradient)
             start = Trial(0, loss, _dot(gradient, direction), gradient)
@@ -86,7 +86,7 @@ class LBFGS(Optimizer):
                     break
                 loss, gradient = evaluate()
             losses.append(loss)
-            change = min(total("gradient_size", self.state["step"]), abs(loss - start.loss))
+            change = min(elementwise_sum("gradient_size", self.state["step"]), abs(loss - start.loss))
             if evaluations >= self.maxEval or change < self.tolX:
                 break
         return x, losses
@@ -103,13 +103,15 @@ class LBFGS(Optimizer):
         previous, state = self._vector("gradient", gradient), self.state
         pairs = state["pairs"] = [[as_real(a, gradient.dtype) for a in pair] for pair in state.get("pairs", [])]
         if "step" in state:
-            step, change = self._vector("step", gradient), each("add_scaled", gradient, previous, settings=(-1,))
+            step, change = self._vector("step", gradient), elementwise("add_scaled", gradient, previous, settings=(-1,))
             if _dot(step, change) > 1e-10:
                 pairs[:] = [*pairs, [step, change]][-self.nCorrection :]
             del state["step"]
         copy(gradient, previous)
         t = self.rateFactor * self.learningRate
-        return _direction(gradient, pairs), t if self.evalCounter else t / max(1, total("gradient_size", gradient))
+        return _direction(gradient, pairs), t if self.evalCounter else t / max(
+            1, elementwise_sum("gradient_size", gradient)
+        )
 
 
 def _direction(gradient: Array, pairs: list[list[Array]]) -> Array:
@@ -128,4 +130,4 @@ def _direction(gradient: Array, pairs: list[list[Array]]) -> Array:
 
 
 def _dot(a: Array, b: Array) -> float:
-    return total("multiply", a, b)
+    return elementwise_sum("multiply", a, b)

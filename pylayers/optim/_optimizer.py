@@ -105,7 +105,7 @@ class Optimizer:
         decay: float = 0,
         decays: Array | None = None,
     ) -> None:
-        """Run a rule of pyx/optimizers.pyx."""
+        """Run a rule of pyx/optimizers/optimizers.pyx."""
         kernels[x.itemsize].optimizers.update(rule, x, gradient, vectors, settings, decay, decays)
 
     def __repr__(self) -> str:

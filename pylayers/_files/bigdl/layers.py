@@ -4,7 +4,7 @@ import math
 
 from ... import nn
 from ..._types import Array, Shape
-from ...nn._arguments import whole
+from ...nn._core.arguments import whole
 
 __all__ = ["Add", "CAdd", "CMul", "PReLU", "SoftMax"]
 

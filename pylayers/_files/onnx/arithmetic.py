@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ... import nn
-from ...nn._arguments import resolve_axis
+from ...nn._core.arguments import resolve_axis
 from ..torch7 import layers as torch7
 from .tracing import Trace, Value, each_leaf, form
 

@@ -9,7 +9,7 @@ from ... import __version__
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...nn import Module
-from ...nn._layer import as_activity
+from ...nn._core.layer import as_activity
 from . import arithmetic, images, picking, sequences, structure  # noqa: F401  (they register their forms)
 from .tracing import Trace, Value, each_leaf, leaves
 

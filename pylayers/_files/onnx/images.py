@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ... import nn
-from ...nn._convolution import Convolving
-from ...nn._full_convolution import Transposed
-from ...nn._local_convolution import Local
+from ...nn._convolution.locally_connected import Local
+from ...nn._convolution.standard import Convolving
+from ...nn._convolution.transposed import Transposed
 from ...ops._convolution import Window
 from .structure import gathered
 from .tracing import Trace, Value, form

@@ -6,8 +6,8 @@ import numpy as np
 from onnx import helper
 
 from ... import nn
-from ...nn._arguments import resolve_axis
-from ...nn._shapes import Reshaping
+from ...nn._core.arguments import resolve_axis
+from ...nn._shape.reshaping import Reshaping
 from .arithmetic import is_unlike
 from .tracing import Trace, Value, each_leaf, form, leaves
 

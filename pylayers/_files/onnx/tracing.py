@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ..._trees import leaves
 from ..._types import Array, Shape
 from ...nn import Module
-from ...nn._errors import REFUSALS, name_layer, name_position
+from ...nn._core.errors import REFUSALS, name_layer, name_position
 
 # From a trace, a module, its input and its expected output (of which only the shape is known) to its output.
 Form = Callable[["Trace", Any, Any, Any], Any]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...nn import Module
-from ...nn._arguments import number
+from ...nn._core.arguments import number
 from ..building import Builder
 from ..saved import Saved
 from .parser import Instance, Table

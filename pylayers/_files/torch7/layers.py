@@ -7,9 +7,9 @@ import math
 
 from ... import nn
 from ..._types import Array
-from ...nn._arguments import number
-from ...nn._layer import Layer, expect_rank
-from ...ops._compute import accumulate, copy, each, scaled, softmax, softmax_gradient
+from ...nn._core.arguments import number
+from ...nn._core.layer import Layer, expect_rank
+from ...ops._compute import accumulate, copy, elementwise, scaled, softmax, softmax_gradient
 
 __all__ = ["Abs", "LogSoftMax", "SoftMax", "Sum", "TotalVariation"]
 
@@ -58,7 +58,7 @@ class TotalVariation(Layer):
     def _backward(self, x: Array, dy: Array) -> Array:
         dx, most, rest = copy(dy), slice(-1), slice(1, None)
         for neighbour in (..., most, rest), (..., rest, most):
-            difference = each("add", x[..., most, most], scaled(x[neighbour], -1))
+            difference = elementwise("add", x[..., most, most], scaled(x[neighbour], -1))
             accumulate(dx[..., most, most], difference, self.strength)
             accumulate(dx[neighbour], difference, -self.strength)
         return dx

@@ -1,0 +1,57 @@
+"""The base of the layers that apply one function to each element, keeping the shape, type and memory order."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, ClassVar
+
+from ... import ops
+from ..._runtime.dispatch import kernels
+from ..._types import Array
+from .._core.arguments import number
+from .._core.layer import Layer
+
+
+class Pointwise(Layer):
+    """The layer for an operator of `pylayers.ops`, whose schema decides when it can run in place."""
+
+    _refuses_by_shape = True
+    _schema: ClassVar[ops.Schema]
+    _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
+    _gradient_is_spare = True
+
+    def __init_subclass__(cls, operator: str = "", settings: tuple[str, ...] = ()) -> None:
+        super().__init_subclass__()
+        if operator:
+            cls._schema, cls._setting_names = ops.schema(operator), settings
+
+    def _configure(self, *values: Any, inplace: bool = False) -> None:
+        for name, argument, value in zip(self._setting_names, self._schema.arguments, values, strict=True):
+            setattr(self, name, number(argument, value))
+        self.inplace = bool(inplace)
+        self._settings()
+
+    def _settings(self) -> tuple[builtins.float, ...]:
+        settings: tuple[builtins.float, ...] = ()
+        for name in self._setting_names:
+            settings += (getattr(self, name),)
+        if check := self._schema.check_arguments:
+            check(*settings)
+        return settings
+
+    def _forward(self, x: Array) -> Array:
+        schema, settings = self._schema, self._settings() if self._setting_names else ()
+        in_place = self.inplace and self._may_overwrite(x) and not schema.keeps_input(*settings)
+        y = kernels[x.itemsize].elementwise.apply(schema.name, (x,), settings, x if in_place else None)
+        from_output = in_place or schema.gradient_needs == "output"
+        self._saved = settings, from_output
+        self._output_is_spare = not from_output and self._gradient_is_spare
+        return y
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        if not propagate:
+            return None
+        settings, from_output = self._saved
+        out = dy if (self.inplace or self._given_spare) and self._may_overwrite_gradient(dy) else None
+        name: Any = self._schema.gradient
+        return kernels[dy.itemsize].elementwise.apply(name, (self._result if from_output else x, dy), settings, out)

@@ -1,0 +1,4 @@
+"""Attention and transformers."""
+
+from .attention import *
+from .transformer import *

@@ -1,0 +1,152 @@
+"""Multi-head attention."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._kernels.arrays import as_real, conform, empty, empty_like, shape_of
+from ..._runtime.dispatch import kernels
+from ..._runtime.random import new_key
+from ..._types import Activity, Array, Shape
+from ...ops._compute import contiguous, copy, elementwise, fill, sum_to, zeros
+from .._containers.container import Parent
+from .._core.arguments import number, whole
+from .._core.gradient_sum import GradientSum
+from .._core.layer import as_activity
+from .._dense.linear import Linear
+
+__all__ = ["Attention"]
+
+
+_FEW_KEYS = 256  # up to this many, storing the weights for the backward pass is worth their memory
+_BIAS_COPIES = 4  # partial sums of the gradient of a bias that the batch shares, so that threads can divide the work
+
+
+def _chance_to_keep(name: str, value: Any) -> float:
+    if not 0 < number(name, value) <= 1:
+        raise ValueError(f"expected {name}, the chance to keep a unit, above 0 and at most 1, got {value}")
+    return float(value)
+
+
+def _check_sequence(x: Any, size: int) -> None:
+    if not isinstance(x, np.ndarray) or x.ndim != 3 or x.shape[2] != size:
+        raise ValueError(f"expected a sequence of shape (N, T, {size}), got {shape_of(x)}")
+
+
+class Attention(Parent):
+    """Multi-head attention, ``Wo join(dropout(softmax(q k' / sqrt(d) + bias)) v)``, with the softmax over the keys.
+
+    The input is ``[x, y]`` or ``[x, y, bias]``, or just ``x`` for ``[x, x]``. The queries ``Wq x`` come from ``x`` of
+    ``(N, Tq, hiddenSize)``, and the keys ``Wk y`` and values ``Wv y`` from ``y`` of ``(N, Tk, hiddenSize)``. Each is
+    cut into `numHeads` heads of ``d`` consecutive features. `modules` holds the four :class:`Linear` layers in that
+    order, which have biases if `withBias`. `attentionDropout` is the chance to **keep** a weight.
+
+    ``bias`` broadcasts to ``(N, numHeads, Tq, Tk)``. A boolean one is a mask, true where a query may see a key, and has
+    no gradient; for padding, pass ``is_real[:, None, None, :]``. With `causal`, the last query sees all the keys, and
+    each earlier one a key fewer. A query that sees no key gives no weight to any.
+    """
+
+    _output_is_spare = True
+
+    def __init__(
+        self,
+        hiddenSize: int,
+        numHeads: int,
+        attentionDropout: builtins.float = 1,
+        *,
+        causal: bool = False,
+        withBias: bool = False,
+    ) -> None:
+        self.hiddenSize, self.numHeads = whole("hiddenSize", hiddenSize, 1), whole("numHeads", numHeads, 1)
+        if self.hiddenSize % self.numHeads:
+            raise ValueError(f"expected hiddenSize to be a multiple of numHeads, got {hiddenSize} and {numHeads}")
+        self.attentionDropout, self.causal = _chance_to_keep("attentionDropout", attentionDropout), bool(causal)
+        self.modules = [Linear(hiddenSize, hiddenSize, withBias) for _ in range(4)]
+
+    def _accept(self, input: Activity) -> Activity:
+        input = as_activity(input)
+        if isinstance(input, list) and (len(input) not in (2, 3) or isinstance(input[-1], list)):
+            raise ValueError(f"expected x, [x, y] or [x, y, bias], got shapes {shape_of(input)}")
+        return input
+
+    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
+        return super()._accept_gradient(conform(gradOutput, self._result), x)
+
+    def _scores_shape(self, x: Array, y: Array, bias: Array | None) -> Shape:
+        _check_sequence(x, self.hiddenSize)
+        _check_sequence(y, self.hiddenSize)
+        if len(x) != len(y):
+            raise ValueError(f"expected x and y of one batch size, got shapes {x.shape} and {y.shape}")
+        shape = (len(x), self.numHeads, x.shape[1], y.shape[1])
+        if bias is not None:
+            if bias.ndim > 4 or any(n not in (1, m) for n, m in zip(bias.shape[::-1], shape[::-1], strict=False)):
+                raise ValueError(f"expected a bias that broadcasts to {shape}, got {bias.shape}")
+            if bias.dtype.kind in "iu":
+                raise TypeError(f"expected a bias of floats or a mask of booleans, got an array of {bias.dtype}")
+        return shape
+
+    def _forward(self, input: Activity) -> Array:
+        x, y, bias = _operands(input)
+        shape = self._scores_shape(x, y, bias)
+        chance = _chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
+        q, k, v = (contiguous(self._run(position, source)) for position, source in enumerate((x, y, y)))
+        scores_bias = None if bias is None else _additive(bias, shape, q.dtype)
+        kernel, stored = kernels[q.itemsize].attention, None
+        if self.train and chance == 1 and shape[3] <= _FEW_KEYS:
+            stored = empty((math.prod(shape[:3]), kernel.row_length(shape[3])), q.dtype)
+        settings = scores_bias, self.numHeads, self.causal, chance, new_key() if chance < 1 else 0, stored
+        joined = empty_like(q)
+        if 0 in shape:
+            fill(joined, 0)
+        else:
+            kernel.forward(q, k, v, joined, *settings)
+        self._saved = (q, k, v), joined, settings
+        return self._run(3, joined)
+
+    def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
+        (x, y, bias), ((q, k, v), joined, settings) = _operands(input), self._saved
+        djoined = contiguous(self._run_backward(3, joined, dy, scale, True))
+        dq, dk, dv = empty_like(q), empty_like(k), empty_like(v)
+        dbias = None
+        if propagate and bias is not None and bias.dtype.kind == "f":
+            dbias = zeros(_partial_sums_shape(bias.shape, settings[0].shape), q.dtype)
+        if q.size and k.size:
+            kernels[q.itemsize].attention.backward(q, k, v, djoined, dq, dk, dv, dbias, *settings)
+        else:
+            dq, dk, dv = fill(dq, 0), fill(dk, 0), fill(dv, 0)
+        dx = GradientSum()
+        dsource = GradientSum() if isinstance(input, list) else dx
+        for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
+            total.add(self._run_backward(position, source, d, scale, propagate), self.modules[position])
+        self._gradient_is_spare = dx.is_spare and self._is_built_in and not isinstance(input, list)
+        if not propagate or not isinstance(input, list):
+            return dx.value
+        return [dx.value, dsource.value, None if dbias is None else sum_to(dbias, input[2].shape)][: len(input)]
+
+
+def _operands(input: Activity) -> tuple[Array, Array, Array | None]:
+    if not isinstance(input, list):
+        return input, input, None
+    return input[0], input[1], input[2] if len(input) == 3 else None
+
+
+def _additive(bias: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """What to add to the scores, as a view of their `shape` in which the keys are contiguous."""
+    values = as_real(bias, dtype)
+    out = empty((*bias.shape[:-1], shape[3]), dtype)
+    return np.broadcast_to(
+        elementwise("mask_as_bias", values, out=out) if bias.dtype == bool else copy(values, out), shape
+    )
+
+
+def _partial_sums_shape(bias: Shape, scores: Shape) -> Shape:
+    """One sum for each sample and head, unless that would multiply the memory of a bias that covers the queries."""
+    samples, heads, queries, _ = (1,) * (4 - len(bias)) + bias
+    if queries == 1:
+        return *scores[:2], 1, scores[3]
+    samples = min(scores[0], _BIAS_COPIES) if samples == 1 else samples
+    return samples, scores[1] if samples < _BIAS_COPIES else heads, queries, scores[3]

@@ -1,0 +1,163 @@
+"""The parts of a transformer around attention."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from ..._kernels.arrays import as_real, conform, empty_like, shape_of
+from ..._types import Activity, Array
+from ...ops._compute import copy, elementwise
+from .._activations.rectifiers import ReLU
+from .._containers.container import Parent
+from .._containers.sequential import Sequential
+from .._core.arguments import number, whole
+from .._core.layer import Layer, as_activity
+from .._core.module import Module
+from .._dense.linear import Linear
+from .._dropout.dropout import Dropout
+from .._normalization.features import LayerNormalization
+from .attention import Attention, _chance_to_keep, _check_sequence
+
+__all__ = ["FeedForwardNetwork", "PositionalEncoding", "TransformerEncoderLayer"]
+
+
+class FeedForwardNetwork(Sequential):
+    """``W2 dropout(activation(W1 x + b1)) + b2``, from ``(..., hiddenSize)`` through `filterSize` units and back.
+
+    `reluDropout` is the chance to **keep** a unit. The `activation` is by default :class:`ReLU`.
+    """
+
+    def __init__(
+        self, hiddenSize: int, filterSize: int, reluDropout: builtins.float = 1, *, activation: Module | None = None
+    ) -> None:
+        super().__init__()
+        chance = _chance_to_keep("reluDropout", reluDropout)
+        self.add(Linear(hiddenSize, filterSize)).add(ReLU(inplace=True) if activation is None else activation)
+        if chance < 1:
+            self.add(Dropout(1 - chance, inplace=True))
+        self.add(Linear(filterSize, hiddenSize))
+
+
+class TransformerEncoderLayer(Parent):
+    """Self-attention and then a :class:`FeedForwardNetwork`, for ``(N, T, hiddenSize)``.
+
+    Each of the two makes ``norm(x + dropout(f(x)))``, or with `normFirst` ``x + dropout(f(norm(x)))``. `dropout` is the
+    chance to **drop**: there, among the attention weights, and inside the feed-forward network. `eps` is added to the
+    variance. `modules` holds the attention, its dropout and its norm, and then the same for the other half.
+
+    For padded batches, the input is ``[x, mask]``, with a boolean ``(N, T)`` that is true at the real steps. The output
+    is then ``[y, mask]``, ready for the next layer.
+
+    >>> encoder = nn.Sequential(nn.PositionalEncoding(), nn.TransformerEncoderLayer(16, 4, 64))
+    >>> encoder.forward(np.ones((2, 5, 16))).shape
+    (2, 5, 16)
+    """
+
+    _ATTENTION, _FEED_FORWARD = 0, 3  # where each half starts among the modules
+
+    def __init__(
+        self,
+        hiddenSize: int,
+        numHeads: int,
+        filterSize: int,
+        dropout: builtins.float = 0.1,
+        *,
+        activation: Module | None = None,
+        normFirst: bool = False,
+        causal: bool = False,
+        eps: builtins.float = 1e-5,
+    ) -> None:
+        if not 0 <= number("dropout", dropout) < 1:
+            raise ValueError(f"expected dropout of at least 0 and below 1, got {dropout}")
+        self.hiddenSize, self.normFirst = whole("hiddenSize", hiddenSize, 1), bool(normFirst)
+        self.modules = []
+        for branch in (
+            Attention(hiddenSize, numHeads, 1 - dropout, causal=causal, withBias=True),
+            FeedForwardNetwork(hiddenSize, filterSize, 1 - dropout, activation=activation),
+        ):
+            norm = LayerNormalization(hiddenSize, eps=number("eps", eps) * hiddenSize)
+            self.modules += [branch, Dropout(dropout, inplace=True), norm]
+
+    def _accept(self, input: Activity) -> Activity:
+        input = as_activity(input)
+        x = input[0] if isinstance(input, list) and len(input) == 2 else input
+        _check_sequence(x, self.hiddenSize)
+        if x is not input and (shape_of(input[1]) != x.shape[:2] or input[1].dtype != bool):
+            raise ValueError(f"expected a boolean mask of shape {x.shape[:2]}, got shape {shape_of(input[1])}")
+        return input
+
+    def _half(self, start: int, x: Array, mask: Array | None) -> tuple[Array, Any]:
+        inner = self._run(start + 2, x) if self.normFirst else x
+        given = inner if mask is None else [inner, inner, mask[:, None, None, :]]
+        branch = self._run(start, given)
+        dropped = self._run(start + 1, branch, self.modules[start]._output_is_spare)
+        out = dropped if self.modules[start + 1]._output_is_spare else None
+        total = elementwise("add", dropped, as_real(x, dropped.dtype), out=out)
+        return total if self.normFirst else self._run(start + 2, total), (x, given, branch, total)
+
+    def _half_backward(self, start: int, saved: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Any:
+        x, given, branch, total = saved
+        dtotal = dy if self.normFirst else self._run_backward(start + 2, total, dy, scale, True)
+        dropout = self.modules[start + 1]
+        is_idle = type(dropout) is Dropout and dropout.p == 0 and not dropout.keepGradInput  # it would only copy
+        d = dtotal if is_idle else self._run_backward(start + 1, branch, dtotal, scale, True)
+        d = self._run_backward(start, given, d, scale, propagate or self.normFirst)
+        if isinstance(d, list):
+            d = elementwise("add", d[0], d[1])
+        if self.normFirst:
+            d = self._run_backward(start + 2, x, d, scale, propagate)
+        if not propagate:
+            return None
+        source = self.modules[start + 2 * self.normFirst]
+        return elementwise("add", d, dtotal, out=d if source._gradient_is_spare and not source.keepGradInput else None)
+
+    def _forward(self, input: Activity) -> Activity:
+        x, mask = input if isinstance(input, list) else (input, None)
+        x, first = self._half(self._ATTENTION, x, mask)
+        y, second = self._half(self._FEED_FORWARD, x, None)
+        self._saved = first, second
+        return y if mask is None else [y, mask.copy()]
+
+    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
+        if not isinstance(x, list):
+            return super()._accept_gradient(conform(gradOutput, self._result), x)
+        if not isinstance(gradOutput, (list, tuple)) or len(gradOutput) != 2:
+            raise ValueError(f"expected gradOutput of shapes {shape_of(self._result)}, got {shape_of(gradOutput)}")
+        return super()._accept_gradient(conform(gradOutput[0], self._result[0]), x)
+
+    def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
+        dy = self._half_backward(self._FEED_FORWARD, self._saved[1], dy, scale, True)
+        dx = self._half_backward(self._ATTENTION, self._saved[0], dy, scale, propagate)
+        return [dx, None] if propagate and isinstance(input, list) else dx
+
+
+class PositionalEncoding(Layer):
+    r"""Adds sinusoids to ``([N,] T, H)``: at step :math:`t`, counted from 0, :math:`\sin(t / \text{base}^{2i/H})` to
+    feature :math:`2i`, and the cosine to feature :math:`2i + 1`.
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+    _table: tuple[Any, Array] | None = None  # with what it was made for
+
+    def __init__(self, base: builtins.float = 10000) -> None:
+        if not number("base", base) > 0:
+            raise ValueError(f"expected a base above 0, got {base}")
+        self.base = float(base)
+
+    def _sinusoids(self, steps: int, size: int, dtype: np.dtype[Any]) -> Array:
+        if self._table is None or self._table[0] != (size, dtype, self.base) or len(self._table[1]) < steps:
+            features = np.arange(size)
+            angles = np.arange(steps)[:, None] / self.base ** (features // 2 * 2 / size)
+            self._table = (size, dtype, self.base), np.where(features % 2, np.cos(angles), np.sin(angles)).astype(dtype)
+        return self._table[1][:steps]
+
+    def _forward(self, x: Array) -> Array:
+        if x.ndim not in (2, 3):
+            raise ValueError(f"expected an input of shape ([N,] T, H), got {x.shape}")
+        return elementwise("add", x, self._sinusoids(x.shape[-2], x.shape[-1], x.dtype), out=empty_like(x))
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return dy if self._may_overwrite_gradient(dy) else copy(dy)

@@ -1,0 +1,138 @@
+"""Containers that wrap one module."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ..._kernels.arrays import as_real, conform, get_default_dtype, shape_of
+from ..._trees import leaves, map_leaves
+from ..._types import Activity, Array
+from ...ops._compute import reshaped
+from .._core.arguments import whole
+from .._core.layer import as_activity
+from .._core.module import Module
+from .._shape.conversion import type_name
+from .container import Container
+
+__all__ = ["Bottle", "Decorator", "DontCast"]
+
+
+class Decorator(Container):
+    """Behaves as the module that it wraps. It is the base for classes that add something to any module."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self.add(module)
+
+    def insert(self, module: Module, index: int | None = None) -> Self:
+        if self.modules:
+            raise ValueError(f"{type(self).__name__}: expected a single module, got a second")
+        return super().insert(module, index)
+
+    def _run(self, position: int, x: Activity, spare: bool = False) -> Activity:
+        if len(self.modules) != 1:
+            raise ValueError(f"expected a single module, got {len(self.modules)}")
+        return super()._run(position, x, spare)
+
+    def _forward(self, x: Activity) -> Activity:
+        y = self._run(0, x, bool(self._given_spare) and self._is_built_in)
+        self._output_is_spare = self[0]._output_is_spare and self._is_built_in
+        return y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        dx = self._run_backward(0, x, dy, scale, propagate, bool(self._given_spare) and self._is_built_in)
+        self._gradient_is_spare = self[0]._gradient_is_spare and not self[0].keepGradInput and self._is_built_in
+        return dx
+
+
+class Bottle(Decorator):
+    """Lets a module that takes `nInputDims` dimensions, the first a batch, take more: the extra ones join the batch.
+
+    The module returns `nOutputDim` dimensions, by default as many as it takes.
+
+    >>> nn.Bottle(nn.SoftMax()).forward(np.ones((4, 5, 3, 10))).shape
+    (4, 5, 3, 10)
+    """
+
+    def __init__(self, module: Module, nInputDims: int = 2, nOutputDim: int | None = None) -> None:
+        super().__init__(module)
+        self.nInputDims = whole("nInputDims", nInputDims, 1)
+        self.nOutputDim = self.nInputDims if nOutputDim is None else whole("nOutputDim", nOutputDim, 1)
+
+    def _accept(self, input: Activity) -> Array:
+        return input if type(input) is np.ndarray and input.dtype.kind in "iu" else as_real(input)
+
+    def _accept_gradient(self, gradOutput: Activity, x: Array) -> Activity:
+        return super()._accept_gradient(conform(gradOutput, self._result), x)
+
+    def _forward(self, x: Array) -> Activity:
+        leading = x.shape[: max(x.ndim - self.nInputDims + 1, 0)]
+        if len(leading) < 2:
+            self._saved = None
+            return super()._forward(x)
+        merged = _reshaped(x, (math.prod(leading), *x.shape[len(leading) :]))
+        y = super()._forward(merged)
+        if not isinstance(y, np.ndarray) or y.ndim != self.nOutputDim or len(y) != len(merged):
+            self._input_shape = None
+            wanted = f"{self.nOutputDim} dimensions and a batch of {len(merged)}"
+            raise ValueError(f"expected the module to return {wanted}, got shape {shape_of(y)}")
+        self._saved = merged, y.shape
+        return y.reshape(leading + y.shape[1:])
+
+    def _gradients(self, x: Array, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        if self._saved is None:
+            return super()._gradients(x, dy, scale, propagate)
+        merged, shape = self._saved
+        dx = super()._gradients(merged, reshaped(dy, shape), scale, propagate)
+        return None if dx is None else dx.reshape(x.shape)
+
+
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    return reshaped(x, shape) if x.dtype.kind == "f" else x.reshape(shape)
+
+
+class DontCast(Decorator):
+    """Keeps a module's type when :meth:`~Module.float` or :meth:`~Module.double` is called on the model.
+
+    `castin` converts the input to `moduleType`, by default that of the module's parameters, and the gradient back.
+    `castout`, by default the same as `castin`, converts the output to the type of the input.
+    """
+
+    _keeps_type = True
+
+    def __init__(
+        self, module: Module, castin: bool = False, castout: bool | None = None, moduleType: Any = None
+    ) -> None:
+        super().__init__(module)
+        self.castin, self.castout = bool(castin), bool(castin if castout is None else castout)
+        self.moduleType = type_name(moduleType) or _type_of(module.parameters()[0]).name
+
+    def _accept(self, input: Activity) -> Activity:
+        return as_activity(input)
+
+    def _forward(self, x: Activity) -> Activity:
+        inner = _converted(x, np.dtype(self.moduleType)) if self.castin else x
+        y = super()._forward(inner)
+        self._saved = inner, y
+        return _converted(y, _type_of(x)) if self.castout else y
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        inner, y = self._saved
+        dx = super()._gradients(inner, conform(dy, y), scale, propagate)
+        return _converted(dx, _type_of(x)) if self.castin else dx
+
+
+def _floats(value: Activity) -> list[Array]:
+    return [as_real(leaf) for leaf in leaves(value) if leaf is not None and np.asarray(leaf).dtype.kind == "f"]
+
+
+def _type_of(value: Activity) -> np.dtype[Any]:
+    return next((array.dtype for array in _floats(value)), get_default_dtype())
+
+
+def _converted(value: Activity, dtype: np.dtype[Any]) -> Activity:
+    return map_leaves(lambda leaf: as_real(leaf, dtype) if _floats(leaf) else leaf, value)

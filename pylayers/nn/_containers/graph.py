@@ -1,0 +1,159 @@
+"""A container whose modules are wired as any graph without cycles."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ..._kernels.arrays import conform, shape_of
+from ..._types import Activity
+from .._core.gradient_sum import GradientSum
+from .._core.module import Module
+from .._core.node import Node, as_nodes, in_order
+from .container import Container
+
+__all__ = ["Graph", "gModule"]
+
+
+class Graph(Container):
+    """The network between two nodes, or lists of nodes. It is also named ``gModule``.
+
+    With several inputs it takes a table, and with several outputs it returns one. A module that is applied to several
+    nodes gets their table. Gradients add up where a node is used more than once.
+
+    >>> x = nn.Input()
+    >>> hidden = nn.Tanh()(nn.Linear(4, 4)(x))
+    >>> residual = nn.Graph(x, nn.CAddTable()(x, hidden))
+    >>> residual.forward(np.ones((5, 4))).shape
+    (5, 4)
+    >>> residual.sources, residual.outputs
+    ([[0], [1], [0, 2]], [3])
+
+    The graph keeps no nodes, only `modules` in the order they run, and wiring that refers to *values* by number: first
+    the `nInputs` inputs, then the output of each module.
+    """
+
+    #: The number of inputs.
+    nInputs: int
+    #: For each module, the values that it takes: one as it is, and several as a table.
+    sources: list[list[int]]
+    #: The values that the graph returns, in the same way.
+    outputs: list[int]
+    #: A pair ``[value, length]`` for each table that :meth:`Node.split` took apart.
+    splits: list[list[int]]
+    #: The value of each node that has a name.
+    names: dict[str, int]
+
+    _checked: Any = None  # a copy of the wiring that `_uses` counts
+    _uses: Counter[int]
+
+    def __init__(self, inputs: Node | Sequence[Node] = (), outputs: Node | Sequence[Node] = ()) -> None:
+        self._arguments = (), {}  # a saved graph is an empty one, with its wiring and modules filled in
+        starts, ends = as_nodes(inputs, "the inputs of a Graph"), as_nodes(outputs, "the outputs of a Graph")
+        order = in_order(starts, ends)
+        applied = [(node, node.module) for node in order if node.module is not None]
+        given = {node: value for value, node in enumerate(starts)}
+        values = given | {node: value for value, (node, _) in enumerate(applied, len(starts))}
+        self.modules, self.nInputs = [module for _, module in applied], len(starts)
+        self.sources = [[values[source] for source in node._sources] or [given[node]] for node, _ in applied]
+        self.outputs = [values[node] for node in ends]
+        self.splits = [[values[node], node._parts] for node in order if node._parts]
+        self.names = {node.name: values[node] for node in order if node.name is not None}
+
+    def node(self, name: str) -> Module:
+        """The module of the node that was given this name."""
+        if self.names.get(name, -1) < self.nInputs:
+            known = [name for name, value in self.names.items() if value >= self.nInputs]
+            raise ValueError(f"Graph: expected the name of a module, one of {known}, got {name!r}")
+        return self.modules[self.names[name] - self.nInputs]
+
+    def _refuse_resizing(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("Graph: its modules can be replaced, but not added or removed; make a new one from nodes")
+
+    insert = __delitem__ = _refuse_resizing
+
+    def _check_wiring(self) -> None:
+        """The wiring is public, and may have come from a file."""
+        wiring = self.nInputs, self.sources, self.outputs, self.splits, len(self.modules)
+        if wiring == self._checked:
+            return
+        if len(self.sources) != len(self.modules):
+            raise ValueError(f"it is wired for {len(self.sources)} modules, but has {len(self.modules)}")
+        for known, values in enumerate([*self.sources, self.outputs], self.nInputs):
+            if not values or not all(0 <= value < known for value in values):
+                raise ValueError(f"expected wiring to one or more of the first {known} values, got {values}")
+        self._uses = Counter(value for values in (*self.sources, self.outputs) for value in values)
+        self._checked = copy.deepcopy(wiring)
+
+    def _forward(self, x: Activity) -> Activity:
+        self._check_wiring()
+        values = [x] if self.nInputs == 1 else list(_table(x, self.nInputs, "a table"))
+        spare = [False] * self.nInputs
+        self._input_shape = None  # until every child has run
+        for position, sources in enumerate(self.sources):
+            value = sources[0]
+            if len(sources) == 1:
+                values.append(self._run(position, values[value], spare[value] and self._uses[value] == 1))
+            else:
+                values.append(self._run(position, [values[source] for source in sources]))
+            spare.append(self.modules[position]._output_is_spare)
+        for value, length in self.splits:
+            _table(values[value], length, f"split({length}) to get a table")
+        self._saved = values[self.nInputs :]
+        self._output_is_spare = len(self.outputs) == 1 and spare[self.outputs[0]] and self._is_built_in
+        return _gather(values, self.outputs)
+
+    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
+        return super()._accept_gradient(conform(gradOutput, self._result), x)
+
+    def _wanted(self, propagate: bool) -> list[bool]:
+        """For each value, whether anything depends on its gradient."""
+        wanted = [propagate] * self.nInputs
+        for module, sources in zip(self.modules, self.sources, strict=True):
+            wanted.append(any(wanted[source] for source in sources) or module._needs_backward())
+        return wanted
+
+    def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
+        count, wanted = self.nInputs, self._wanted(propagate)
+        values = [*([x] if count == 1 else x), *self._saved]
+        totals = [GradientSum() for _ in values]
+        _scatter(totals, self.outputs, dy)
+        if len(self.outputs) == 1:
+            totals[self.outputs[0]].is_spare = bool(self._given_spare)
+        for position in reversed(range(len(self.modules))):
+            total, sources, module = totals.pop(), self.sources[position], self.modules[position]
+            if total.value is None or not wanted[count + position]:
+                continue
+            # As in Sequential, a module that would only hand a spare array on to the caller must copy it.
+            spare = total.is_spare and (min(sources) >= count or module._gradient_is_spare)
+            onward = any(wanted[source] for source in sources)
+            dx = self._run_backward(position, _gather(values, sources), total.value, scale, onward, spare)
+            _scatter(totals, sources, dx, module)
+        self._gradient_is_spare = count == 1 and totals[0].is_spare and self._is_built_in
+        return _gather([total.value for total in totals], range(count)) if propagate else None
+
+
+gModule = Graph
+
+
+def _table(value: Activity, length: int, what: str) -> Sequence[Activity]:
+    if not isinstance(value, (list, tuple)) or len(value) != length:
+        found = f"one of {len(value)}" if isinstance(value, (list, tuple)) else f"an array of shape {shape_of(value)}"
+        raise ValueError(f"expected {what} of {length} items, got {found}")
+    return value
+
+
+def _gather(values: list[Activity], chosen: Sequence[int]) -> Activity:
+    return values[chosen[0]] if len(chosen) == 1 else [values[value] for value in chosen]
+
+
+def _scatter(totals: list[GradientSum], chosen: list[int], gradient: Activity, source: Module | None = None) -> None:
+    """The gradient of `_gather`."""
+    if len(chosen) == 1:
+        totals[chosen[0]].add(gradient, source)
+    elif gradient is not None:
+        for value, item in zip(chosen, gradient, strict=True):
+            totals[value].add(item)

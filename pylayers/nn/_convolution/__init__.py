@@ -1,0 +1,7 @@
+"""Convolutions."""
+
+from .connection_maps import *
+from .locally_connected import *
+from .separable import *
+from .standard import *
+from .transposed import *

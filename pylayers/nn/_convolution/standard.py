@@ -1,0 +1,394 @@
+"""Convolutions over sequences, images and volumes, with or without a batch dimension.
+
+Unless a class says otherwise, parameters start uniform within 1 / sqrt(the number of weights in one filter).
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any, ClassVar, Self
+
+from ..._types import Array, Shape
+from ...ops._compute import accumulate, contiguous, zeros
+from ...ops._convolution import SAME, Window, convolution_gradients, convolve
+from .._core.arguments import whole
+from .._core.layer import Layer
+
+__all__ = [
+    "SpatialConvolution",
+    "SpatialConvolutionMM",
+    "SpatialDepthWiseConvolution",
+    "SpatialDilatedConvolution",
+    "TemporalConvolution",
+    "TemporalRowConvolution",
+    "VolumetricConvolution",
+    "VolumetricDilatedConvolution",
+]
+
+
+class Convolving(Layer):
+    """A layer on the convolution engine. Subclasses say how their images and parameters map onto the engine's."""
+
+    _refuses_by_shape = True
+    _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
+    _output_is_spare = _gradient_is_spare = True
+
+    def _set_window(self, **settings: Any) -> None:
+        for name, value in settings.items():
+            setattr(self, name, whole(name, value, SAME if name.startswith("pad") else 0 if "adj" in name else 1))
+
+    def _window(self) -> Window:
+        state, sides = self.__dict__, self._sides
+        window = Window(
+            tuple([state[f"k{side}"] for side in sides]),
+            tuple([state[f"d{side}"] for side in sides]),
+            tuple([state.get(f"pad{side}", 0) for side in sides]),
+            tuple([state.get(f"dilation{side}", 1) for side in sides]),
+        )
+        if min(window.kernel + window.stride + window.dilation) < 1 or min(window.pad) < SAME:
+            raise ValueError(f"expected positive kernel sizes, strides and dilations, and pads from -1, got {window}")
+        return window
+
+    def _create(self, weight: Shape, bias: Shape, with_bias: bool = True) -> None:
+        self._add_parameter("weight", weight)
+        self._add_parameter("bias", bias)
+        if not with_bias:
+            self.noBias()
+        self.reset()
+
+    def noBias(self) -> Self:
+        """Remove the bias."""
+        self._remove_parameter("bias")
+        return self
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        self._draw_uniform(self._fan_in(), stdv)
+        return self
+
+    def _groups(self) -> int:
+        """How many separate convolutions the planes are cut into."""
+        return 1
+
+    def _fan_in(self) -> int:
+        return int(self.weight.size // len(self.weight))
+
+    def _filters(self, weight: Array, window: Window) -> Array:
+        """A C-order weight, or its gradient, viewed as the engine's (filters, channels / groups, ...)."""
+        if weight.size % (len(weight) * math.prod(window.kernel)):
+            raise ValueError(f"a weight of shape {weight.shape} does not fit a kernel of {window.kernel}")
+        return weight.reshape(len(weight), -1, *window.kernel)
+
+    def _biases(self, bias: Array) -> Array:
+        """The bias, or its gradient, as a view whose C order is that of the filters."""
+        return bias
+
+    def _images(self, x: Array) -> Array:
+        """An input or output, viewed as (N, C, ...)."""
+        return x if x.ndim == len(self._sides) + 2 else x[None]
+
+    def _like_input(self, images: Array, x: Array) -> Array:
+        """The inverse of `_images`."""
+        return images if x.ndim == images.ndim else images[0]
+
+    def _form(self, channels: int) -> str:
+        return f"([N,] {channels}, {', '.join(self._sides)})"
+
+    def _checked_images(self, x: Array, channels: int) -> Array:
+        if x.ndim - len(self._sides) not in (1, 2) or self._images(x).shape[1] != channels:
+            raise ValueError(f"expected an input of shape {self._form(channels)}, got {x.shape}")
+        return self._images(x)
+
+    def _engine_parameters(self, window: Window) -> tuple[Array, Array | None]:
+        bias = None if self.bias is None else contiguous(self._biases(self.bias)).reshape(-1)
+        return self._filters(contiguous(self.weight), window), bias
+
+    def _forward(self, x: Array) -> Array:
+        window, groups = self._window(), self._groups()
+        filters, bias = self._engine_parameters(window)
+        y = convolve(self._checked_images(x, filters.shape[1] * groups), filters, bias, window, groups)
+        self._saved = window, groups
+        return self._like_input(y, x)
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        window, groups = self._saved
+        filters = self._engine_parameters(window)[0]
+        weight_gradient = bias_gradient = None
+        if scale is not None:
+            weight_gradient = self._filter_gradient(filters, window)
+            bias_gradient = None if self.bias is None else zeros((len(filters),), x.dtype)
+        dx = convolution_gradients(
+            self._images(x),
+            filters,
+            self._images(dy),
+            window,
+            groups,
+            propagate=propagate,
+            weight_gradient=weight_gradient,
+            bias_gradient=bias_gradient,
+            scale=1 if scale is None else scale,
+        )
+        if weight_gradient is not None:
+            self._keep_filter_gradient(weight_gradient, window)
+        if bias_gradient is not None:
+            target = self._biases(self.gradBias)
+            accumulate(target, bias_gradient.reshape(target.shape))
+        return None if dx is None else self._like_input(dx, x)
+
+    def _filter_gradient(self, filters: Array, window: Window) -> Array:
+        """What the engine adds the weight's gradient to."""
+        if not self.gradWeight.flags.c_contiguous:
+            return zeros(filters.shape, filters.dtype)
+        return self._filters(self.gradWeight, window)
+
+    def _keep_filter_gradient(self, gradient: Array, window: Window) -> None:
+        if not self.gradWeight.flags.c_contiguous:
+            ordered = zeros(self.gradWeight.shape, gradient.dtype)
+            accumulate(self._filters(ordered, window), gradient)
+            accumulate(self.gradWeight, ordered)
+
+    def _flops(self, x: Array, y: Array) -> int:
+        return int(y.size * 2 * self._fan_in())
+
+
+class OptionalGradient(Convolving):
+    """BigDL's convolutions, which give zeros for the input's gradient unless `propagateBack` is set."""
+
+    propagateBack: bool
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        dx = super()._gradients(x, dy, scale, propagate and self.propagateBack)
+        return zeros(x.shape, x.dtype) if propagate and dx is None else dx
+
+
+class SpatialConvolution(OptionalGradient):
+    """Convolves ``([N,] nInputPlane, H, W)`` to ``([N,] nOutputPlane, oH, oW)``, without flipping the kernel.
+
+    ``oH = (H + 2 padH - kH) // dH + 1``, and likewise `oW`. `padH` defaults to `padW`. A pad of -1 means "same":
+    ``oH = ceil(H / dH)``, with an odd cell of padding at the end. `nGroup` cuts the planes into that many separate
+    convolutions. Without `propagateBack`, the input's gradient is not computed, and is zero.
+
+    `weight` is ``(nOutputPlane, nInputPlane / nGroup, kH, kW)`` and `bias` is ``(nOutputPlane,)``. Both start uniform
+    within one over the square root of the number of weights in a filter.
+
+    >>> nn.SpatialConvolution(3, 8, 3, 3, 2, 2, 1, 1).forward(np.ones((5, 3, 32, 32))).shape
+    (5, 8, 16, 16)
+    """
+
+    nGroup: int
+
+    def __init__(
+        self,
+        nInputPlane: int,
+        nOutputPlane: int,
+        kW: int,
+        kH: int,
+        dW: int = 1,
+        dH: int = 1,
+        padW: int = 0,
+        padH: int | None = None,
+        nGroup: int = 1,
+        propagateBack: bool = True,
+        withBias: bool = True,
+    ) -> None:
+        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane, nGroup=nGroup)
+        self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
+        if nInputPlane % nGroup or nOutputPlane % nGroup:
+            raise ValueError(f"expected planes that divide into {nGroup} groups, got {nInputPlane} and {nOutputPlane}")
+        self.propagateBack = bool(propagateBack)
+        filters = int(nOutputPlane), int(nInputPlane // nGroup), int(kH), int(kW)
+        self._create(self._weight_shape(filters), filters[:1], withBias)
+
+    def _groups(self) -> int:
+        return self.nGroup
+
+    def _weight_shape(self, filters: Shape) -> Shape:
+        return filters
+
+
+class SpatialConvolutionMM(SpatialConvolution):
+    """:class:`SpatialConvolution` with its `weight` as a matrix ``(nOutputPlane, nInputPlane * kH * kW)``."""
+
+    def _weight_shape(self, filters: Shape) -> Shape:
+        return filters[0], math.prod(filters[1:])
+
+
+class SpatialDilatedConvolution(SpatialConvolution):
+    """:class:`SpatialConvolution` with the kernel's taps `dilationH` rows and `dilationW` columns apart."""
+
+    def __init__(
+        self,
+        nInputPlane: int,
+        nOutputPlane: int,
+        kW: int,
+        kH: int,
+        dW: int = 1,
+        dH: int = 1,
+        padW: int = 0,
+        padH: int | None = None,
+        dilationW: int = 1,
+        dilationH: int = 1,
+        *,
+        nGroup: int = 1,
+    ) -> None:
+        self._set_window(dilationW=dilationW, dilationH=dilationH)
+        super().__init__(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH, nGroup)
+
+
+class SpatialDepthWiseConvolution(Convolving):
+    """Convolves each plane with `nOutputPlane` filters of its own: plane ``c``'s start at ``c * nOutputPlane``.
+
+    `weight` is ``(nOutputPlane, nInputPlane * kH * kW)`` and `bias` is ``(nOutputPlane, nInputPlane)``.
+    """
+
+    nInputPlane: int
+
+    def __init__(
+        self,
+        nInputPlane: int,
+        nOutputPlane: int,
+        kW: int,
+        kH: int,
+        dW: int = 1,
+        dH: int = 1,
+        padW: int = 0,
+        padH: int | None = None,
+    ) -> None:
+        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane)
+        self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
+        self._create((int(nOutputPlane), int(nInputPlane * kH * kW)), (int(nOutputPlane), int(nInputPlane)))
+
+    def _groups(self) -> int:
+        return self.nInputPlane
+
+    def _filters(self, weight: Array, window: Window) -> Array:
+        return depthwise_filters(super()._filters(weight, window))
+
+    def _biases(self, bias: Array) -> Array:
+        return bias.T
+
+    def _filter_gradient(self, filters: Array, window: Window) -> Array:
+        return zeros(filters.shape, filters.dtype)
+
+    def _keep_filter_gradient(self, gradient: Array, window: Window) -> None:
+        add_depthwise_gradient(self.gradWeight, gradient)
+
+    def _flops(self, x: Array, y: Array) -> int:
+        return int(y.size * 2 * self._fan_in() // self._groups())
+
+
+def depthwise_filters(weight: Array) -> Array:
+    """From (multiplier, channels, kH, kW) to the engine's order."""
+    return contiguous(weight.swapaxes(0, 1)).reshape(-1, 1, *weight.shape[2:])
+
+
+def add_depthwise_gradient(target: Array, gradient: Array) -> None:
+    by_multiplier = gradient.reshape(-1, len(target), *gradient.shape[2:]).swapaxes(0, 1)
+    accumulate(target, contiguous(by_multiplier).reshape(target.shape))
+
+
+class VolumetricConvolution(Convolving):
+    """Convolves ``([N,] nInputPlane, T, H, W)``. `padW` defaults to `padT`, and `padH` to `padW`.
+
+    `weight` is ``(nOutputPlane, nInputPlane, kT, kH, kW)``; the rest is as in :class:`SpatialConvolution`.
+    """
+
+    _sides = "THW"
+
+    def __init__(
+        self,
+        nInputPlane: int,
+        nOutputPlane: int,
+        kT: int,
+        kW: int,
+        kH: int,
+        dT: int = 1,
+        dW: int = 1,
+        dH: int = 1,
+        padT: int = 0,
+        padW: int | None = None,
+        padH: int | None = None,
+    ) -> None:
+        padW = padT if padW is None else padW
+        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane, kT=kT, kW=kW, kH=kH, dT=dT, dW=dW, dH=dH)
+        self._set_window(padT=padT, padW=padW, padH=padW if padH is None else padH)
+        self._create((int(nOutputPlane), int(nInputPlane), *self._window().kernel), (int(nOutputPlane),))
+
+
+class VolumetricDilatedConvolution(VolumetricConvolution):
+    """:class:`VolumetricConvolution` with gaps between the kernel's taps."""
+
+    def __init__(
+        self,
+        nInputPlane: int,
+        nOutputPlane: int,
+        kT: int,
+        kW: int,
+        kH: int,
+        dT: int = 1,
+        dW: int = 1,
+        dH: int = 1,
+        padT: int = 0,
+        padW: int | None = None,
+        padH: int | None = None,
+        dilationT: int = 1,
+        dilationW: int = 1,
+        dilationH: int = 1,
+    ) -> None:
+        self._set_window(dilationT=dilationT, dilationW=dilationW, dilationH=dilationH)
+        super().__init__(nInputPlane, nOutputPlane, kT, kW, kH, dT, dW, dH, padT, padW, padH)
+
+
+class OverFrames(Convolving):
+    """A convolution of sequences ([N,] T, features)."""
+
+    _sides = "W"
+    featFirst = False
+
+    def _images(self, x: Array) -> Array:
+        return super()._images(x if self.featFirst else x.swapaxes(-1, -2))
+
+    def _like_input(self, images: Array, x: Array) -> Array:
+        return super()._like_input(images if self.featFirst else images.swapaxes(-1, -2), x)
+
+    def _form(self, channels: int) -> str:
+        return f"([N,] {channels}, T)" if self.featFirst else f"([N,] T, {channels})"
+
+
+class TemporalConvolution(OverFrames):
+    """Convolves ``([N,] T, inputFrameSize)`` to ``([N,] (T - kW) // dW + 1, outputFrameSize)``.
+
+    `weight` is ``(outputFrameSize, kW * inputFrameSize)`` and `bias` is ``(outputFrameSize,)``.
+    """
+
+    def __init__(self, inputFrameSize: int, outputFrameSize: int, kW: int, dW: int = 1) -> None:
+        self._set_window(inputFrameSize=inputFrameSize, outputFrameSize=outputFrameSize, kW=kW, dW=dW)
+        self._create((int(outputFrameSize), int(kW * inputFrameSize)), (int(outputFrameSize),))
+
+    def _filters(self, weight: Array, window: Window) -> Array:
+        return super()._filters(weight, window).reshape(len(weight), window.kernel[0], -1).swapaxes(1, 2)
+
+
+class TemporalRowConvolution(OverFrames):
+    """Convolves each feature of ``([N,] T, inputFrameSize)`` with a filter of its own.
+
+    With `featFirst`, input and output are ``([N,] inputFrameSize, T)``. `weight` is ``(inputFrameSize, 1, kW)``.
+    """
+
+    def __init__(self, inputFrameSize: int, kW: int, dW: int = 1, featFirst: bool = False) -> None:
+        self._set_window(inputFrameSize=inputFrameSize, kW=kW, dW=dW)
+        self.featFirst = bool(featFirst)
+        self._create((int(inputFrameSize), 1, int(kW)), (int(inputFrameSize),))
+
+    def _groups(self) -> int:
+        return len(self.weight)
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        self._draw_uniform(self.weight.size, stdv)
+        return self
+
+
+def require_planes_first(data_format: str) -> None:
+    if data_format != "NCHW":
+        advice = "for NHWC data pass x.transpose(0, 3, 1, 2), which costs nothing"
+        raise ValueError(f'expected the format "NCHW", got {data_format!r}; {advice}')

@@ -1,0 +1,252 @@
+"""The base of the built-in modules, where every guarantee about arrays and errors is kept once."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import mmap
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, is_dense, shape_of
+from ..._names import is_built_in
+from ..._runtime.random import generator
+from ..._types import Activity, Array, Shape
+from .errors import REFUSALS, name_layer
+from .module import Module
+from .parameters import gradient_name
+
+# Set while layers are rebuilt from a file, which has their values. It is told each array's shape, and may refuse it.
+restoring: ContextVar[Callable[[Shape], None] | None] = ContextVar("restoring", default=None)
+
+
+def declare(shape: Shape) -> bool:
+    """Constructors call this before making an array, so that a file cannot ask for a vast one. True if restoring."""
+    if approve := restoring.get():
+        approve(shape)
+    return approve is not None
+
+
+def untouched_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros that take no time and no memory until they are used. `np.zeros` clears any block that it reuses."""
+    if size * dtype.itemsize < 1 << 20:
+        return np.zeros(size, dtype)
+    return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+
+
+class Layer(Module):
+    """A built-in module defines `_forward`, `_backward` and, if it has parameters, `_accumulate`.
+
+    They get their input from `_accept`, and a `dy` with the shape and type of the output. Arrays may have any strides,
+    and be read-only or empty. `_forward` refuses bad input before it changes anything. It keeps what the backward pass
+    needs in `_saved`; the output is kept in `_result`. A layer whose two gradients share work defines `_gradients`.
+    """
+
+    inplace = False
+    _refuses_by_shape = False  # `_forward` never refuses an input for its values
+    _result: Activity = None
+    _saved: Any = None
+    _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
+    _takes_spare = True
+    _is_built_in = True
+    _is_overridden = False  # a subclass has public passes of its own
+    _given_shape: Any = None  # of the input of those passes, which may hand the built-in ones something else
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        passes = "updateOutput", "updateGradInput", "accGradParameters"
+        cls._is_overridden = any(getattr(cls, name) is not getattr(Layer, name) for name in passes)
+        cls._is_built_in = is_built_in(cls)
+        if not cls._is_built_in:  # nothing is known of what a user's subclass keeps
+            cls._output_is_spare = cls._gradient_is_spare = cls._takes_spare = False
+
+    def _accept(self, input: Activity) -> Activity:
+        """Convert the input. By default it is one array."""
+        return as_real(input, self._dtype)
+
+    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
+        return conform(gradOutput, self._result)
+
+    def _forward(self, x: Any) -> Activity:
+        raise NotImplementedError
+
+    def _backward(self, x: Any, dy: Any) -> Activity:
+        raise NotImplementedError
+
+    def _accumulate(self, x: Any, dy: Any, scale: builtins.float) -> None:
+        pass
+
+    def _gradients(self, x: Any, dy: Any, scale: builtins.float | None, propagate: bool) -> Activity:
+        """Return the input's gradient if `propagate`, and add to the parameters' unless `scale` is None."""
+        dx = self._backward(x, dy) if propagate else None
+        if scale is not None and self._dtype is not None:
+            self._accumulate(x, dy, scale)
+        return dx
+
+    def _flops(self, x: Any, y: Any) -> int:
+        """The arithmetic of the forward pass from `x` to `y`, in which a multiply-add counts 2."""
+        return usual_flops(self, x, y)
+
+    def updateOutput(self, input: Activity) -> Activity:
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            x = self._accept(input)
+            shape = self._input_shape
+            if not has_shape(x, shape):
+                shape = shape_of(x)
+            elif self._refuses_by_shape:
+                # Nothing more can be refused, so free the old output's memory: it may still be in the cache.
+                self.output = self._result = self._input_shape = None
+            self.output = self._result = y = self._forward(x)
+            self._input_shape = shape
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        return y
+
+    def forward(self, input: Activity) -> Activity:
+        if self._is_overridden:
+            return self._forward_overridden(input)
+        return self.updateOutput(input)
+
+    def _forward_overridden(self, input: Activity) -> Activity:
+        self._result = self._input_shape = None
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            self.output = output = self.updateOutput(input)
+            self._given_shape = shape_of(input)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        if self._input_shape is None:  # the built-in pass was not used
+            self._result, self._input_shape = output, self._given_shape
+        return output
+
+    def _backpropagate(self, input: Activity, gradOutput: Activity, scale: Any, propagate: bool) -> Activity:
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            x = self._accept(input)
+            if not has_shape(x, self._input_shape):
+                self._check_latest(shape_of(x), self._input_shape)
+            if self._frozen and not self.modules:
+                scale = None
+            dy = self._accept_gradient(gradOutput, x)
+            if propagate:
+                self.gradInput = None  # as with the output
+            return self._gradients(x, dy, scale, propagate)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+
+    def updateGradInput(self, input: Activity, gradOutput: Activity) -> Activity:
+        self.gradInput = gradInput = self._backpropagate(input, gradOutput, None, True)
+        return gradInput
+
+    def accGradParameters(self, input: Activity, gradOutput: Activity, scale: builtins.float = 1) -> None:
+        self._backpropagate(input, gradOutput, float(scale), False)
+
+    def backward(
+        self, input: Activity, gradOutput: Activity, scale: builtins.float = 1, *, propagateBack: bool = True
+    ) -> Activity:
+        if self._is_overridden:
+            return self._backward_in_two_passes(input, gradOutput, scale, propagateBack, self._given_shape)
+        self.gradInput = gradInput = self._backpropagate(input, gradOutput, float(scale), propagateBack)
+        return gradInput
+
+    def _needs_backward(self) -> bool:
+        if self.keepGradInput or self._is_overridden or (self._dtype is not None and not self._frozen):
+            return True
+        return any(module._needs_backward() for module in self.modules)
+
+    def _may_overwrite(self, array: Array) -> bool:
+        """Whether to put the output in the input's place."""
+        return self.inplace and self._given_spare is not False and _is_writable(array)
+
+    def _may_overwrite_gradient(self, dy: Array) -> bool:
+        """A container's spare gradOutput is reused even without the hint, since no one else will see it."""
+        return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
+
+    def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
+        is_blank = declare(shape)
+        self._dtype = get_default_dtype() if self._dtype is None else self._dtype
+        self._shapes = {**(self._shapes or {}), name: shape}
+        if is_blank:
+            setattr(self, name, untouched_zeros(math.prod(shape), self._dtype).reshape(shape))
+        else:
+            setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))
+
+    def _add_parameter(self, name: str, shape: Shape) -> None:
+        """`name`, which is among `parameterNames`, and its gradient start as zeros."""
+        self._add_buffer(name, shape)
+        self._add_buffer(gradient_name(name), shape)
+
+    def _remove_parameter(self, name: str) -> None:
+        setattr(self, name, None)
+        setattr(self, gradient_name(name), None)
+
+    def _check_parameters(self) -> None:
+        """Whatever was assigned becomes a dense array of the layer's type, or is refused. Only a bias may be None."""
+        for name, shape in (self._shapes or {}).items():
+            value = getattr(self, name)
+            if value is None:
+                if name == "bias" or name.startswith("grad"):
+                    continue
+                raise TypeError(f"expected {name} of shape {shape}, got None")
+            array = as_real(value, self._dtype)
+            if array.shape != shape:
+                raise ValueError(f"expected {name} of shape {shape}, got {array.shape}")
+            setattr(self, name, array if _is_writable(array) else array.copy())
+        for name, _ in self._gradient_names:
+            if name not in (self._shapes or ()) and getattr(self, name) is not None and self._is_built_in:
+                raise ValueError(f"this layer was made without a {name}")
+        super()._check_parameters()
+
+    def _draw_uniform(self, fan_in: builtins.float, stdv: builtins.float | None, *names: str) -> None:
+        """Torch7's usual initial values: within 1 / sqrt(fan_in), or with the standard deviation `stdv`."""
+        if restoring.get():
+            return
+        bound = 1 / math.sqrt(max(fan_in, 1)) if stdv is None else stdv * math.sqrt(3)
+        self._named_parameters()
+        for array in (getattr(self, name) for name in names or self.parameterNames):
+            if array is not None:
+                array[...] = generator().uniform(-bound, bound, array.shape)
+
+
+def usual_flops(module: Module, x: Activity, y: Activity) -> int:
+    """One for each element of the output; none for a view of the input, or where children do the work."""
+    inputs = [] if getattr(module, "inplace", False) else arrays_in(x)
+    made = [out for out in arrays_in(y) if not any(np.may_share_memory(out, given) for given in inputs)]
+    return 0 if module.modules else sum(out.size for out in made)
+
+
+def arrays_in(value: Activity) -> list[Array]:
+    if isinstance(value, (list, tuple)):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _is_writable(array: Array) -> bool:
+    # An array that is not dense may be broadcast, with many elements in one place.
+    return array.flags.writeable and is_dense(array)
+
+
+def as_activity(value: Activity) -> Activity:
+    """For layers that only pass things on: a table stays a table, and an array keeps its type, as indices must."""
+    if isinstance(value, (list, tuple)) and (not value or type(shape_of(value)) is list):
+        return [as_activity(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_activity(item) for key, item in value.items()}
+    if type(value) is np.ndarray and value.dtype.kind in "iub":
+        return value
+    return as_real(value)
+
+
+def expect_rank(x: Array, *ranks: int, form: str) -> None:
+    if x.ndim not in ranks:
+        raise ValueError(f"expected an input of shape {form}, got {x.shape}")

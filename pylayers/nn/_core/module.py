@@ -1,0 +1,443 @@
+"""The protocol that every layer and container follows."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._kernels.arrays import shape_of
+from ..._types import Activity, Array
+from ...ops._compute import clear
+from . import updates as _updates
+from .errors import REFUSALS, name_layer
+from .node import Node, holds_nodes
+from .parameters import (
+    Flat,
+    Partners,
+    Pickled,
+    Tracked,
+    as_dtype,
+    cast,
+    dtype_of,
+    flatten,
+    gradient_name,
+    retire,
+    share,
+)
+from .state import assign_state, named_arrays
+
+__all__ = ["Module"]
+
+_NOTHING = object()
+_TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved")
+
+
+class Module:
+    """The base of all layers and containers.
+
+    To write a layer, subclass it and define :meth:`updateOutput` and :meth:`updateGradInput`, which return their
+    results, and for a layer with parameters :meth:`accGradParameters`. A module serves one thread at a time.
+    """
+
+    #: The attributes that hold parameters. The gradient of ``weight`` is ``gradWeight``, and so on.
+    parameterNames: ClassVar[Sequence[str]] = ("weight", "bias")
+    #: The attributes that hold other arrays to cast, share and save, such as running statistics.
+    bufferNames: ClassVar[Sequence[str]] = ()
+    #: The result of the latest :meth:`forward`.
+    output: Activity = None
+    #: The result of the latest :meth:`backward`. A container drops it once used, unless :attr:`keepGradInput` is set.
+    gradInput: Activity = None
+    #: Whether :attr:`gradInput` stays when a container has used it.
+    keepGradInput = False
+    #: False after :meth:`evaluate`.
+    train = True
+    #: The modules inside this one.
+    modules: Sequence[Module] = ()
+
+    weight: Any
+    bias: Any
+    gradWeight: Any
+    gradBias: Any
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
+    _tracked_names: ClassVar[tuple[str, ...]] = ()
+    _gradient_names: ClassVar[tuple[tuple[str, str], ...]] = ()
+    _input_shape: Any = None  # of the latest forward
+    _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
+    _unchecked = False  # a parameter or buffer was replaced since the last pass
+    _frozen = False
+    _keeps_type = False  # float() and double() leave this module and those inside it alone
+    _flat: Flat | None = None
+    _partners: Partners | None = None  # everything that share() has linked with this module
+    # Set by a container while it runs this module: whether the array that it passes may be overwritten.
+    _given_spare: bool | None = None
+    _takes_spare = False  # whether a gradOutput is ever offered as spare
+    # Whether the output is a new array that backward will not read, and whether the gradInput is a new array.
+    _output_is_spare = False
+    _gradient_is_spare = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._arguments = args, kwargs
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def __init_subclass__(cls) -> None:
+        cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
+        flattened = [name for pair in cls._gradient_names for name in pair]
+        cls._tracked_names = (*flattened, *cls.bufferNames)
+        for name in cls._tracked_names:
+            if getattr(cls, name, None) is None:
+                setattr(cls, name, Tracked(name, name in flattened))
+
+    def updateOutput(self, input: Activity) -> Activity:
+        """Compute and return the output."""
+        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput")
+
+    def updateGradInput(self, input: Activity, gradOutput: Activity) -> Activity:
+        """Compute and return the gradient with respect to the input."""
+        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput")
+
+    def accGradParameters(self, input: Activity, gradOutput: Activity, scale: builtins.float = 1) -> None:
+        """Add `scale` times the gradient with respect to the parameters to what is there already."""
+
+    def forward(self, input: Activity) -> Activity:
+        """Compute the output, store it in :attr:`output` and return it. Calling the module does the same."""
+        try:
+            if self._unchecked:
+                self._check_parameters()
+            output = self.updateOutput(input)
+            if output is None:
+                raise TypeError("expected updateOutput to return the output, got None")
+            self.output, self._input_shape = output, shape_of(input)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        return output
+
+    def __call__(self, input: Activity = _NOTHING, *more: Node) -> Activity:
+        if type(input) is np.ndarray and not more:
+            return self.forward(input)
+        if input is _NOTHING:
+            return self.inputs()
+        return self.inputs(input, *more) if more or holds_nodes(input) else self.forward(input)
+
+    def inputs(self, *nodes: Node | Sequence[Node]) -> Node:
+        """The node of a :class:`Graph` that applies this module to `nodes`, or with none to an input of the graph.
+
+        Calling the module on nodes does the same, and so do nngraph's ``-module`` and ``nodes - module``.
+        """
+        return Node(self, nodes)
+
+    def __neg__(self) -> Node:
+        return self.inputs()
+
+    def __rsub__(self, nodes: Sequence[Node]) -> Node:
+        return self.inputs(nodes)
+
+    def backward(
+        self, input: Activity, gradOutput: Activity, scale: builtins.float = 1, *, propagateBack: bool = True
+    ) -> Activity:
+        """Add to the parameters' gradients, and return the input's, for the latest :meth:`forward`.
+
+        With ``propagateBack=False`` the input's gradient is not computed, and the result is None.
+        """
+        return self._backward_in_two_passes(input, gradOutput, scale, propagateBack, self._input_shape)
+
+    def _backward_in_two_passes(
+        self, input: Activity, gradOutput: Activity, scale: builtins.float, propagateBack: bool, input_shape: Any
+    ) -> Activity:
+        try:
+            self._check_latest(shape_of(input), input_shape)
+            expected, found = shape_of(self.output), shape_of(gradOutput)
+            if type(expected) is tuple and found != expected:
+                raise ValueError(f"expected gradOutput of shape {expected}, got {found}")
+            self.gradInput = gradInput = self.updateGradInput(input, gradOutput) if propagateBack else None
+            if not self._frozen or self.modules:
+                self.accGradParameters(input, gradOutput, scale)
+        except REFUSALS as error:
+            name_layer(error, self)
+            raise
+        return gradInput
+
+    def _check_latest(self, shape: Any, expected: Any) -> None:
+        if self._input_shape is None:
+            raise ValueError("backward needs a forward before it")
+        if shape != expected:
+            raise ValueError(f"expected the input of the latest forward, of shape {expected}, got {shape}")
+
+    def _check_parameters(self) -> None:
+        for name, its_gradient in self._gradient_names:
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not isinstance(value, np.ndarray) or value.dtype not in (np.float32, np.float64):
+                found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+                raise TypeError(f"expected {name} to be an array of float32 or float64, got {found}")
+            if getattr(self, its_gradient) is None:
+                setattr(self, its_gradient, np.zeros_like(value))
+            if np.shape(getattr(self, its_gradient)) != value.shape:
+                found = str(np.shape(getattr(self, its_gradient)))
+                raise ValueError(f"expected {its_gradient} of shape {value.shape}, got {found}")
+        self._unchecked = False
+
+    def _own_parameters(self) -> list[tuple[Array, Array]]:
+        """The (parameter, gradient) pairs of this module alone."""
+        if type(self).parameters is not Module.parameters and not self.modules:
+            return list(zip(*self.parameters(), strict=True))
+        return self._named_parameters()
+
+    def _named_parameters(self) -> list[tuple[Array, Array]]:
+        if self._unchecked:
+            try:
+                self._check_parameters()
+            except REFUSALS as error:
+                name_layer(error, self)
+                raise
+        state = self.__dict__
+        return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
+
+    def _needs_backward(self) -> bool:
+        """Whether backward has any effect besides the input's gradient."""
+        return not self._frozen or self.keepGradInput or bool(self.modules)
+
+    def parameters(self) -> tuple[list[Array], list[Array]]:
+        """The parameters and their gradients, as two lists. A shared parameter is listed at each use."""
+        pairs = self._named_parameters()
+        pairs += [pair for module in self.listModules()[1:] for pair in module._own_parameters()]
+        return [weight for weight, _ in pairs], [gradient for _, gradient in pairs]
+
+    def getParameters(self) -> tuple[Array, Array]:
+        """All trainable parameters and their gradients as two flat arrays, of which the layers' own become views.
+
+        Shared parameters count once. The same two arrays come back until something moves the parameters (casting,
+        sharing, freezing, assigning one, or this method on another part of the model). That makes the old ones
+        read-only, so that a loop which still holds them fails instead of training nothing.
+        """
+        return flatten(self)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the parameters and buffers, named by their positions in the containers, as in ``"2.0.weight"``."""
+        return {name: array.copy() for name, array in named_arrays(self)}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Self:
+        """Copy named arrays into the parameters and buffers, in place.
+
+        Shapes must agree. So must the names, unless `strict` is False. Nothing changes if something is refused.
+        """
+        assign_state(self, state, strict)
+        return self
+
+    def zeroGradParameters(self) -> Self:
+        """Set the parameters' gradients to zero."""
+        for module in self.listModules():
+            for _, gradient in module._own_parameters():
+                clear(gradient)
+        return self
+
+    def updateParameters(self, learningRate: builtins.float) -> Self:
+        """Take one step of plain gradient descent."""
+        _updates.descend(self, learningRate)
+        return self
+
+    def accUpdateGradParameters(self, input: Activity, gradOutput: Activity, learningRate: builtins.float) -> None:
+        """Take a step of plain descent along this one gradient. The accumulated gradients stay as they are."""
+        with _updates.descending(self, learningRate):
+            self.accGradParameters(input, gradOutput, 1)
+
+    def backwardUpdate(self, input: Activity, gradOutput: Activity, learningRate: builtins.float) -> Activity:
+        """:meth:`updateGradInput` and :meth:`accUpdateGradParameters` in one pass."""
+        with _updates.descending(self, learningRate):
+            return self.backward(input, gradOutput)
+
+    def gradParamClip(self, cutoffNorm: builtins.float) -> builtins.float:
+        """Scale the gradients down, if need be, to this joint Euclidean norm. Return the norm that they had."""
+        return _updates.clip_gradients(self, cutoffNorm)
+
+    def maxParamNorm(self, maxOutNorm: builtins.float | None, maxInNorm: builtins.float | None = None) -> Self:
+        """Limit the Euclidean norm of each row, and of each column, of the parameters with two or more dimensions."""
+        _updates.limit_norms(self, maxOutNorm, maxInNorm)
+        return self
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        """Draw new initial parameters, in place; with `stdv`, uniformly with that standard deviation."""
+        for module in self.modules:
+            module.reset() if stdv is None else module.reset(stdv)
+        return self
+
+    def training(self) -> Self:
+        """Switch to training mode."""
+        self.train = True
+        for module in self.modules:
+            module.training()
+        return self
+
+    def evaluate(self) -> Self:
+        """Switch to inference mode: dropout stops, and batch normalisation uses its running statistics."""
+        self.train = False
+        for module in self.modules:
+            module.evaluate()
+        return self
+
+    def type(self, type: Any = None) -> Any:
+        """Convert to a NumPy type, or a Torch7 one such as ``"torch.FloatTensor"``. Without one, tell the present."""
+        if type is None:
+            return dtype_of(self)
+        cast(self.listModules(), as_dtype(type))
+        return self
+
+    def float(self) -> Self:
+        """Convert the parameters and buffers to float32."""
+        return self.type(np.float32)
+
+    def double(self) -> Self:
+        """Convert the parameters and buffers to float64."""
+        return self.type(np.float64)
+
+    def freeze(self) -> Self:
+        """Stop training: the parameters leave :meth:`getParameters` and get no gradient."""
+        return self._set_frozen(True)
+
+    def unFreeze(self) -> Self:
+        """Undo :meth:`freeze`."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, frozen: bool) -> Self:
+        for module in self.listModules():
+            if module._frozen != frozen:
+                module._frozen = frozen
+                retire([module])
+        return self
+
+    def clone(self, *shared: str) -> Self:
+        """A deep copy, in which the named attributes, such as ``"weight", "bias"``, are shared with this module."""
+        twin = copy.deepcopy(self)
+        return twin.share(self, *shared) if shared else twin
+
+    def share(self, other: Module, *names: str) -> Self:
+        """Use the named arrays of `other`, which is built the same way. Sharing a parameter shares its gradient."""
+        share(self, other, names)
+        return self
+
+    def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
+        self._named_parameters()
+        wanted = [*names, *(its_gradient for name, its_gradient in self._gradient_names if name in names)]
+        return [(name, getattr(self, name)) for name in wanted if isinstance(getattr(self, name, None), np.ndarray)]
+
+    def clearState(self) -> Self:
+        """Drop the outputs and gradients of the latest passes."""
+        self._forget()
+        for module in self.modules:
+            module.clearState()
+        return self
+
+    def _forget(self) -> None:
+        for name in _TRANSIENT:
+            self.__dict__.pop(name, None)
+
+    def listModules(self) -> list[Module]:
+        """This module and all those inside it, each container before its children."""
+        found: list[Module] = []
+        waiting: list[Module] = [self]
+        while waiting:
+            found.append(module := waiting.pop())
+            if module.modules:
+                waiting += module.modules[::-1]
+        return found
+
+    def findModules(self, cls: builtins.type | str) -> list[Module]:
+        """The modules of a class, given as the class or by name (``"Linear"`` or ``"nn.Linear"``)."""
+        if isinstance(cls, str):
+            return [module for module in self.listModules() if type(module).__name__ == cls.removeprefix("nn.")]
+        return [module for module in self.listModules() if isinstance(module, cls)]
+
+    def apply(self, callback: Callable[[Module], object]) -> Self:
+        """Call `callback` with this module and each one inside it."""
+        for module in self.listModules():
+            callback(module)
+        return self
+
+    def replace(self, callback: Callable[[Module], Module]) -> Module:
+        """Put ``callback(module)`` in the place of each module, and return what takes the place of this one.
+
+        A replacement is not searched further, so it may wrap the module that it replaces.
+        """
+        replacement = callback(self)
+        if not isinstance(replacement, Module):
+            raise TypeError(f"expected the callback to return a module, got {type(replacement).__name__}")
+        if replacement is self and self.modules:
+            self._set_modules([module.replace(callback) for module in self.modules])
+        return replacement
+
+    def _set_modules(self, modules: list[Module]) -> None:
+        """Flat arrays that now lack parameters, or hold some that are gone, become read-only."""
+        changed = {id(module) for module in modules} ^ {id(module) for module in self.modules}
+        for module in (*self.modules, *modules):
+            if id(module) in changed:
+                self._note_change(module)
+        self.modules = modules
+
+    def _note_change(self, child: Module) -> None:
+        self._input_shape = None
+        if self._flat is not None and child.parameters()[0]:
+            retire([self])
+
+    def summary(self, input_shape: Any) -> str:
+        """A table of the layers, their output shapes, parameters and FLOPs. See :ref:`inspection`.
+
+        `input_shape` includes the batch. It may be a table of shapes, or a real input. A copy of the model is run.
+        """
+        from ..._inspection import summarize
+
+        return summarize(self, input_shape)
+
+    def to_dot(self) -> str:
+        """A drawing of the model, as text for Graphviz's ``dot``."""
+        from .._containers.drawing import to_dot
+
+        return to_dot(self)
+
+    def _repr_arguments(self) -> str:
+        """What `repr` shows between the brackets."""
+        args, kwargs = self._arguments
+        shown = [*map(_brief, args), *(f"{name}={_brief(value)}" for name, value in kwargs.items())]
+        return "" if self.modules else ", ".join(shown)
+
+    def _label(self) -> str:
+        description = self._repr_arguments()
+        return type(self).__name__ + (f"({description})" if description or not self.modules else "")
+
+    def __repr__(self) -> str:
+        children = [f"[{i}] {module!r}".replace("\n", "\n  ") for i, module in enumerate(self.modules)]
+        return "\n  ".join([self._label(), *children])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in _TRANSIENT and k != "_flat"}
+        for name in self._tracked_names:
+            if isinstance(state.get(name), np.ndarray):
+                state[name] = Pickled(state[name])
+        if self._partners is not None:
+            state["_partners"] = self._partners.token
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._partners is not None:
+            self._partners = Partners.rejoin(self, self._partners)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"<array {value.shape}>"
+    return value._label() if isinstance(value, Module) else repr(value)

@@ -1,0 +1,60 @@
+"""The base of layers that work on the planes of sequences, images or volumes, with or without a batch."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..._types import Array
+from .layer import Layer
+
+_AXES = {1: "frames", 2: "height, width", 3: "time, height, width"}
+
+
+class PlanarLayer(Layer):
+    """A subclass defines `_forward_planes` and `_backward_planes`, which always see (batch, planes, ...)."""
+
+    _refuses_by_shape = True
+    _rank: ClassVar[int] = 2  # the number of axes in a plane
+    _output_is_spare = _gradient_is_spare = True
+
+    def _forward_planes(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        raise NotImplementedError
+
+    def _has_planes_last(self) -> bool:
+        return self._rank == 1
+
+    def _as_planes(self, x: Array) -> Array:
+        batch = x if x.ndim == self._rank + 2 else x[None]
+        return batch.transpose(0, -1, *range(1, batch.ndim - 1)) if self._has_planes_last() else batch
+
+    def _as_given(self, planes: Array, given: Array) -> Array:
+        batch = planes.transpose(0, *range(2, planes.ndim), 1) if self._has_planes_last() else planes
+        return batch if given.ndim == batch.ndim else batch[0]
+
+    def _make_room(self, x: Array) -> None:
+        """Let the new result reuse the old one's memory, which may still be cached, if the shape has passed before."""
+        if x.shape == self._input_shape:
+            self.output = self._result = self._saved = self._input_shape = None
+
+    def _forward(self, x: Array) -> Array:
+        if not 1 <= x.ndim - self._rank <= 2:
+            form = f"{_AXES[self._rank]}, features" if self._has_planes_last() else f"planes, {_AXES[self._rank]}"
+            raise ValueError(f"expected an input of shape ([batch,] {form}), got {x.shape}")
+        self._make_room(x)
+        return self._as_given(self._forward_planes(self._as_planes(x)), x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        self.gradInput = None
+        return self._as_given(self._backward_planes(self._as_planes(x), self._as_planes(dy)), x)
+
+    def _per_axis(self, prefix: str, default: Any = None) -> tuple[Any, ...]:
+        """Settings such as kT, kH and kW, in the order of the axes."""
+        return tuple([getattr(self, prefix + letter, default) for letter in "THW"[3 - self._rank :]])
+
+
+def by(sizes: Any) -> str:
+    """Sizes for a message: 3x4."""
+    return "x".join(map(str, sizes))

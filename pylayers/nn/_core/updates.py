@@ -1,0 +1,67 @@
+"""The changes that a module makes to its own parameters and gradients, without an optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._checks import number
+from ..._types import Array
+from ...ops._compute import accumulate, copy, elementwise, fill, sum_to
+from .parameters import identity
+
+if TYPE_CHECKING:
+    from .module import Module
+
+
+def trainable(model: Module) -> list[tuple[Array, Array]]:
+    """The (parameter, gradient) pairs that are not frozen, shared ones once."""
+    pairs = [pair for module in model.listModules() if not module._frozen for pair in module._own_parameters()]
+    return list({identity(gradient): (weight, gradient) for weight, gradient in pairs}.values())
+
+
+def descend(model: Module, rate: float) -> None:
+    rate = number("learningRate", rate)
+    decaying = [x for x in model.listModules() if hasattr(x, "_shrink_used_rows") and not x._frozen]
+    layer: Any
+    for layer in {identity(module.weight): module for module in decaying}.values():
+        layer._shrink_used_rows()
+    for weight, gradient in trainable(model):
+        accumulate(weight, gradient, -rate)
+
+
+@contextmanager
+def descending(model: Module, rate: float) -> Iterator[None]:
+    """What the block adds to the gradients is taken off the parameters instead."""
+    gradients = [gradient for _, gradient in trainable(model)]
+    earlier = [copy(gradient) for gradient in gradients]
+    for gradient in gradients:
+        fill(gradient, 0)
+    try:
+        yield
+        descend(model, rate)
+    finally:
+        for gradient, kept in zip(gradients, earlier, strict=True):
+            copy(kept, gradient)
+
+
+def clip_gradients(model: Module, limit: float) -> float:
+    from ...optim import clip_by_norm
+
+    return clip_by_norm([gradient for _, gradient in trainable(model)], limit)
+
+
+def limit_norms(model: Module, of_rows: float | None, of_columns: float | None) -> None:
+    limits = [(axis, limit) for axis, limit in [(0, of_rows), (-1, of_columns)] if limit is not None]
+    if not all(limit > 0 for _, limit in limits):
+        raise ValueError(f"expected norms above 0, or None, got {of_rows} and {of_columns}")
+    for weight, _ in trainable(model):
+        for axis, limit in limits if weight.ndim > 1 else []:
+            slices = weight.swapaxes(0, axis)
+            squares = sum_to(elementwise("multiply", slices, slices), (len(slices),) + (1,) * (weight.ndim - 1))
+            elementwise(
+                "multiply", slices, (limit / np.maximum(np.sqrt(squares), limit)).astype(weight.dtype), out=slices
+            )

@@ -1,0 +1,177 @@
+"""Layers that use only some rows of their weight."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, Self
+
+import numpy as np
+
+from ..._kernels.arrays import conform
+from ..._runtime.dispatch import kernels
+from ..._runtime.random import generator
+from ..._types import Activity, Array
+from ...ops._compute import matmul, rows, sum_axis, zeros
+from ...ops._rows import gather, scatter_add
+from .._core.arguments import as_indices, positive, whole
+from .._core.layer import Layer
+from .._core.vectors import expect_features
+
+__all__ = ["LookupTable", "PartialLinear"]
+
+
+def _draw_normal(weight: Array, stdv: float | None) -> None:
+    weight[...] = generator().normal(0, 1 if stdv is None else stdv, weight.shape)
+
+
+class LookupTable(Layer):
+    """An embedding: replaces each index by that row of `weight`, from ``(...)`` to ``(..., size)``.
+
+    `weight` is ``(nIndex, size)`` and starts standard normal. The row of index `paddingValue` gets no gradient. With
+    `maxNorm`, forward first shrinks each row that it uses to at most that `normType`-norm, in `weight` itself.
+    The input's gradient is zero.
+
+    >>> nn.LookupTable(1000, 16, zeroBased=True).forward([[0, 7, 7], [999, 3, 1]]).shape
+    (2, 3, 16)
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(
+        self,
+        nIndex: int,
+        size: int,
+        paddingValue: int | None = None,
+        maxNorm: builtins.float | None = None,
+        normType: builtins.float = 2,
+        *,
+        zeroBased: bool = False,
+    ) -> None:
+        self._add_parameter("weight", (whole("nIndex", nIndex, 1), whole("size", size, 1)))
+        self.zeroBased, self.shouldScaleGradByFreq = bool(zeroBased), False
+        self.setPadding(paddingValue).setMaxNorm(maxNorm).setNormType(normType).reset()
+
+    def setPadding(self, paddingValue: int | None) -> Self:
+        """Give this index no gradient. None, or a number below the first index, means that there is none."""
+        first = 0 if self.zeroBased else 1
+        value = first - 1 if paddingValue is None else whole("paddingValue", paddingValue)
+        if value >= first + len(self.weight):
+            raise ValueError(f"expected paddingValue of at most {first + len(self.weight) - 1}, got {value}")
+        self.paddingValue = value
+        return self
+
+    def setMaxNorm(self, maxNorm: builtins.float | None) -> Self:
+        """Limit the norm of the rows that are looked up; None lifts the limit."""
+        self.maxNorm = None if maxNorm is None else positive("maxNorm", maxNorm)
+        return self
+
+    def setNormType(self, normType: builtins.float) -> Self:
+        """Choose the p of the norm that `maxNorm` limits."""
+        self.normType = positive("normType", normType)
+        return self
+
+    def scaleGradByFreq(self) -> Self:
+        """Divide the gradient of each row by the number of times that the input holds its index."""
+        self.shouldScaleGradByFreq = True
+        return self
+
+    def accUpdateOnly(self) -> Self:
+        """Give back the memory of `gradWeight`, which :meth:`accUpdateGradParameters` does not touch."""
+        self.gradWeight = np.zeros(self.weight.shape, self.weight.dtype)  # pages cost nothing until they are written
+        return self
+
+    def accUpdateGradParameters(self, input: Activity, gradOutput: Activity, learningRate: builtins.float) -> None:
+        """Take a step of gradient descent on just the rows that were used."""
+        self._named_parameters()
+        x = self._accept(input)
+        self._check_latest(x.shape, self._input_shape)
+        if not self._frozen:
+            self._add_rows(self.weight, x, conform(gradOutput, self._result), -learningRate)
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        _draw_normal(self._named_parameters()[0][0], stdv)
+        return self
+
+    def _accept(self, input: Activity) -> Array:
+        return as_indices(input, len(self.weight), self.zeroBased, what="index")
+
+    def _forward(self, x: Array) -> Array:
+        weight = self.weight
+        if self.maxNorm is not None:
+            kernels[weight.itemsize].lookup.limit_norms(weight, np.unique(x), self.maxNorm, self.normType)
+        return gather(weight, x.reshape(-1)).reshape(*x.shape, weight.shape[1])
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return zeros(x.shape, dy.dtype)
+
+    def _accumulate(self, x: Array, dy: Array, scale: builtins.float) -> None:
+        self._add_rows(self.gradWeight, x, dy, scale)
+
+    def _add_rows(self, target: Array, x: Array, dy: Array, scale: builtins.float) -> None:
+        places, padding = x.reshape(-1), self.paddingValue - (not self.zeroBased)
+        if padding >= 0:
+            places = np.where(places == padding, -1, places)
+        scatter_add(target, places, rows(dy), scale, average=self.shouldScaleGradByFreq)
+
+
+class PartialLinear(Layer):
+    """A :class:`Linear` that computes only the outputs chosen by :meth:`setPartition`, as sampled losses need.
+
+    `weight` is ``(outputSize, inputSize)`` and starts standard normal; `bias` is ``(1, outputSize)`` and starts at 0.
+
+    >>> nn.PartialLinear(8, 50000).setPartition([17, 4, 49999]).forward(np.ones((2, 8))).shape
+    (2, 3)
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(self, inputSize: int, outputSize: int, bias: bool = True, *, zeroBased: bool = False) -> None:
+        self._add_parameter("weight", (whole("outputSize", outputSize, 1), whole("inputSize", inputSize, 1)))
+        if bias:
+            self._add_parameter("bias", (1, len(self.weight)))
+        self.zeroBased = bool(zeroBased)
+        self.resetPartition().reset()
+
+    def setPartition(self, indices: Any) -> Self:
+        """Compute these outputs, in this order."""
+        self.partition: Array | None = self._chosen(indices) + (not self.zeroBased)
+        return self
+
+    def resetPartition(self) -> Self:
+        """Compute all outputs."""
+        self.partition = None
+        return self
+
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        _draw_normal(self._named_parameters()[0][0], stdv)
+        if self.bias is not None:
+            self.bias.fill(0)
+        return self
+
+    def _chosen(self, indices: Any) -> Array:
+        if np.ndim(indices) != 1:
+            raise ValueError(f"expected a vector of indices, got shape {np.shape(indices)}")
+        return as_indices(indices, len(self.weight), self.zeroBased, what="index")
+
+    def _forward(self, x: Array) -> Array:
+        weight, bias = self.weight, self.bias
+        expect_features(x, weight.shape[1])
+        chosen = None if self.partition is None else self._chosen(self.partition)
+        if chosen is not None:
+            weight, bias = gather(weight, chosen), None if bias is None else gather(bias.T, chosen)
+        self._saved = chosen, weight
+        y = matmul(rows(x), weight.T, bias=None if bias is None else bias.reshape(-1))
+        return y.reshape(*x.shape[:-1], len(weight))
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return matmul(rows(dy), self._saved[1]).reshape(x.shape)
+
+    def _accumulate(self, x: Array, dy: Array, scale: builtins.float) -> None:
+        chosen, dy = self._saved[0], rows(dy)
+        if chosen is None:
+            chosen = np.arange(len(self.weight))
+            matmul(dy.T, rows(x), self.gradWeight, scale=scale, add=True)
+        else:
+            scatter_add(self.gradWeight, chosen, matmul(dy.T, rows(x)), scale)
+        if self.bias is not None:
+            scatter_add(self.gradBias.T, chosen, sum_axis(dy, 0).T, scale)

@@ -1,0 +1,4 @@
+"""Dropout and noise."""
+
+from .dropout import *
+from .noise import *

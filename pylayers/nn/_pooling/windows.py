@@ -1,0 +1,286 @@
+"""Max and average pooling."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from ..._types import Array, Shape
+from ...ops._pooling import SAME, Axis, Method, pool, pool_gradient, sliding
+from .._core.arguments import whole
+from .._core.planar import PlanarLayer, by
+
+__all__ = [
+    "SpatialAdaptiveAveragePooling",
+    "SpatialAdaptiveMaxPooling",
+    "SpatialAveragePooling",
+    "SpatialDilatedMaxPooling",
+    "SpatialMaxPooling",
+    "TemporalMaxPooling",
+    "VolumetricAveragePooling",
+    "VolumetricDilatedMaxPooling",
+    "VolumetricMaxPooling",
+]
+
+
+class Pooling(PlanarLayer):
+    """A subclass says where its windows lie and what is taken from them."""
+
+    def _method(self) -> Method:
+        raise NotImplementedError
+
+    def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
+        """The windows over planes of these sizes."""
+        raise NotImplementedError
+
+    def _forward_planes(self, x: Array) -> Array:
+        method, axes = self._method(), self._axes(x.shape[2:])
+        y, winners = pool(x, method, axes)
+        self._saved = method, axes, winners
+        return y
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        return pool_gradient(dy, *self._saved)
+
+
+class MaxPooling(Pooling):
+    def _method(self) -> Method:
+        return Method.MAXIMUM
+
+    @property
+    def indices(self) -> Array | None:
+        """Where in its flattened plane each maximum of the latest output lies, counted from 1."""
+        if self._saved is None:
+            return None
+        batch, planes, *sizes = self._as_planes(self._result).shape
+        positions = np.moveaxis(self._saved[2].reshape(batch, *sizes, planes), -1, 1)
+        return self._as_given(positions.astype(np.intp) + 1, self._result)
+
+
+class SlidingPooling(Pooling):
+    """Windows of one size, set by the attributes k, d, pad and dilation with the letter of each axis."""
+
+    def _set_windows(self, letters: str, **settings: tuple[Any, ...]) -> None:
+        """None stands for Torch7's default: a stride of the kernel's size, no padding and no dilation."""
+        for prefix, values in settings.items():
+            for letter, value in zip(letters, values, strict=True):
+                default = getattr(self, "k" + letter) if prefix == "d" else {"pad": 0, "dilation": 1}.get(prefix)
+                least = SAME if prefix == "pad" else 1
+                setattr(self, prefix + letter, whole(prefix + letter, default if value is None else value, least))
+        _check_padding(self._per_axis("k"), self._per_axis("pad", 0))
+
+    def _rounds_up(self) -> bool:
+        return False
+
+    def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
+        get = self._per_axis
+        return _sliding_axes(sizes, get("k"), get("d"), get("pad", 0), get("dilation", 1), self._rounds_up())
+
+
+class RoundedPooling(SlidingPooling):
+    """The output's size may be rounded either way."""
+
+    ceil_mode = False
+
+    def ceil(self) -> Self:
+        """Round the output's size up, so that a last window may overhang the input."""
+        self.ceil_mode = True
+        return self
+
+    def floor(self) -> Self:
+        """Round the output's size down. This is the default."""
+        self.ceil_mode = False
+        return self
+
+    def _rounds_up(self) -> bool:
+        return bool(self.ceil_mode)
+
+
+def _check_padding(kernel: Shape, pad: Shape) -> None:
+    if any(2 * padding > size for size, padding in zip(kernel, pad, strict=True)):
+        raise ValueError(f"expected padding of at most half the {by(kernel)} kernel, got {by(pad)}")
+
+
+@functools.lru_cache(256)
+def _sliding_axes(
+    sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape, ceil: bool
+) -> tuple[Axis, ...]:
+    axes = tuple(
+        sliding(
+            size,
+            whole("a kernel", k, 1),
+            whole("a stride", d, 1),
+            whole("a pad", p, SAME),
+            whole("a dilation", s, 1),
+            ceil,
+        )
+        for size, k, d, p, s in zip(sizes, kernel, stride, pad, dilation, strict=True)
+    )
+    _check_padding(kernel, pad)
+    if any(axis.size < 1 or axis.outputs < 1 for axis in axes):
+        extents = [(axis.kernel - 1) * axis.dilation + 1 for axis in axes]
+        raise ValueError(f"expected planes that hold a {by(extents)} window with padding {by(pad)}, got {by(sizes)}")
+    return axes
+
+
+class TemporalMaxPooling(MaxPooling, RoundedPooling):
+    """The maximum of every `kW` frames of ``([batch,] frames, features)``, in steps of `dW` (by default `kW`)."""
+
+    _rank = 1
+
+    def __init__(self, kW: int, dW: int | None = None) -> None:
+        self._set_windows("W", k=(kW,), d=(dW,))
+
+
+class SpatialMaxPooling(MaxPooling, RoundedPooling):
+    """The maximum of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
+
+    The steps `dW` and `dH` default to the window's size. The output is ``(width + 2 * padW - kW) / dW + 1`` wide,
+    rounded down unless :meth:`ceil` was called. Padding never wins, and a pad of -1 keeps ``ceil(width / dW)``
+    columns. The gradient goes to the first of equal maxima.
+
+    >>> nn.SpatialMaxPooling(2, 2).forward(np.arange(8.0).reshape(1, 2, 4))
+    array([[[5., 7.]]])
+    """
+
+    def __init__(
+        self, kW: int, kH: int, dW: int | None = None, dH: int | None = None, padW: int = 0, padH: int = 0
+    ) -> None:
+        self._set_windows("WH", k=(kW, kH), d=(dW, dH), pad=(padW, padH))
+
+
+class SpatialDilatedMaxPooling(SpatialMaxPooling):
+    """:class:`SpatialMaxPooling` of elements that lie `dilationW` and `dilationH` apart."""
+
+    def __init__(
+        self,
+        kW: int,
+        kH: int,
+        dW: int | None = None,
+        dH: int | None = None,
+        padW: int = 0,
+        padH: int = 0,
+        dilationW: int = 1,
+        dilationH: int = 1,
+    ) -> None:
+        self._set_windows("WH", k=(kW, kH), d=(dW, dH), pad=(padW, padH), dilation=(dilationW, dilationH))
+
+
+class VolumetricMaxPooling(MaxPooling, RoundedPooling):
+    """:class:`SpatialMaxPooling` for ``([batch,] planes, time, height, width)``."""
+
+    _rank = 3
+
+    def __init__(
+        self,
+        kT: int,
+        kW: int,
+        kH: int,
+        dT: int | None = None,
+        dW: int | None = None,
+        dH: int | None = None,
+        padT: int = 0,
+        padW: int = 0,
+        padH: int = 0,
+    ) -> None:
+        self._set_windows("TWH", k=(kT, kW, kH), d=(dT, dW, dH), pad=(padT, padW, padH))
+
+
+class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
+    """:class:`VolumetricMaxPooling` of elements that lie `dilationT`, `dilationW` and `dilationH` apart."""
+
+    def __init__(
+        self,
+        kT: int,
+        kW: int,
+        kH: int,
+        dT: int | None = None,
+        dW: int | None = None,
+        dH: int | None = None,
+        padT: int = 0,
+        padW: int = 0,
+        padH: int = 0,
+        dilationT: int = 1,
+        dilationW: int = 1,
+        dilationH: int = 1,
+    ) -> None:
+        super().__init__(kT, kW, kH, dT, dW, dH, padT, padW, padH)
+        self._set_windows("TWH", dilation=(dilationT, dilationW, dilationH))
+
+
+class AveragePooling(RoundedPooling):
+    count_include_pad = True
+    divide = True
+
+    def setCountIncludePad(self) -> Self:
+        """Count the padding as zeros. This is the default."""
+        self.count_include_pad = True
+        return self
+
+    def setCountExcludePad(self) -> Self:
+        """Average only what lies inside the input."""
+        self.count_include_pad = False
+        return self
+
+    def _method(self) -> Method:
+        if not self.divide:
+            return Method.SUM
+        return Method.MEAN if self.count_include_pad else Method.MEAN_INSIDE
+
+
+class SpatialAveragePooling(AveragePooling):
+    """The mean of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
+
+    Sizes are as in :class:`SpatialMaxPooling`, but **the steps default to 1**. After :meth:`ceil`, the part of a
+    window that overhangs the padding does not count. Set `divide` to False for the sum of each window instead.
+    """
+
+    def __init__(self, kW: int, kH: int, dW: int = 1, dH: int = 1, padW: int = 0, padH: int = 0) -> None:
+        steps = (1 if dW is None else dW, 1 if dH is None else dH)
+        self._set_windows("WH", k=(kW, kH), d=steps, pad=(padW, padH))
+
+
+class VolumetricAveragePooling(AveragePooling):
+    """The mean of each window of ``([batch,] planes, time, height, width)``. The steps default to the window's size."""
+
+    _rank = 3
+
+    def __init__(
+        self,
+        kT: int,
+        kW: int,
+        kH: int,
+        dT: int | None = None,
+        dW: int | None = None,
+        dH: int | None = None,
+        padT: int = 0,
+        padW: int = 0,
+        padH: int = 0,
+    ) -> None:
+        self._set_windows("TWH", k=(kT, kW, kH), d=(dT, dW, dH), pad=(padT, padW, padH))
+
+
+class AdaptivePooling(Pooling):
+    def __init__(self, W: int, H: int) -> None:
+        self.W, self.H = whole("W", W, 1), whole("H", H, 1)
+
+    def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
+        if 0 in sizes:
+            raise ValueError(f"expected planes of at least 1x1, got {by(sizes)}")
+        return Axis(sizes[0], whole("H", self.H, 1)), Axis(sizes[1], whole("W", self.W, 1))
+
+
+class SpatialAdaptiveMaxPooling(MaxPooling, AdaptivePooling):
+    """Max pooling of ``([batch,] planes, height, width)`` to `H` by `W`, whatever the input's size.
+
+    Column ``i`` covers the input's from ``floor(i * width / W)`` up to ``ceil((i + 1) * width / W)``.
+    """
+
+
+class SpatialAdaptiveAveragePooling(AdaptivePooling):
+    """The means over the windows of :class:`SpatialAdaptiveMaxPooling`. With ``(1, 1)`` it is a global average."""
+
+    def _method(self) -> Method:
+        return Method.MEAN

@@ -1,0 +1,3 @@
+"""Layers that reduce a dimension."""
+
+from .reductions import *

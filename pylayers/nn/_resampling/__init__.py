@@ -1,0 +1,4 @@
+"""Padding, cropping and resizing."""
+
+from .padding import *
+from .resizing import *

@@ -1,0 +1,199 @@
+"""Layers that enlarge or resize planes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..._kernels.arrays import empty_like
+from ..._runtime.dispatch import kernels
+from ..._types import Array, Shape
+from ...ops._resampling import Rule, interpolated, repeated
+from .._core.arguments import one_of, whole, whole_numbers
+from .._core.layer import expect_rank
+from .._core.planar import PlanarLayer
+from .base import Resampling
+
+__all__ = [
+    "PixelShuffle",
+    "ResizeBilinear",
+    "SpatialUpSamplingBilinear",
+    "SpatialUpSamplingNearest",
+    "UpSampling",
+    "UpSampling1D",
+    "UpSampling2D",
+    "UpSampling3D",
+]
+
+
+class Enlargement(Resampling):
+    """Torch7's up-sampling: by a whole factor or, with interpolation, to given sizes."""
+
+    mode = "nearest"
+    scale_factor: int | None = None
+    odepth: int | None = None
+    oheight: int | None = None
+    owidth: int | None = None
+
+    def _set_scale(self, scale: int | Mapping[str, int] | None, **lengths: int | None) -> None:
+        given = {name: value for name, value in lengths.items() if value is not None}
+        if isinstance(scale, Mapping):
+            given, scale = given | dict(scale), None
+        if not given:
+            self.scale_factor = whole("scale", scale, 1)
+        elif self.mode == "nearest":
+            raise ValueError(f"expected a scale for nearest-neighbour up-sampling, got {given}")
+        elif scale is not None or not {"oheight", "owidth"} <= given.keys() <= lengths.keys():
+            raise ValueError(f"expected either a scale or the sizes {', '.join(lengths)}, got {scale} and {given}")
+        for name, value in given.items():
+            setattr(self, name, whole(name, value, 1))
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        if self.mode == "nearest":
+            return [(repeated, self.scale_factor)] * len(sizes)
+        if self.scale_factor is not None:
+            return [(interpolated, size * self.scale_factor, True) for size in sizes]
+        if len(sizes) == 3 and self.odepth is None:
+            raise ValueError(f"expected images, since no odepth was given, got volumes of shape {sizes}")
+        return [(interpolated, length, True) for length in (self.odepth, self.oheight, self.owidth)[-len(sizes) :]]
+
+
+class SpatialUpSamplingNearest(Enlargement):
+    """Repeat each pixel of ``([batch,] planes, height, width)`` `scale` times in both directions."""
+
+    def __init__(self, scale: int) -> None:
+        self._set_scale(scale)
+
+
+class SpatialUpSamplingBilinear(Enlargement):
+    """Interpolate ``([batch,] planes, height, width)`` to `scale` times its size, keeping the corners in place.
+
+    Instead of a scale it takes `oheight` and `owidth`, as keywords or in a dict.
+    """
+
+    mode = "linear"
+
+    def __init__(
+        self, scale: int | Mapping[str, int] | None = None, *, oheight: int | None = None, owidth: int | None = None
+    ) -> None:
+        self._set_scale(scale, oheight=oheight, owidth=owidth)
+
+
+class UpSampling(Enlargement):
+    """Enlarge a batch of images or of volumes, ``(batch, planes, [depth,] height, width)``.
+
+    The `mode` ``"nearest"`` repeats elements. ``"linear"`` (or ``"bilinear"`` or ``"trilinear"``) interpolates as
+    :class:`SpatialUpSamplingBilinear` does, and also takes `odepth`, `oheight` and `owidth` in place of a scale.
+    """
+
+    def __init__(
+        self,
+        scale: int | Mapping[str, int] | None = None,
+        mode: str | None = "nearest",
+        *,
+        odepth: int | None = None,
+        oheight: int | None = None,
+        owidth: int | None = None,
+    ) -> None:
+        if one_of("mode", mode or "nearest", "nearest", "linear", "bilinear", "trilinear") != "nearest":
+            self.mode = "linear"
+        self._set_scale(scale, odepth=odepth, oheight=oheight, owidth=owidth)
+
+    def _forward(self, x: Array) -> Array:
+        expect_rank(x, 4, 5, form="(batch, planes, [depth,] height, width)")
+        self._make_room(x)
+        return self._forward_planes(x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        self.gradInput = None
+        return self._backward_planes(x, dy)
+
+
+class UpSampling1D(Resampling):
+    """Repeat each frame of ``([batch,] frames, features)`` `length` times."""
+
+    _rank = 1
+
+    def __init__(self, length: int) -> None:
+        self.length = whole("length", length, 1)
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, self.length)]
+
+
+class UpSampling2D(Resampling):
+    """Repeat rows ``size[0]`` and columns ``size[1]`` times, in images whose `format` is ``"NCHW"`` or ``"NHWC"``."""
+
+    def __init__(self, size: Sequence[int], format: str = "NCHW") -> None:
+        self.size = whole_numbers("size", size, 2, 1)
+        self.format = one_of("format", format, "NCHW", "NHWC")
+
+    def _has_planes_last(self) -> bool:
+        return self.format == "NHWC"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, times) for times in self.size]
+
+
+class UpSampling3D(Resampling):
+    """Repeat the elements of ``([batch,] planes, depth, height, width)`` along its last three dimensions."""
+
+    _rank = 3
+
+    def __init__(self, size: Sequence[int]) -> None:
+        self.size = whole_numbers("size", size, 3, 1)
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(repeated, times) for times in self.size]
+
+
+class ResizeBilinear(Resampling):
+    """Interpolate images, whose `dataFormat` is ``"NCHW"`` or ``"NHWC"``, to a given size.
+
+    Output row ``i`` lies at ``i * height / outputHeight`` or, with `alignCorners`, at
+    ``i * (height - 1) / (outputHeight - 1)``. There is no half-pixel offset, and no smoothing before shrinking.
+    """
+
+    def __init__(
+        self, outputHeight: int, outputWidth: int, alignCorners: bool = False, dataFormat: str = "NCHW"
+    ) -> None:
+        self.outputHeight = whole("outputHeight", outputHeight, 1)
+        self.outputWidth = whole("outputWidth", outputWidth, 1)
+        self.alignCorners = bool(alignCorners)
+        self.dataFormat = one_of("dataFormat", dataFormat, "NCHW", "NHWC")
+
+    def _has_planes_last(self) -> bool:
+        return self.dataFormat == "NHWC"
+
+    def _rules(self, sizes: Shape) -> list[Rule]:
+        return [(interpolated, length, self.alignCorners) for length in (self.outputHeight, self.outputWidth)]
+
+
+class PixelShuffle(PlanarLayer):
+    """Rearrange ``([batch,] planes * r * r, height, width)`` into ``([batch,] planes, height * r, width * r)``."""
+
+    def __init__(self, r: int) -> None:
+        self.upscaleFactor = whole("r", r, 1)
+
+    def _forward_planes(self, x: Array) -> Array:
+        r, (batch, planes, height, width) = self.upscaleFactor, x.shape
+        if planes % (r * r):
+            raise ValueError(f"expected a multiple of {r * r} planes, got {planes}")
+        y = empty_like(x, (batch, planes // (r * r), height * r, width * r))
+        if y.size:
+            kernels[x.itemsize].resampling.shuffle(*_paired_views(x, y, r))
+        self._saved = r
+        return y
+
+    def _backward_planes(self, x: Array, dy: Array) -> Array:
+        dx = empty_like(dy, x.shape)
+        if dx.size:
+            kernels[x.itemsize].resampling.shuffle(*_paired_views(dx, dy, self._saved)[::-1])
+        return dx
+
+
+def _paired_views(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
+    """Both with the same index for the same element, in an order that suits their memory. Splitting never copies."""
+    (batch, planes), (height, width) = wide.shape[:2], deep.shape[2:]
+    order = (0, 2, 4, 3, 5, 1) if abs(deep.strides[1]) < abs(deep.strides[3]) else (0, 1, 2, 3, 5, 4)
+    deep = deep.reshape(batch, planes, r, r, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return deep.transpose(order), wide.reshape(deep.shape).transpose(order)

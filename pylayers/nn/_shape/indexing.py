@@ -1,0 +1,131 @@
+"""Layers that pick elements by indices or masks. Indices and masks get gradients of zero."""
+
+from __future__ import annotations
+
+import builtins
+
+import numpy as np
+
+from ..._kernels.arrays import as_real, empty_like, fold, get_default_dtype
+from ..._runtime.dispatch import kernels
+from ..._types import Activity, Array
+from ...ops._compute import contiguous, dense, elementwise, fill, laid_out_like, sum_to, zeros
+from .._core.arguments import as_indices, number, whole
+from .._core.layer import Layer
+from .._core.rearranging import AlongDimension, Rearranging, expect_table, zeros_like
+
+__all__ = ["Index", "MaskedSelect", "Masking", "OneHot"]
+
+
+def _as_selector(value: Activity) -> Array:
+    """Whole numbers stay whole, since float32 cannot hold large ones."""
+    array = np.asarray(value)
+    return array if array.dtype.kind in "iub" else as_real(array)
+
+
+def _take(x: Array, axis: int, indices: Array) -> Array:
+    x = dense(x)
+    whole, y = fold(x, axis), empty_like(x, (*x.shape[:axis], len(indices), *x.shape[axis + 1 :]))
+    kernels[x.itemsize].selection.take(whole, indices, fold(y, axis).reshape(len(whole), len(indices), whole.shape[2]))
+    return y
+
+
+def _take_gradient(x: Array, axis: int, indices: Array, dy: Array) -> Array:
+    dx = fill(empty_like(x), 0)
+    whole, part = fold(dx, axis), fold(laid_out_like(dy, empty_like(dx, dy.shape)), axis)
+    kernels[x.itemsize].selection.add_taken(whole, indices, part.reshape(len(whole), len(indices), whole.shape[2]))
+    return dx
+
+
+class Picking(Rearranging):
+    _output_is_spare = True
+
+    def _accept(self, input: Activity) -> list[Array]:
+        expect_table(input, 2)
+        return [as_real(input[0]), _as_selector(input[1])]
+
+    def _no_gradient(self, x: list[Array]) -> Array:
+        return zeros(x[1].shape, x[0].dtype)
+
+
+class Index(AlongDimension, Picking):
+    """From ``[array, indices]`` to the entries of a dimension at a vector of indices, which may repeat.
+
+    >>> nn.Index(1).forward([np.array([10.0, 20.0]), [2, 1, 2]])
+    array([20., 10., 20.])
+    """
+
+    def __init__(self, dimension: int | None = None, *, axis: int | None = None, zeroBased: bool = False) -> None:
+        self._set_dimension(dimension, axis)
+        self.zeroBased = bool(zeroBased)
+
+    def _forward(self, x: list[Array]) -> Array:
+        (array, indices), axis = x, self._axis_in(x[0].shape)
+        if indices.ndim != 1:
+            raise ValueError(f"expected a vector of indices, got shape {indices.shape}")
+        self._saved = axis, as_indices(indices, array.shape[axis], self.zeroBased, what="index")
+        return _take(array, *self._saved)
+
+    def _backward(self, x: list[Array], dy: Array) -> list[Array]:
+        axis, indices = self._saved
+        return [_take_gradient(x[0], axis, indices, dy), self._no_gradient(x)]
+
+
+class MaskedSelect(Picking):
+    """From ``[array, mask]`` to the vector of the elements, in C order, at which the mask is not zero."""
+
+    def _forward(self, x: list[Array]) -> Array:
+        array, mask = x
+        if mask.shape != array.shape:
+            raise ValueError(f"expected a mask of shape {array.shape}, got {mask.shape}")
+        self._saved = np.flatnonzero(mask.astype(bool, copy=False))
+        return _take(contiguous(array).reshape(-1), 0, self._saved)
+
+    def _backward(self, x: list[Array], dy: Array) -> list[Array]:
+        dx = zeros(x[0].shape, dy.dtype)
+        kernels[dy.itemsize].selection.add_taken(dx.reshape(1, -1, 1), self._saved, contiguous(dy).reshape(1, -1, 1))
+        return [dx, self._no_gradient(x)]
+
+
+class OneHot(Rearranging):
+    """Turns each index into a vector of `outputSize` zeros with a 1 at that place, along a new last dimension.
+
+    >>> nn.OneHot(3).forward([3, 1])
+    array([[0., 0., 1.],
+           [1., 0., 0.]], dtype=float32)
+    """
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(self, outputSize: int, *, zeroBased: bool = False) -> None:
+        self.outputSize, self.zeroBased = whole("outputSize", outputSize, 1), bool(zeroBased)
+
+    def _accept(self, input: Activity) -> Array:
+        return _as_selector(input)
+
+    def _forward(self, x: Array) -> Array:
+        indices = as_indices(x, self.outputSize, self.zeroBased, what="index")
+        y = zeros((*x.shape, self.outputSize), x.dtype if x.dtype.kind == "f" else get_default_dtype())
+        np.put_along_axis(y, indices[..., None], 1, -1)
+        return y
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return zeros_like(x)
+
+
+class Masking(Layer):
+    """Zeroes each step of ``(N, T, ...)`` that equals `maskValue` throughout, and its gradient."""
+
+    _output_is_spare = _gradient_is_spare = True
+
+    def __init__(self, maskValue: builtins.float = 0) -> None:
+        self.maskValue = number("maskValue", maskValue)
+
+    def _forward(self, x: Array) -> Array:
+        if x.ndim < 2:
+            raise ValueError(f"expected an input of shape (N, T, ...), got {x.shape}")
+        self._saved = sum_to(elementwise("differs", x, settings=(self.maskValue,)), x.shape[:2] + (1,) * (x.ndim - 2))
+        return elementwise("if_present", self._saved, x)
+
+    def _backward(self, x: Array, dy: Array) -> Array:
+        return elementwise("if_present", self._saved, dy)
