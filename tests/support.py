@@ -13,7 +13,7 @@ import numpy as np
 
 @dataclass
 class Case:
-    """One layer or criterion in the table. test_layers.py and test_criteria.py derive their tests from it.
+    """One layer or criterion in the table. The test_every_*.py files derive their tests from it.
 
     An input is described by a shape (normal values), a function of a generator, or a list of those (a table).
     """

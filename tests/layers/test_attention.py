@@ -109,7 +109,7 @@ def test_norms_do_not_cancel(norm):
 def test_the_character_model_learns(kind, tmp_path):
     (tmp_path / "text").write_text("the quick brown fox. " * 20)
     arguments = ["", str(tmp_path / "text"), f"--model={kind}", "--steps=30", "--length=30", "--temperature=0"]
-    script = Path(__file__).parent.parent / "examples" / "characters.py"
+    script = Path(__file__).parents[2] / "examples" / "characters.py"
     printed = run_python(
         f"import runpy, sys; sys.argv = {arguments}; runpy.run_path({str(script)!r}, None, '__main__')"
     )

@@ -318,7 +318,7 @@ def test_resuming_batches(tmp_path):
 def test_killed_while_writing(tmp_path):
     code = f"""if True:
         import itertools, os, sys
-        sys.path[:0] = {[str(Path(__file__).parent), str(Path(pylayers.__file__).parent.parent)]}
+        sys.path[:0] = {[*map(str, Path(__file__).parents[:2]), str(Path(pylayers.__file__).parent.parent)]}
         from test_fit import everything
         calls = itertools.count()
         os.fsync = lambda file: next(calls) == 5 and os.kill(os.getpid(), 9)

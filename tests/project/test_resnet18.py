@@ -11,7 +11,7 @@ from support import assert_close
 
 import pylayers
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "resnet18.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "resnet18.py"))
 
 
 @pytest.fixture(scope="module")

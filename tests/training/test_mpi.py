@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not (MPIEXEC and importlib.util.find_spec("mpi4p
 
 def launch(ranks, *arguments, script="mpi_program.py"):
     program = [sys.executable, "-m", "mpi4py", Path(__file__).parent / script, *arguments]
-    paths = os.pathsep.join(map(str, [Path(__file__).parent, Path(pylayers.__file__).parent.parent]))
+    paths = os.pathsep.join(map(str, [*Path(__file__).parents[:2], Path(pylayers.__file__).parent.parent]))
     environment = os.environ | {"PYTHONPATH": paths, "MPIEXEC_TIMEOUT": "240"}
     return subprocess.run([MPIEXEC, "-n", str(ranks), *program], env=environment, capture_output=True, text=True)
 
@@ -41,6 +41,6 @@ def test_a_failure_ends_the_job_which_then_resumes(tmp_path):
 
 def test_the_example():
     pytest.importorskip("sklearn")
-    done = launch(2, script="../examples/data_parallel.py")
+    done = launch(2, script="../../examples/data_parallel.py")
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[-1].rstrip("%")) > 90

@@ -10,7 +10,7 @@ from support import run_python
 import pylayers
 from pylayers import nn, optim
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("package", [pylayers, nn, optim], ids=lambda package: package.__name__)

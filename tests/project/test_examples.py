@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-FASHION_MNIST = Path(__file__).parent.parent / "examples" / "fashion_mnist.py"
+FASHION_MNIST = Path(__file__).parents[2] / "examples" / "fashion_mnist.py"
 
 
 def idx(array):

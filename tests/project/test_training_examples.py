@@ -11,7 +11,7 @@ from support import run_python
 
 import pylayers
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 pytest.importorskip("sklearn")
 
