@@ -60,16 +60,16 @@ def pool(x: Array, method: Method, axes: tuple[Axis, ...]) -> tuple[Array, Array
         pixels = math.prod(x.shape[2:])
         return sum_axis(x.reshape(-1, pixels), 1, 1 / pixels).reshape(shape), None
     y = empty(shape, x.dtype, True)
-    winners = empty((y.size,), POSITION_TYPES[x.itemsize]) if method == Method.MAXIMUM else None
+    indices = empty((y.size,), POSITION_TYPES[x.itemsize]) if method == Method.MAXIMUM else None
     if y.size:
-        kernels[x.itemsize].pooling.forward(method, axes, pixel_rows(x), pixel_rows(y), winners)
-    return y, winners
+        kernels[x.itemsize].pooling.forward(method, axes, pixel_rows(x), pixel_rows(y), indices)
+    return y, indices
 
 
-def pool_gradient(dy: Array, method: Method, axes: tuple[Axis, ...], winners: Array | None = None) -> Array:
+def pool_gradient(dy: Array, method: Method, axes: tuple[Axis, ...], indices: Array | None = None) -> Array:
     dx = empty((*dy.shape[:2], *[axis.size for axis in axes]), dy.dtype, True)
     if dx.size:
-        kernels[dy.itemsize].pooling.backward(method, axes, pixel_rows(dy), pixel_rows(dx), winners)
+        kernels[dy.itemsize].pooling.backward(method, axes, pixel_rows(dy), pixel_rows(dx), indices)
     return dx
 
 

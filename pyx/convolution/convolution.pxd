@@ -1,4 +1,4 @@
-from .matrix cimport Finish
+from .matrix cimport Epilogue
 from .simd cimport real
 
 cdef enum Method:
@@ -19,10 +19,10 @@ cdef struct Geometry:
     Py_ssize_t dilation[3]
 
 # activation(convolution + bias + addend), with the weight as `Convolution.prepare` left it.
-cdef struct Stage:
+cdef struct PreparedConv:
     const Geometry* geometry
     const real* weight
-    Finish finish
+    Epilogue epilogue
 
 
 cdef class Convolution:
@@ -31,6 +31,6 @@ cdef class Convolution:
     cdef readonly Py_ssize_t input_size, output_size, weight_size, prepared_size, partial_sums
 
 
-cdef int convolve(Stage stage, const real* x, real* y) except -1 nogil
-# A depthwise stage without an addend and then a 1x1 one.
-cdef int convolve_separably(Stage depthwise, Stage pointwise, const real* x, real* y) except -1 nogil
+cdef int convolve(PreparedConv conv, const real* x, real* y) except -1 nogil
+# A depthwise conv without an addend and then a 1x1 one.
+cdef int convolve_separably(PreparedConv depthwise, PreparedConv pointwise, const real* x, real* y) except -1 nogil

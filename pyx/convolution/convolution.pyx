@@ -25,10 +25,10 @@ from .matrix cimport (
     packed,
     packed_size,
     padded_rows,
-    plain,
+    no_epilogue,
     strided,
 )
-from .work_stealing cimport Work, claim, deal
+from .work_stealing cimport WorkQueues, partition, pop_or_steal
 from .simd cimport INF, LANES, ONE, ZERO, larger, load, prefetch, real, splat, store, transpose_4x4, vec
 
 cdef enum:
@@ -43,7 +43,7 @@ cdef inline double work_of(const Geometry* g) noexcept nogil:
     return <double>g.batch * volume(g.out) * g.filters * (1 + volume(g.kernel) * (g.channels // g.groups) / 8.0)
 
 
-cdef inline Py_ssize_t lanes_for(Py_ssize_t pieces, Py_ssize_t elements) noexcept nogil:
+cdef inline Py_ssize_t count_partial_sums(Py_ssize_t pieces, Py_ssize_t elements) noexcept nogil:
     """How many partial sums of so many elements to keep: enough to share among threads, few enough to add up."""
     cdef Py_ssize_t lanes = 1
     while 2 * lanes <= min(pieces, 16) and 2 * lanes * elements <= 5 << 17:
@@ -51,14 +51,14 @@ cdef inline Py_ssize_t lanes_for(Py_ssize_t pieces, Py_ssize_t elements) noexcep
     return lanes
 
 
-cdef inline void finish_run(real* y, Py_ssize_t at, Py_ssize_t count, const Finish* finish) noexcept nogil:
+cdef inline void apply_epilogue(real* y, Py_ssize_t at, Py_ssize_t count, const Epilogue* epilogue) noexcept nogil:
     """The addend and the activation, for a stretch of output that was just written."""
     cdef Py_ssize_t i
-    if finish.addend:
+    if epilogue.addend:
         for i in range(at, at + count):
-            y[i] += finish.addend[i]
-    if finish.activation:
-        finish.activation(y + at, y + at, y + at, y + at, count, finish.settings)
+            y[i] += epilogue.addend[i]
+    if epilogue.activation:
+        epilogue.activation(y + at, y + at, y + at, y + at, count, epilogue.settings)
 
 
 include "patches.pxi"
@@ -67,16 +67,16 @@ include "transforms.pxi"
 include "winograd.pxi"
 
 
-cdef int convolve(Stage stage, const real* x, real* y) except -1 nogil:
-    cdef const Geometry* g = stage.geometry
+cdef int convolve(PreparedConv conv, const real* x, real* y) except -1 nogil:
+    cdef const Geometry* g = conv.geometry
     if g.method == WINOGRAD:
-        return winograd_forward(g, x, stage.weight, y, stage.finish)
+        return winograd_forward(g, x, conv.weight, y, conv.epilogue)
     if g.method == DEPTHWISE:
-        return depthwise_pass(stage, NULL, x, y, False)
-    return patches_forward(g, x, stage.weight, y, stage.finish)
+        return depthwise_pass(conv, NULL, x, y, False)
+    return patches_forward(g, x, conv.weight, y, conv.epilogue)
 
 
-cdef int convolve_separably(Stage depthwise, Stage pointwise, const real* x, real* y) except -1 nogil:
+cdef int convolve_separably(PreparedConv depthwise, PreparedConv pointwise, const real* x, real* y) except -1 nogil:
     return depthwise_pass(depthwise, &pointwise, x, y, False)
 
 
@@ -144,10 +144,10 @@ cdef class Convolution:
         elif g.method == DEPTHWISE:
             require(channels == filters == groups)
             self.prepared_size = self.weight_size
-            self.partial_sums = lanes_for(g.batch * g.out[0] * g.out[1], self.weight_size)
+            self.partial_sums = count_partial_sums(g.batch * g.out[0] * g.out[1], self.weight_size)
         else:
             self.prepared_size = groups * packed_size(patch_length(g), filters // groups)
-            self.partial_sums = lanes_for(g.batch * volume(g.out) // PIXELS_PER_SUM, self.weight_size)
+            self.partial_sums = count_partial_sums(g.batch * volume(g.out) // PIXELS_PER_SUM, self.weight_size)
 
     def prepare(self, const real[::1] weight, real[::1] prepared):
         """Arrange the weight for `forward`. The result does not depend on the batch or the image's size."""
@@ -163,14 +163,14 @@ cdef class Convolution:
 
     def forward(self, const real[::1] x, const real[::1] prepared, const real[::1] bias, real[::1] y):
         """`bias` may be None."""
-        cdef Finish finish = plain(False)
+        cdef Epilogue epilogue = no_epilogue(False)
         require(x.shape[0] == self.input_size > 0 and y.shape[0] == self.output_size)
         require(prepared.shape[0] == self.prepared_size)
         if bias is not None:
             require(bias.shape[0] == self.geometry.filters)
-            finish.bias = &bias[0]
+            epilogue.bias = &bias[0]
         with nogil:
-            convolve(Stage(&self.geometry, &prepared[0], finish), &x[0], &y[0])
+            convolve(PreparedConv(&self.geometry, &prepared[0], epilogue), &x[0], &y[0])
 
     def backward(
         self, const real[::1] x, const real[::1] weight, const real[::1] dy, real[::1] dx, real[::1] weight_sums

@@ -164,50 +164,50 @@ cdef void gather_pixel(
 
 
 cdef void gather_row(
-    const Geometry* g, const Links* table, const Stage* stage, const real* x, Py_ssize_t row, real* y, Link* rows
+    const Geometry* g, const Links* table, const PreparedConv* conv, const real* x, Py_ssize_t row, real* y, Link* rows
 ) noexcept nogil:
     """`y` is where this row goes."""
     cdef Py_ssize_t channels = g.channels, w = 0, height = links_of_row(g, table, row, rows), width
-    cdef Finish finish = stage.finish
-    cdef bint rectifies = finish.activation == rectifier and not finish.addend
+    cdef Epilogue epilogue = conv.epilogue
+    cdef bint rectifies = epilogue.activation == rectifier and not epilogue.addend
     cdef real floor = ZERO if rectifies else -INF
     cdef const Link* columns
     cdef real* pixel
     while w < table.sides[2]:
         pixel, columns = y + w * channels, table.links[2] + w * g.kernel[2]
         if 2 <= height <= 3 and w == table.inner_start and table.inner_count:
-            gather_stretch(table, x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns)
+            gather_stretch(table, x, conv.weight, epilogue.bias, floor, pixel, channels, rows, height, columns)
             w += table.inner_count
         else:
             width = table.counts[2][w]
-            gather_pixel(x, stage.weight, finish.bias, floor, pixel, channels, rows, height, columns, width)
+            gather_pixel(x, conv.weight, epilogue.bias, floor, pixel, channels, rows, height, columns, width)
             w += 1
-    if finish.addend:
-        finish.addend += row * w * channels
+    if epilogue.addend:
+        epilogue.addend += row * w * channels
     if not rectifies:
-        finish_run(y, 0, w * channels, &finish)
+        apply_epilogue(y, 0, w * channels, &epilogue)
 
 
-cdef void gather_claims(
-    const Links* table, const Stage* stage, const Stage* mixing, const real* x, real* y, real* memory, Work* work,
+cdef void gather_ranges(
+    const Links* table, const PreparedConv* conv, const PreparedConv* mixing, const real* x, real* y, real* memory, WorkQueues* work,
     int thread
 ) noexcept nogil:
-    cdef const Geometry* g = stage.geometry
+    cdef const Geometry* g = conv.geometry
     cdef Py_ssize_t width = table.sides[2], together = rows_together(g, width), first = 0, end = 0, count, filters, i
     cdef Link* rows = <Link*>(memory + (round_up(together * width * g.channels, PANEL) if mixing else 0))
     cdef real* gathered
-    cdef Finish finish
-    while first < end or claim(work, thread, &first, &end):
+    cdef Epilogue epilogue
+    while first < end or pop_or_steal(work, thread, &first, &end):
         count, gathered = min(together, end - first), memory if mixing else y + first * width * g.channels
         for i in range(count):
-            gather_row(g, table, stage, x, first + i, gathered + i * width * g.channels, rows)
+            gather_row(g, table, conv, x, first + i, gathered + i * width * g.channels, rows)
         if mixing:
-            filters, finish = mixing.geometry.filters, mixing.finish
-            if finish.addend:
-                finish.addend += first * width * filters
+            filters, epilogue = mixing.geometry.filters, mixing.epilogue
+            if epilogue.addend:
+                epilogue.addend += first * width * filters
             multiply_packed(
                 strided(gathered, g.channels, 1), packed(mixing.weight, g.channels),
-                strided(y + first * width * filters, filters, 1), count * width, filters, g.channels, finish,
+                strided(y + first * width * filters, filters, 1), count * width, filters, g.channels, epilogue,
             )
         first += count
 
@@ -217,22 +217,22 @@ cdef inline Py_ssize_t rows_together(const Geometry* g, Py_ssize_t width) noexce
     return ceil_div(max(4 * TILE_ROWS, 4096 // g.channels), width)
 
 
-cdef int depthwise_pass(Stage stage, const Stage* mixing, const real* x, real* y, bint backwards) except -1 nogil:
+cdef int depthwise_pass(PreparedConv conv, const PreparedConv* mixing, const real* x, real* y, bint backwards) except -1 nogil:
     """With `mixing`, a 1x1 convolution follows, on a few rows at a time while they are in the cache."""
-    cdef const Geometry* g = stage.geometry
+    cdef const Geometry* g = conv.geometry
     cdef int threads = threads_for(2 * work_of(g) + (work_of(mixing.geometry) if mixing else 0)), thread
     cdef real* memory = NULL
     cdef Links table
-    cdef Work work
+    cdef WorkQueues work
     find_links(g, &table, backwards)
     cdef Py_ssize_t together = rows_together(g, table.sides[2])
     cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1] * sizeof(Link) // sizeof(real), 4 * PANEL)
     room += round_up(together * table.sides[2] * g.channels, PANEL) if mixing else 0
     try:
         memory = scratch(threads * room)
-        deal(&work, g.batch * table.sides[0] * table.sides[1], together, threads)
+        partition(&work, g.batch * table.sides[0] * table.sides[1], together, threads)
         for thread in prange(threads, num_threads=threads):
-            gather_claims(&table, &stage, mixing, x, y, memory + thread * room, &work, thread)
+            gather_ranges(&table, &conv, mixing, x, y, memory + thread * room, &work, thread)
     finally:
         release(table.counts[0])
         release(memory)
@@ -250,7 +250,7 @@ cdef int depthwise_input_gradient(const Geometry* g, const real* weight, const r
     cdef real* prepared = scratch(volume(g.kernel) * g.channels)
     try:
         depthwise_prepare(g, weight, prepared)
-        return depthwise_pass(Stage(g, prepared, plain(False)), NULL, dy, dx, True)
+        return depthwise_pass(PreparedConv(g, prepared, no_epilogue(False)), NULL, dy, dx, True)
     finally:
         release(prepared)
 

@@ -90,7 +90,7 @@ cdef void patches_prepare(const Geometry* g, const real* weight, real* prepared)
 
 
 cdef int patches_forward(
-    const Geometry* g, const real* x, const real* prepared, real* y, Finish finish
+    const Geometry* g, const real* x, const real* prepared, real* y, Epilogue epilogue
 ) except -1 nogil:
     cdef Py_ssize_t channels = g.channels // g.groups, filters = g.filters // g.groups, taps = volume(g.kernel)
     cdef Py_ssize_t length = patch_length(g), group, channel, tap
@@ -107,13 +107,13 @@ cdef int patches_forward(
         for group in range(g.groups):
             multiply(
                 a, packed(prepared + group * packed_size(length, filters), length),
-                strided(y + group * filters, g.filters, 1), g.batch * volume(g.out), filters, length, finish,
+                strided(y + group * filters, g.filters, 1), g.batch * volume(g.out), filters, length, epilogue,
             )
             a.data += channels
-            if finish.bias:
-                finish.bias += filters
-            if finish.addend:
-                finish.addend += filters
+            if epilogue.bias:
+                epilogue.bias += filters
+            if epilogue.addend:
+                epilogue.addend += filters
     finally:
         release_patches(&patches)
     return 0
@@ -137,7 +137,7 @@ cdef void add_weight_sums(
                 a.columns = patches.pixels + pixel
             multiply_serial(
                 a, strided(dy + pixel * g.filters + group * filters, g.filters, 1), c, bottom - top, filters,
-                min(<Py_ssize_t>PIXELS_AT_ONCE, end_pixel - pixel), plain(pixel > first_pixel), workspace,
+                min(<Py_ssize_t>PIXELS_AT_ONCE, end_pixel - pixel), no_epilogue(pixel > first_pixel), workspace,
             )
 
 
@@ -214,7 +214,7 @@ cdef void scatter_images(
             multiply_packed(
                 strided(dy + top * g.filters + index // runs * filters, g.filters, 1),
                 packed(panels + index * packed_size(filters, run * channels) + left * filters, filters), c,
-                min(<Py_ssize_t>2 * PIXELS_AT_ONCE, pixels - top), run * width, filters, plain(True),
+                min(<Py_ssize_t>2 * PIXELS_AT_ONCE, pixels - top), run * width, filters, no_epilogue(True),
             )
     dx += image * volume(g.size) * g.channels
     for row in range(images * g.size[0] * g.size[1]):
@@ -256,7 +256,7 @@ cdef int mirrored_input_gradient(const Geometry* g, const real* weight, const re
             min(<Py_ssize_t>PANEL, channels - first), prepared + index * taps * PANEL,
         )
     try:
-        return patches_forward(&back, dy, prepared, dx, plain(False))
+        return patches_forward(&back, dy, prepared, dx, no_epilogue(False))
     finally:
         release(prepared)
 
@@ -268,7 +268,7 @@ cdef int patches_input_gradient(const Geometry* g, const real* weight, const rea
         for index in range(g.groups):
             multiply(
                 strided(dy + index * filters, g.filters, 1), strided(weight + index * filters * channels, channels, 1),
-                strided(dx + index * channels, g.channels, 1), g.batch * volume(g.out), channels, filters, plain(False),
+                strided(dx + index * channels, g.channels, 1), g.batch * volume(g.out), channels, filters, no_epilogue(False),
             )
         return 0
     if suits_mirroring(g):

@@ -118,7 +118,7 @@ cdef void evaluate_gradients(const Block* block, const real* dy, Py_ssize_t firs
 
 
 cdef void combine_outputs(
-    const Block* block, real* y, const Finish* finish, Py_ssize_t first, Py_ssize_t end
+    const Block* block, real* y, const Epilogue* epilogue, Py_ssize_t first, Py_ssize_t end
 ) noexcept nogil:
     cdef const Geometry* g = block.g
     cdef Py_ssize_t i, row
@@ -127,13 +127,13 @@ cdef void combine_outputs(
     for i in range(first, end):
         window, points = window_of(g, y, block.first + i, False), block.outputs + i * row_length(g.filters)
         if g.tile == 4:
-            to_output(6, 4, window, g.filters, points, block.output_step, finish.bias)
+            to_output(6, 4, window, g.filters, points, block.output_step, epilogue.bias)
         elif points_of(g) == 6:
-            to_output(6, 2, window, g.filters, points, block.output_step, finish.bias)
+            to_output(6, 2, window, g.filters, points, block.output_step, epilogue.bias)
         else:
-            to_output(4, 2, window, g.filters, points, block.output_step, finish.bias)
+            to_output(4, 2, window, g.filters, points, block.output_step, epilogue.bias)
         for row in range(window.bottom):
-            finish_run(y, window.corner - y + row * window.row_step, window.right * g.filters, finish)
+            apply_epilogue(y, window.corner - y + row * window.row_step, window.right * g.filters, epilogue)
 
 
 cdef void collect_gradients(const Block* block, real* dx, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
@@ -189,20 +189,20 @@ cdef void multiply_points(const Block* block, const real* filters, int first, in
 
 
 cdef void forward_tiles(
-    Block plan, real* memory, const real* x, const real* filters, real* y, const Finish* finish, Work* work, int thread
+    Block plan, real* memory, const real* x, const real* filters, real* y, const Epilogue* epilogue, WorkQueues* work, int thread
 ) noexcept nogil:
     cdef Py_ssize_t first = 0, end = 0
     cdef Block block
-    while first < end or claim(work, thread, &first, &end):
+    while first < end or pop_or_steal(work, thread, &first, &end):
         block = placed(plan, memory, first, end)
         spread_inputs(&block, x, 0, block.count)
         multiply_points(&block, filters, 0, points_of(plan.g) ** 2)
-        combine_outputs(&block, y, finish, 0, block.count)
+        combine_outputs(&block, y, epilogue, 0, block.count)
         first += block.count
 
 
 cdef int winograd_forward(
-    const Geometry* g, const real* x, const real* filters, real* y, Finish finish
+    const Geometry* g, const real* x, const real* filters, real* y, Epilogue epilogue
 ) except -1 nogil:
     cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first = 0
     cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
@@ -210,11 +210,11 @@ cdef int winograd_forward(
     cdef bint shared = filter_bytes > 1 << 20 or (threads > 1 and tiles < 3 * TILE_ROWS * threads)
     cdef Block plan = plan_block(g, tiles if shared else ceil_div(tiles, threads), shared), block
     cdef real* memory = scratch(block_size(&plan) * (1 if shared else threads))
-    cdef Work work
+    cdef WorkQueues work
     if not shared:
-        deal(&work, tiles, plan.count, threads)
+        partition(&work, tiles, plan.count, threads)
         for thread in prange(threads, num_threads=threads):
-            forward_tiles(plan, memory + thread * block_size(&plan), x, filters, y, &finish, &work, thread)
+            forward_tiles(plan, memory + thread * block_size(&plan), x, filters, y, &epilogue, &work, thread)
     while shared and first < tiles:
         block = placed(plan, memory, first, tiles)
         for thread in prange(threads, num_threads=threads):
@@ -222,7 +222,7 @@ cdef int winograd_forward(
         for thread in prange(threads, num_threads=threads):
             multiply_points(&block, filters, points * thread // threads, points * (thread + 1) // threads)
         for thread in prange(threads, num_threads=threads):
-            combine_outputs(&block, y, &finish, block.count * thread // threads, block.count * (thread + 1) // threads)
+            combine_outputs(&block, y, &epilogue, block.count * thread // threads, block.count * (thread + 1) // threads)
         first += block.count
     release(memory)
     return 0
@@ -321,7 +321,7 @@ cdef int winograd_backward(
     const Geometry* g, const real* x, const real* weight, const real* dy, real* dx, real* gradient
 ) except -1 nogil:
     cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
-    cdef Py_ssize_t lanes = lanes_for(min(g.batch, 8), points * g.channels * g.filters), lane, channel
+    cdef Py_ssize_t lanes = count_partial_sums(min(g.batch, 8), points * g.channels * g.filters), lane, channel
     cdef bint shared = lanes < 4
     lanes = 1 if shared else lanes
     cdef Block plan = plan_block(g, ceil_div(g.batch, lanes) * tiles_per_image(g), shared)

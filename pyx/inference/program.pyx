@@ -12,9 +12,9 @@ from libc.string cimport memcpy
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, scratch
-from .convolution cimport Convolution, Stage, convolve, convolve_separably
+from .convolution cimport Convolution, PreparedConv, convolve, convolve_separably
 from .loops cimport MAX_SETTINGS, Function, Loop, find
-from .matrix cimport Finish, Matrix, multiply, pack, packed, packed_size, plain, strided
+from .matrix cimport Epilogue, Matrix, multiply, pack, packed, packed_size, no_epilogue, strided
 from .pooling cimport Pooling, pool, read_pooling
 from .simd cimport real, transpose_4x4
 from .softmax cimport softmax_folded
@@ -60,14 +60,14 @@ cdef class Weighted(Step):
         if activation is not None:
             read_link(&self.activation, activation[0], activation[1])
 
-    cdef Finish finish(self, real** buffers) noexcept nogil:
-        cdef Finish finish = plain(False)
+    cdef Epilogue epilogue(self, real** buffers) noexcept nogil:
+        cdef Epilogue epilogue = no_epilogue(False)
         if self.bias is not None:
-            finish.bias = &self.bias[0]
+            epilogue.bias = &self.bias[0]
         if self.addend != NONE:
-            finish.addend = buffers[self.addend]
-        finish.activation, finish.settings = self.activation.loop, self.activation.settings
-        return finish
+            epilogue.addend = buffers[self.addend]
+        epilogue.activation, epilogue.settings = self.activation.loop, self.activation.settings
+        return epilogue
 
 
 @cython.final
@@ -79,8 +79,8 @@ cdef class Convolve(Weighted):
         self.convolution = convolution
         require(self.weight.shape[0] == convolution.prepared_size)
 
-    cdef Stage stage(self, real** buffers) noexcept nogil:
-        return Stage(&self.convolution.geometry, &self.weight[0], self.finish(buffers))
+    cdef PreparedConv stage(self, real** buffers) noexcept nogil:
+        return PreparedConv(&self.convolution.geometry, &self.weight[0], self.epilogue(buffers))
 
     cdef int run(self, real** buffers) except -1 nogil:
         return convolve(self.stage(buffers), buffers[self.source], buffers[self.target])
@@ -129,7 +129,7 @@ cdef class Multiply(Weighted):
     cdef int run(self, real** buffers) except -1 nogil:
         return multiply(
             strided(buffers[self.source], self.inputs, 1), self.right, strided(buffers[self.target], self.outputs, 1),
-            self.rows, self.outputs, self.inputs, self.finish(buffers),
+            self.rows, self.outputs, self.inputs, self.epilogue(buffers),
         )
 
 

@@ -28,7 +28,7 @@ cdef struct Matrix:
     Py_ssize_t panel_step  # not 0 in a packed matrix: the distance between its panels
 
 # c = activation(scale * a b + (c if accumulate) + bias + addend), the last step while c is still in the cache.
-cdef struct Finish:
+cdef struct Epilogue:
     real scale
     bint accumulate
     const real* bias  # one for each column, or NULL
@@ -55,20 +55,20 @@ cdef inline Py_ssize_t packed_size(Py_ssize_t rows, Py_ssize_t columns) noexcept
     return rows * round_up(columns, PANEL)
 
 
-cdef inline Finish plain(bint accumulate) noexcept nogil:
-    return Finish(ONE, accumulate, NULL, NULL, NULL, NULL)
+cdef inline Epilogue no_epilogue(bint accumulate) noexcept nogil:
+    return Epilogue(ONE, accumulate, NULL, NULL, NULL, NULL)
 
 
 cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil
 # In these, a is m x k, b is k x n, and c is m x n.
 cdef void multiply_packed(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) noexcept nogil
 cdef void multiply_many(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate, int count,
     Py_ssize_t a_step, Py_ssize_t b_step, Py_ssize_t c_step
 ) noexcept nogil
 cdef void multiply_serial(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil
-cdef int multiply(Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish) except -1 nogil
+cdef int multiply(Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue) except -1 nogil

@@ -13,7 +13,7 @@ from ..memory cimport new_array, release
 from ..threads cimport threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
 from .loops cimport rectifier
-from .work_stealing cimport MOST_SHARES, Work, claim, deal
+from .work_stealing cimport MAX_QUEUES, WorkQueues, partition, pop_or_steal
 from .simd cimport (
     LANES,
     ZERO,
@@ -96,59 +96,59 @@ cdef inline Matrix part(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexce
     return matrix
 
 
-cdef inline Finish finish_of(Finish finish, Matrix c, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    if finish.bias:
-        finish.bias += column
-    if finish.addend:
-        finish.addend += part(c, row, column).data - c.data
-    return finish
+cdef inline Epilogue epilogue_at(Epilogue epilogue, Matrix c, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    if epilogue.bias:
+        epilogue.bias += column
+    if epilogue.addend:
+        epilogue.addend += part(c, row, column).data - c.data
+    return epilogue
 
 
-cdef inline Finish stage_of(Finish finish, bint first, bint last) noexcept nogil:
-    """The share of `finish` for one of several blocks along k."""
+cdef inline Epilogue epilogue_of_depth_block(Epilogue epilogue, bint first, bint last) noexcept nogil:
+    """The share of `epilogue` for one of several blocks along k."""
     if not first:
-        finish.accumulate, finish.bias = True, NULL
+        epilogue.accumulate, epilogue.bias = True, NULL
     if not last:
-        finish.addend, finish.activation = NULL, NULL
-    return finish
+        epilogue.addend, epilogue.activation = NULL, NULL
+    return epilogue
 
 
 cdef void multiply_block(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish, bint streaming
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, bint streaming
 ) noexcept nogil:
     cdef unsigned state = flush_denormals()
     if a.columns:
-        strips(INDEXED, &a, &b, &c, m, n, depth, &finish, streaming)
+        strips(INDEXED, &a, &b, &c, m, n, depth, &epilogue, streaming)
     else:
-        strips(STEPPED, &a, &b, &c, m, n, depth, &finish, streaming)
+        strips(STEPPED, &a, &b, &c, m, n, depth, &epilogue, streaming)
     restore_denormals(state)
 
 
 cdef void multiply_by_dots(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) noexcept nogil:
     cdef Py_ssize_t start, column
     cdef Matrix left, right
-    cdef Finish stage
+    cdef Epilogue stage
     cdef unsigned state = flush_denormals()
     for start from 0 <= start < k by DOT_DEPTH:
-        left, right, stage = part(a, 0, start), part(b, start, 0), stage_of(finish, start == 0, False)
+        left, right, stage = part(a, 0, start), part(b, start, 0), epilogue_of_depth_block(epilogue, start == 0, False)
         for column in range(0, n - 3, 4):
             dot_columns(4, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
         for column in range(n - n % 4, n):
             dot_columns(1, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
-    finish_rows(&c, 0, m, n, &finish)
+    apply_epilogue(&c, 0, m, n, &epilogue)
     restore_denormals(state)
 
 
 cdef void multiply_gathering(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Finish finish, real* gathered
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, real* gathered
 ) noexcept nogil:
     """For an a whose columns lie far apart: they would compete for the same few sets of the cache."""
     cdef Py_ssize_t offsets[GATHERED_ROWS]
     cdef Py_ssize_t top, rows, whole, k, i, apart = column_of(&a, 1) - column_of(&a, 0) if depth > 1 else 0
     cdef const real* source
-    cdef Finish step
+    cdef Epilogue step
     # Strip after strip, each in the order that the register tile reads it.
     cdef Matrix compact = strided(gathered, 0, TILE_ROWS)
     compact.rows = offsets
@@ -156,7 +156,7 @@ cdef void multiply_gathering(
         offsets[i] = i // TILE_ROWS * TILE_ROWS * depth + i % TILE_ROWS
     for top from 0 <= top < m by GATHERED_ROWS:
         rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
-        whole, step = rows - rows % TILE_ROWS, finish_of(finish, c, top, 0)
+        whole, step = rows - rows % TILE_ROWS, epilogue_at(epilogue, c, top, 0)
         if row_of(&a, top + rows - 1) - row_of(&a, top) != rows - 1:  # a table's offsets rise, here with a gap
             multiply_block(part(a, top, 0), b, part(c, top, 0), rows, n, depth, step, False)
             continue
@@ -177,7 +177,7 @@ cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_
 
 
 cdef void multiply_in_blocks(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil:
     cdef Py_ssize_t stages = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES)), deepest = max(1, ceil_div(k, stages))
     cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // PANEL * PANEL
@@ -187,7 +187,7 @@ cdef void multiply_in_blocks(
         and deepest * apart * sizeof(real) > 16 << 10
     )
     cdef Matrix block
-    cdef Finish step
+    cdef Epilogue step
     cdef bint streaming = suits_streaming(b, m, n, k)
     widest = PANEL if streaming else round_up(ceil_div(n, ceil_div(n, widest)), PANEL)
     while column < n:
@@ -198,7 +198,7 @@ cdef void multiply_in_blocks(
             if not b.panel_step:
                 pack(block, depth, width, workspace)
                 block = packed(workspace, depth)
-            step = stage_of(finish_of(finish, c, 0, column), stage == 0, stage == stages - 1)
+            step = epilogue_of_depth_block(epilogue_at(epilogue, c, 0, column), stage == 0, stage == stages - 1)
             if gathering:
                 multiply_gathering(
                     part(a, 0, start), block, part(c, 0, column), m, width, depth, step,
@@ -214,13 +214,13 @@ cdef inline bint fits_one_block(Py_ssize_t n, Py_ssize_t k) noexcept nogil:
 
 
 cdef void multiply_packed(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) noexcept nogil:
     """On the calling thread, for a b from `packed` or `padded_rows`."""
     if fits_one_block(n, k):
-        multiply_block(a, b, c, m, n, k, finish, False)
+        multiply_block(a, b, c, m, n, k, epilogue, False)
     elif n:
-        multiply_in_blocks(a, b, c, m, n, k, finish, NULL)
+        multiply_in_blocks(a, b, c, m, n, k, epilogue, NULL)
 
 
 cdef void multiply_many(
@@ -228,14 +228,14 @@ cdef void multiply_many(
     Py_ssize_t a_step, Py_ssize_t b_step, Py_ssize_t c_step
 ) noexcept nogil:
     """`count` products as in `multiply_packed`, of matrices without tables that follow one another at these steps."""
-    cdef Finish finish = plain(accumulate)
+    cdef Epilogue epilogue = no_epilogue(accumulate)
     cdef unsigned state = flush_denormals()
     cdef int _product
     for _product in range(count):
         if fits_one_block(n, k) and not suits_streaming(b, m, n, k):
-            strips(BARE, &a, &b, &c, m, n, k, &finish, False)
+            strips(BARE, &a, &b, &c, m, n, k, &epilogue, False)
         else:
-            multiply_in_blocks(a, b, c, m, n, k, plain(accumulate), NULL)
+            multiply_in_blocks(a, b, c, m, n, k, no_epilogue(accumulate), NULL)
         a.data, b.data, c.data = a.data + a_step, b.data + b_step, c.data + c_step
     restore_denormals(state)
 
@@ -245,7 +245,7 @@ cdef inline bint suits_dots(Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t n, Py_s
     return contiguous and k >= 2 * LANES and (m <= FEW_ROWS or n <= 2)
 
 
-cdef inline Matrix as_it_lies(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+cdef inline Matrix skip_packing(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
     """Skip packing a b that is read only once, or that stays in the first-level cache anyway."""
     if not b.panel_step and b.column_step == 1 and n % LANES == 0:
         if m <= FEW_ROWS or 0 <= k * b.row_step * <Py_ssize_t>sizeof(real) <= 16 << 10:
@@ -254,13 +254,13 @@ cdef inline Matrix as_it_lies(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k
 
 
 cdef void multiply_serial(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Finish finish, real* workspace
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil:
     """On the calling thread, with MATRIX_WORKSPACE elements of scratch memory."""
     if suits_dots(a, b, m, n, k):
-        multiply_by_dots(a, b, c, m, n, k, finish)
+        multiply_by_dots(a, b, c, m, n, k, epilogue)
     elif n:
-        multiply_in_blocks(a, as_it_lies(b, m, n, k), c, m, n, k, finish, workspace)
+        multiply_in_blocks(a, skip_packing(b, m, n, k), c, m, n, k, epilogue, workspace)
 
 
 include "partition.pxi"
@@ -294,12 +294,12 @@ def product(
     if m == 0 or n == 0:
         return c
     require(out.column_step == 1)
-    cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
+    cdef Epilogue epilogue = Epilogue(scale, accumulate, NULL, NULL, NULL, NULL)
     if bias is not None:
         require(bias.ndim == 1 and bias.shape[0] == n and cnp.PyArray_IS_C_CONTIGUOUS(bias))
-        finish.bias = first_element(bias, False)
+        epilogue.bias = first_element(bias, False)
     with nogil:
-        multiply(left, right, out, m, n, k, finish)
+        multiply(left, right, out, m, n, k, epilogue)
     return c
 
 
@@ -310,18 +310,18 @@ def batch_product(const real[:, :, :] a, const real[:, :, :] b, real[:, :, :] c,
     if batch == 0 or m == 0 or n == 0:
         return
     require(batch_item(c, 0).column_step == 1)
-    cdef Finish finish = Finish(scale, accumulate, NULL, NULL, NULL, NULL)
+    cdef Epilogue epilogue = Epilogue(scale, accumulate, NULL, NULL, NULL, NULL)
     cdef int threads = threads_for(batch * work_of(m, n, k)), thread
     if batch % threads and batch < 4 * threads:
         with nogil:
             for i in range(batch):
-                multiply(batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, finish)
+                multiply(batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, epilogue)
         return
     cdef real* workspace = scratch(threads * MATRIX_WORKSPACE)
     for thread in prange(threads, nogil=True, num_threads=threads):
         for i in range(batch * thread // threads, batch * (thread + 1) // threads):
             multiply_serial(
-                batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, finish,
+                batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, epilogue,
                 workspace + thread * MATRIX_WORKSPACE,
             )
     release(workspace)

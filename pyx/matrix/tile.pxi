@@ -12,9 +12,9 @@ cdef struct Ahead:  # memory to fetch meanwhile, a little at each step along k
     Py_ssize_t step
 
 
-cdef inline bint rectifies(const Finish* finish) noexcept nogil:
+cdef inline bint rectifies(const Epilogue* epilogue) noexcept nogil:
     """The commonest activation costs nothing while the sums are still in registers."""
-    return finish.activation == rectifier and not finish.addend
+    return epilogue.activation == rectifier and not epilogue.addend
 
 
 cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
@@ -27,7 +27,7 @@ cdef inline Py_ssize_t column_of(const Matrix* matrix, Py_ssize_t j) noexcept no
 
 cdef void store_edge(
     const real* sums, int rows, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
-    const Finish* finish
+    const Epilogue* epilogue
 ) noexcept nogil:
     """A tile that overhangs the last column."""
     cdef Py_ssize_t j
@@ -38,16 +38,16 @@ cdef void store_edge(
         target = row_of(c, top + i) + column
         for j from 0 <= j < width by LANES:
             value = load(sums + i * PANEL + j)
-            if finish.accumulate:
+            if epilogue.accumulate:
                 value += load_up_to(target + j, width - j)
-            if rectifies(finish):
+            if rectifies(epilogue):
                 value = larger(splat(ZERO), value)
             store_up_to(target + j, value, width - j)
 
 
 cdef inline void tile(
     int rows, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
-    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Finish* finish,
+    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Epilogue* epilogue,
     Ahead* ahead
 ) noexcept nogil:
     """Broadcast elements of a, wherever they lie, against one or two vectors of b."""
@@ -79,17 +79,17 @@ cdef inline void tile(
 
     for v in range(0 if access == BARE else vectors):
         value = splat(ZERO)
-        if finish.bias:
-            value = load_up_to(finish.bias + column + v * LANES, width - v * LANES)
+        if epilogue.bias:
+            value = load_up_to(epilogue.bias + column + v * LANES, width - v * LANES)
         for i in range(rows):
-            sums[i][v] = sums[i][v] * finish.scale + value
+            sums[i][v] = sums[i][v] * epilogue.scale + value
     if width < vectors * LANES:
         for i in range(rows):
             for v in range(vectors):
                 store(&edge[i * PANEL + v * LANES], sums[i][v])
-        store_edge(edge, rows, c, top, column, width, finish)
+        store_edge(edge, rows, c, top, column, width, epilogue)
         return
-    cdef bint accumulate = finish.accumulate, rectify = access != BARE and rectifies(finish)
+    cdef bint accumulate = epilogue.accumulate, rectify = access != BARE and rectifies(epilogue)
     for i in range(rows):
         target = (c.data + (top + i) * c.row_step if access == BARE else row_of(c, top + i)) + column
         for v in range(vectors):
@@ -100,8 +100,8 @@ cdef inline void tile(
             store(target + v * LANES, sums[i][v])
 
 
-cdef void finish_rows(
-    const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Finish* finish
+cdef void apply_epilogue(
+    const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Epilogue* epilogue
 ) noexcept nogil:
     cdef const real* addend
     cdef real* row
@@ -110,17 +110,17 @@ cdef void finish_rows(
         n, rows = n * rows, 1
     for i in range(top, top + rows):
         row = row_of(c, i)
-        if finish.addend:
-            addend = finish.addend + (row - c.data)
+        if epilogue.addend:
+            addend = epilogue.addend + (row - c.data)
             for j in range(n):
                 row[j] += addend[j]
-        if finish.activation:
-            finish.activation(row, row, row, row, n, finish.settings)
+        if epilogue.activation:
+            epilogue.activation(row, row, row, row, n, epilogue.settings)
 
 
 cdef inline void strip(
     int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
-    Py_ssize_t depth, const Finish* finish, Ahead* ahead
+    Py_ssize_t depth, const Epilogue* epilogue, Ahead* ahead
 ) noexcept nogil:
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
@@ -133,18 +133,18 @@ cdef inline void strip(
         if depth > 32:
             for i in range(rows):
                 prefetch(row_of(c, top + i) + column + PANEL - 1)
-        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish, ahead)
+        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, epilogue, ahead)
         column += PANEL
         panel += b.panel_step
     if column < n:
-        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, finish, ahead)
-    if access != BARE and (finish.addend or finish.activation) and not rectifies(finish):
-        finish_rows(c, top, rows, n, finish)
+        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, epilogue, ahead)
+    if access != BARE and (epilogue.addend or epilogue.activation) and not rectifies(epilogue):
+        apply_epilogue(c, top, rows, n, epilogue)
 
 
 cdef inline void strips(
     Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
-    const Finish* finish, bint streaming
+    const Epilogue* epilogue, bint streaming
 ) noexcept nogil:
     """If `streaming`, b is one panel, and as much again of what follows it is fetched in the meantime."""
     cdef Py_ssize_t top = 0
@@ -153,23 +153,23 @@ cdef inline void strips(
         ahead = Ahead(<const char*>(b.data + depth * PANEL), ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS)))
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
     while m - top == TILE_ROWS or m - top > 8:
-        strip(TILE_ROWS, access, a, b, c, top, n, depth, finish, &ahead)
+        strip(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, &ahead)
         top += TILE_ROWS
     while m - top == 4 or m - top > 5:
-        strip(4, access, a, b, c, top, n, depth, finish, &ahead)
+        strip(4, access, a, b, c, top, n, depth, epilogue, &ahead)
         top += 4
     if m - top >= 3:
-        strip(3, access, a, b, c, top, n, depth, finish, &ahead)
+        strip(3, access, a, b, c, top, n, depth, epilogue, &ahead)
         top += 3
     if m - top == 2:
-        strip(2, access, a, b, c, top, n, depth, finish, &ahead)
+        strip(2, access, a, b, c, top, n, depth, epilogue, &ahead)
     elif m - top == 1:
-        strip(1, access, a, b, c, top, n, depth, finish, &ahead)
+        strip(1, access, a, b, c, top, n, depth, epilogue, &ahead)
 
 
 cdef inline void dot_tile(
     int rows, int columns, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t column,
-    Py_ssize_t depth, const Finish* finish
+    Py_ssize_t depth, const Epilogue* epilogue
 ) noexcept nogil:
     """Dot products of rows of a with columns of b, both contiguous: for too few rows to repay packing b."""
     cdef vec sums[3][4]
@@ -190,19 +190,19 @@ cdef inline void dot_tile(
     for i in range(rows):
         out = row_of(c, top + i) + column
         for j in range(columns):
-            value = lane_sum(sums[i][j]) * finish.scale + (finish.bias[column + j] if finish.bias else ZERO)
-            out[j] = value + out[j] if finish.accumulate else value
+            value = lane_sum(sums[i][j]) * epilogue.scale + (epilogue.bias[column + j] if epilogue.bias else ZERO)
+            out[j] = value + out[j] if epilogue.accumulate else value
 
 
 cdef inline void dot_columns(
     int columns, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t column, Py_ssize_t depth,
-    const Finish* finish
+    const Epilogue* epilogue
 ) noexcept nogil:
     cdef Py_ssize_t top
     for top in range(0, m, 3):
         if m - top >= 3:
-            dot_tile(3, columns, a, b, c, top, column, depth, finish)
+            dot_tile(3, columns, a, b, c, top, column, depth, epilogue)
         elif m - top == 2:
-            dot_tile(2, columns, a, b, c, top, column, depth, finish)
+            dot_tile(2, columns, a, b, c, top, column, depth, epilogue)
         else:
-            dot_tile(1, columns, a, b, c, top, column, depth, finish)
+            dot_tile(1, columns, a, b, c, top, column, depth, epilogue)

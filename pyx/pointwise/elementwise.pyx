@@ -15,7 +15,7 @@ from ..threads cimport threads_for
 from .common cimport STREAMING_BYTES, STREAMING_PIECE, ceil_div
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
 from .reduction cimport row_sum
-from .work_stealing cimport Work, claim, deal
+from .work_stealing cimport WorkQueues, partition, pop_or_steal
 from .simd cimport real, stream, stream_fence, transpose_4x4
 from .views cimport first_element, span
 
@@ -210,10 +210,10 @@ cdef void run_block(
 
 cdef void run_blocks(
     const Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, double* sums,
-    Work* work, int thread
+    WorkQueues* work, int thread
 ) noexcept nogil:
     cdef Py_ssize_t first, end, block, last = ceil_div(job.size, BLOCK) - 1
-    while claim(work, job.threads - 1 - thread if job.descending else thread, &first, &end):
+    while pop_or_steal(work, job.threads - 1 - thread if job.descending else thread, &first, &end):
         for block in range(first, end):
             run_block(job, a, b, c, out, sums, last - block if job.descending else block)
     if job.streaming:
@@ -226,12 +226,12 @@ cdef int run(Job* job, tuple operands, real[::1] out, double* sums) except -1:
     cdef real[::1] a = span(operands[0], False) if job.operands > 0 else unused
     cdef real[::1] b = span(operands[1], False) if job.operands > 1 else unused
     cdef real[::1] c = span(operands[2], False) if job.operands > 2 else unused
-    cdef Work work
+    cdef WorkQueues work
     cdef int thread
     # Passes take turns in direction: each starts with what the one before left in the cache.
     job.descending = went_up and job.size * sizeof(real) <= NEAR_CACHE_BYTES
     job.threads = threads_for(job.size)
-    deal(&work, ceil_div(job.size, BLOCK), 2, job.threads)
+    partition(&work, ceil_div(job.size, BLOCK), 2, job.threads)
     if job.size <= SHORT:
         run_blocks(job, a, b, c, out, sums, &work, 0)
         return 0

@@ -1,4 +1,4 @@
-"""Pooling whose winners each plane finds by a rule of its own, and moving values by winners' positions.
+"""Pooling whose indices each plane finds by a rule of its own, and moving values by indices' positions.
 
 Arrays are (batch, positions, channels).
 """
@@ -14,49 +14,49 @@ from .lanes cimport add_tags, if_wins, load_from, load_tags, tag
 from .simd cimport INF, LANES, SINGLE, ZERO, real, real_bits, splat, vec
 
 
-cdef int check(const real[:, :, ::1] whole, const real[:, :, ::1] part, const real_bits[:, :, ::1] winners) except -1:
-    require(whole.shape[0] == part.shape[0] == winners.shape[0] > 0 and part.shape[1] == winners.shape[1] > 0)
+cdef int check(const real[:, :, ::1] whole, const real[:, :, ::1] part, const real_bits[:, :, ::1] indices) except -1:
+    require(whole.shape[0] == part.shape[0] == indices.shape[0] > 0 and part.shape[1] == indices.shape[1] > 0)
     require(0 < whole.shape[1] <= (INT32_MAX if SINGLE else INT64_MAX))
-    return require(whole.shape[2] == part.shape[2] == winners.shape[2] > 0)
+    return require(whole.shape[2] == part.shape[2] == indices.shape[2] > 0)
 
 
 cdef inline int threads_of(const real[:, :, ::1] x, double cost) noexcept:
     return threads_for(cost * x.shape[0] * x.shape[1] * x.shape[2])
 
 
-def gather(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, const real_bits[:, :, ::1] winners not None):
-    check(x, y, winners)
+def gather(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, const real_bits[:, :, ::1] indices not None):
+    check(x, y, indices)
     cdef Py_ssize_t n, i, c
     cdef int threads = threads_of(y, 4)
     for n in prange(x.shape[0], nogil=True, schedule="static", num_threads=threads):
         for i in range(y.shape[1]):
             for c in range(y.shape[2]):
-                y[n, i, c] = x[n, winners[n, i, c], c] if <size_t>winners[n, i, c] < <size_t>x.shape[1] else ZERO
+                y[n, i, c] = x[n, indices[n, i, c], c] if <size_t>indices[n, i, c] < <size_t>x.shape[1] else ZERO
 
 
 def scatter(
-    real[:, :, ::1] dx not None, const real[:, :, ::1] dy not None, const real_bits[:, :, ::1] winners not None
+    real[:, :, ::1] dx not None, const real[:, :, ::1] dy not None, const real_bits[:, :, ::1] indices not None
 ):
     """The gradient of `gather`."""
-    check(dx, dy, winners)
+    check(dx, dy, indices)
     cdef Py_ssize_t n
     cdef int threads = threads_of(dx, 2)
     for n in prange(dx.shape[0], nogil=True, schedule="static", num_threads=threads):
         if dx.shape[2] == 1:
-            scatter_sample(&dx[n, 0, 0], &dy[n, 0, 0], &winners[n, 0, 0], dx.shape[1], dy.shape[1], 1)
+            scatter_sample(&dx[n, 0, 0], &dy[n, 0, 0], &indices[n, 0, 0], dx.shape[1], dy.shape[1], 1)
         else:
-            scatter_sample(&dx[n, 0, 0], &dy[n, 0, 0], &winners[n, 0, 0], dx.shape[1], dy.shape[1], dx.shape[2])
+            scatter_sample(&dx[n, 0, 0], &dy[n, 0, 0], &indices[n, 0, 0], dx.shape[1], dy.shape[1], dx.shape[2])
 
 
 cdef inline void scatter_sample(
-    real* dx, const real* dy, const real_bits* winners, Py_ssize_t size, Py_ssize_t count, Py_ssize_t channels
+    real* dx, const real* dy, const real_bits* indices, Py_ssize_t size, Py_ssize_t count, Py_ssize_t channels
 ) noexcept nogil:
     cdef Py_ssize_t i, c
     memset(dx, 0, size * channels * sizeof(real))
     for i in range(count):
         for c in range(channels):
-            if <size_t>winners[i * channels + c] < <size_t>size:
-                dx[winners[i * channels + c] * channels + c] += dy[i * channels + c]
+            if <size_t>indices[i * channels + c] < <size_t>size:
+                dx[indices[i * channels + c] * channels + c] += dy[i * channels + c]
 
 
 cdef inline real_bits rank_of(real x) noexcept nogil:
@@ -75,7 +75,7 @@ cdef inline real_bits count_from(const real_bits* ranks, Py_ssize_t length, real
 
 
 cdef void find_largest(
-    const real* x, real_bits* winners, Py_ssize_t length, Py_ssize_t k, Py_ssize_t step, real_bits* ranks
+    const real* x, real_bits* indices, Py_ssize_t length, Py_ssize_t k, Py_ssize_t step, real_bits* ranks
 ) noexcept nogil:
     """Bisection finds the k-th rank in linear time, whatever the order of the values."""
     cdef real_bits high = <real_bits>(INT32_MAX if SINGLE else INT64_MAX), low = -high, middle
@@ -93,24 +93,24 @@ cdef void find_largest(
             low, high, ties = middle, middle, k
     i = 0
     while found < k:
-        winners[found * step] = <real_bits>i
+        indices[found * step] = <real_bits>i
         found += (ranks[i] > low) | ((ranks[i] == low) & (ties > 0))
         ties -= ranks[i] == low
         i += 1
 
 
-def largest(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[:, :, ::1] winners not None):
+def largest(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[:, :, ::1] indices not None):
     """The largest values along the middle axis, as many as `y` holds, in their original order."""
-    check(x, y, winners)
+    check(x, y, indices)
     require(y.shape[1] <= x.shape[1])
     cdef Py_ssize_t length = x.shape[1], channels = x.shape[2], room = length + 32, task, n, c
     cdef int threads = threads_of(x, 16)
     cdef real_bits* ranks = <real_bits*>acquire(threads * room, sizeof(real_bits))
     for task in prange(x.shape[0] * channels, nogil=True, schedule="static", num_threads=threads):
         n, c = task // channels, task % channels
-        find_largest(&x[n, 0, c], &winners[n, 0, c], length, y.shape[1], channels, ranks + threadid() * room)
+        find_largest(&x[n, 0, c], &indices[n, 0, c], length, y.shape[1], channels, ranks + threadid() * room)
     release(ranks)
-    gather(x, y, winners)
+    gather(x, y, indices)
 
 
 cdef struct Fractions:
@@ -128,7 +128,7 @@ cdef inline Py_ssize_t start_of(const Fractions* f, Py_ssize_t axis, Py_ssize_t 
 
 
 cdef void pool_plane(
-    const Fractions* f, const double* samples, const real* x, real* y, real_bits* winners, real_bits* starts
+    const Fractions* f, const double* samples, const real* x, real* y, real_bits* indices, real_bits* starts
 ) noexcept nogil:
     cdef Py_ssize_t width = f.outputs[2], a, b, i, t, h, w, corner, first
     cdef vec value, best, tags
@@ -147,16 +147,16 @@ cdef void pool_plane(
                             tags = if_wins(value, best, tag(<real_bits>first), tags)
                             best = if_wins(value, best, value, best)
                 store_up_to(y + i, best, width - i)
-                store_up_to(<real*>winners + i, add_tags(tags, load_tags(starts + i)), width - i)
-            y, winners = y + width, winners + width
+                store_up_to(<real*>indices + i, add_tags(tags, load_tags(starts + i)), width - i)
+            y, indices = y + width, indices + width
 
 
 def fractional(
-    const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[:, :, ::1] winners not None,
+    const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[:, :, ::1] indices not None,
     const double[:, ::1] samples not None, sizes, outputs, kernel,
 ):
     """Each item of the batch is one plane, with a sample in [0, 1] for each of its three axes."""
-    check(x, y, winners)
+    check(x, y, indices)
     cdef Fractions f
     cdef Py_ssize_t n, a
     require(x.shape[2] == 1 and samples.shape[0] == x.shape[0] and samples.shape[1] == 3)
@@ -171,5 +171,5 @@ def fractional(
     cdef Py_ssize_t room = f.outputs[2] + 48
     cdef real_bits* starts = <real_bits*>acquire(threads * room, sizeof(real_bits))
     for n in prange(x.shape[0], nogil=True, schedule="static", num_threads=threads):
-        pool_plane(&f, &samples[n, 0], &x[n, 0, 0], &y[n, 0, 0], &winners[n, 0, 0], starts + threadid() * room)
+        pool_plane(&f, &samples[n, 0], &x[n, 0, 0], &y[n, 0, 0], &indices[n, 0, 0], starts + threadid() * room)
     release(starts)

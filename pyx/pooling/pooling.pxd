@@ -18,5 +18,5 @@ cdef struct Pooling:
 
 
 cdef int read_pooling(Pooling* pooling, int method, Py_ssize_t batch, Py_ssize_t channels, axes) except -1
-# `winners`, if not NULL, is shaped like `y` and gets the position of each maximum within its plane.
-cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* winners) except -1 nogil
+# `indices`, if not NULL, is shaped like `y` and gets the position of each maximum within its plane.
+cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* indices) except -1 nogil

@@ -34,12 +34,12 @@ cdef struct Job:
     Span* windows[3]
     const real* source
     real* target
-    real* winners
+    real* indices
 
 cdef struct Row:  # of targets
     const real* source  # at the start of the image
     real* target
-    real* winners
+    real* indices
     Py_ssize_t position, first  # in their planes: of the row, and of the first row that it gathers from
     Span frames, lines
 
@@ -112,7 +112,7 @@ cdef inline void gather_vector(
     cdef const real* source = row.source + first * job.channels + c
     cdef const real* rivals = source
     if what == RETURN_MAXIMUM:
-        rivals = row.winners + first * job.channels + c
+        rivals = row.indices + first * job.channels + c
     cdef vec result = splat(-INF if what == TAKE_MAXIMUM else ZERO), value, line
     cdef vec tags = tag(<real_bits>(row.position + column if what == RETURN_MAXIMUM else 0))
     for t in range(block.frames):
@@ -134,8 +134,8 @@ cdef inline void gather_vector(
                 line *= splat(job.windows[0][row.frames.first + t].share * job.windows[1][row.lines.first + h].share)
             if what != TAKE_MAXIMUM:
                 result = result + line if t or h else line
-    if what == TAKE_MAXIMUM and row.winners:
-        store_up_to(row.winners + at, add_tags(tags, tag(<real_bits>first)), block.lanes)
+    if what == TAKE_MAXIMUM and row.indices:
+        store_up_to(row.indices + at, add_tags(tags, tag(<real_bits>first)), block.lanes)
     store_up_to(row.target + at, result * splat(share) if what == AVERAGE else result, block.lanes)
 
 
@@ -190,7 +190,7 @@ cdef void run_row(const Job* job, Py_ssize_t index, bint backward) noexcept nogi
     cdef Py_ssize_t target_at = index * job.targets[2] * job.channels
     cdef Row row
     row.source, row.target = job.source + source_at, job.target + target_at
-    row.winners = job.winners + (source_at if backward else target_at) if job.winners else job.winners
+    row.indices = job.indices + (source_at if backward else target_at) if job.indices else job.indices
     row.frames, row.lines = job.spans[0][within // job.targets[1]], job.spans[1][within % job.targets[1]]
     row.position = within * job.targets[2]
     row.first = (row.frames.first * job.sources[1] + row.lines.first) * job.sources[2]
@@ -214,11 +214,11 @@ cdef Py_ssize_t pixels(const Pooling* pooling, bint of_output) noexcept nogil:
 
 
 cdef int run(
-    const Pooling* pooling, const real* source, real* target, real_bits* winners, bint backward
+    const Pooling* pooling, const real* source, real* target, real_bits* indices, bint backward
 ) except -1 nogil:
     cdef Job job
     cdef Span* tables = plan(&job, pooling, backward)
-    job.source, job.target, job.winners = source, target, <real*>winners
+    job.source, job.target, job.indices = source, target, <real*>indices
     cdef Py_ssize_t rows = pooling.batch * job.targets[0] * job.targets[1], index
     cdef double work = pooling.batch * max(pooling.channels, <Py_ssize_t>LANES)
     cdef int threads = threads_for(work * (pixels(pooling, False) + 2 * pixels(pooling, True)))
@@ -232,7 +232,7 @@ cdef int run(
     return 0
 
 
-cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* winners) except -1 nogil:
+cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* indices) except -1 nogil:
     cdef Py_ssize_t covered = 1, a
     cdef double divisor = 1
     cdef Span span
@@ -242,7 +242,7 @@ cdef int pool(const Pooling* pooling, const real* x, real* y, real_bits* winners
             covered, divisor = covered * span.count, divisor * span.divisor
         if covered == pixels(pooling, False):  # a global average is one long sum
             return sum_folded(x, pooling.batch, covered, pooling.channels, y, 1 / divisor, False)
-    return run(pooling, x, y, winners, False)
+    return run(pooling, x, y, indices, False)
 
 
 cdef int read_pooling(Pooling* pooling, int method, Py_ssize_t batch, Py_ssize_t channels, axes) except -1:
@@ -266,25 +266,25 @@ cdef int read_pooling(Pooling* pooling, int method, Py_ssize_t batch, Py_ssize_t
 
 
 cdef int read_checked(
-    Pooling* pooling, int method, axes, const real[:, :, ::1] x, const real[:, :, ::1] y, const real_bits[::1] winners
+    Pooling* pooling, int method, axes, const real[:, :, ::1] x, const real[:, :, ::1] y, const real_bits[::1] indices
 ) except -1:
     read_pooling(pooling, method, x.shape[0], x.shape[2], axes)
     require(x.shape[1] == pixels(pooling, False) and y.shape[1] == pixels(pooling, True))
     require(x.shape[0] == y.shape[0] and x.shape[2] == y.shape[2])
-    return require(winners is None or winners.shape[0] == y.shape[0] * y.shape[1] * y.shape[2])
+    return require(indices is None or indices.shape[0] == y.shape[0] * y.shape[1] * y.shape[2])
 
 
-def forward(int method, axes, const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[::1] winners):
+def forward(int method, axes, const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[::1] indices):
     """The arrays are (batch, pixels, channels)."""
     cdef Pooling pooling
-    read_checked(&pooling, method, axes, x, y, winners)
+    read_checked(&pooling, method, axes, x, y, indices)
     with nogil:
-        pool(&pooling, &x[0, 0, 0], &y[0, 0, 0], NULL if winners is None else &winners[0])
+        pool(&pooling, &x[0, 0, 0], &y[0, 0, 0], NULL if indices is None else &indices[0])
 
 
-def backward(int method, axes, const real[:, :, ::1] dy not None, real[:, :, ::1] dx not None, real_bits[::1] winners):
+def backward(int method, axes, const real[:, :, ::1] dy not None, real[:, :, ::1] dx not None, real_bits[::1] indices):
     cdef Pooling pooling
-    read_checked(&pooling, method, axes, dx, dy, winners)
-    require(method != MAXIMUM or winners is not None)
+    read_checked(&pooling, method, axes, dx, dy, indices)
+    require(method != MAXIMUM or indices is not None)
     with nogil:
-        run(&pooling, &dy[0, 0, 0], &dx[0, 0, 0], NULL if winners is None else &winners[0], True)
+        run(&pooling, &dy[0, 0, 0], &dx[0, 0, 0], NULL if indices is None else &indices[0], True)

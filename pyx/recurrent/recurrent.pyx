@@ -21,7 +21,7 @@ from .matrix cimport (
     pack,
     packed,
     packed_size,
-    plain,
+    no_epilogue,
     strided,
 )
 from .simd cimport ONE, ZERO, flush_denormals, real, restore_denormals
@@ -99,7 +99,7 @@ cdef void project(
     if weight.panel_step:
         multiply_many(left, weight, result, rows, n, k, accumulate, 1, 0, 0, 0)
     elif weight.data:
-        multiply_serial(left, weight, result, rows, n, k, plain(accumulate), run.workspace)
+        multiply_serial(left, weight, result, rows, n, k, no_epilogue(accumulate), run.workspace)
 
 
 cdef void lstm_forward(const Run* run, Py_ssize_t row) noexcept nogil:
