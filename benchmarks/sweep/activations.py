@@ -1,8 +1,8 @@
-"""Pointwise layers, the softmax and the random layers."""
-
 import numpy as np
 
-HIDDEN, SCORES, IMAGES = (256, 2048), (256, 1000), (32, 64, 16, 16)
+HIDDEN = (256, 2048)
+SCORES = (256, 1000)
+IMAGES = (32, 64, 16, 16)
 
 
 def positive(rng: np.random.Generator) -> np.ndarray:
@@ -45,9 +45,5 @@ CASES = {
     "Tanh": (HIDDEN, lambda nn: nn.Tanh(), lambda torch: torch.nn.Tanh()),
     "TanhShrink": (HIDDEN, lambda nn: nn.TanhShrink(), lambda torch: torch.nn.Tanhshrink()),
     "Threshold": (HIDDEN, lambda nn: nn.Threshold(0.1, 0), lambda torch: torch.nn.Threshold(0.1, 0)),
-    "Dropout": (HIDDEN, lambda nn: nn.Dropout(), lambda torch: torch.nn.Dropout()),
     "RReLU": (HIDDEN, lambda nn: nn.RReLU(), lambda torch: torch.nn.RReLU()),
-    "SpatialDropout": (IMAGES, lambda nn: nn.SpatialDropout(), lambda torch: torch.nn.Dropout2d()),
-    "VolumetricDropout": ((8, 32, 8, 16, 16), lambda nn: nn.VolumetricDropout(), lambda torch: torch.nn.Dropout3d()),
-    "WhiteNoise": (HIDDEN, lambda nn: nn.WhiteNoise(), lambda torch: lambda x: x.add(torch.randn_like(x), alpha=0.1)),
 }

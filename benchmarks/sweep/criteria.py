@@ -1,5 +1,3 @@
-"""The criteria."""
-
 from collections.abc import Callable
 
 import numpy as np

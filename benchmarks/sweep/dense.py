@@ -1,11 +1,10 @@
-"""Embeddings, learned scales, products and distances."""
-
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-HIDDEN, IMAGES = (256, 2048), (32, 64, 28, 28)
+HIDDEN = (256, 2048)
+IMAGES = (32, 64, 28, 28)
 
 
 def words(rng: np.random.Generator) -> np.ndarray:

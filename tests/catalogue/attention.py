@@ -4,8 +4,8 @@ from support import Case
 from pylayers import nn
 
 from .activations import softmax
-from .core import linear
-from .feature_norms import layer_norm
+from .dense import linear
+from .normalization import layer_norm
 
 
 def attention(m, input):

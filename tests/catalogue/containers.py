@@ -3,9 +3,44 @@ from support import Case
 
 from pylayers import nn
 
-from .core import linear
+from ._shared import moving
+from .dense import linear
+
+
+def residual():
+    branches = nn.ConcatTable(nn.Sequential(nn.Linear(4, 4), nn.ELU(inplace=True)), nn.Identity())
+    return nn.Sequential(branches, nn.CAddTable(True), nn.Tanh())
+
+
+def residual_reference(m, x):
+    hidden = linear(m[0][0][0], x)
+    return np.tanh(x + np.where(hidden > 0, hidden, np.expm1(hidden)))
+
+
+def two_by_two():
+    a, b = nn.Input(), nn.Linear(3, 4)()
+    total = nn.CAddTable()(nn.ELU(inplace=True)(nn.Linear(4, 4)(a)), b, a)
+    return nn.Graph([a, b], [nn.Tanh()(total), nn.CMulTable()(total, total, b)])
+
+
+def two_by_two_reference(m, x):
+    first, second = m.findModules(nn.Linear)
+    hidden, b = linear(first, x[0]), linear(second, x[1])
+    total = np.where(hidden > 0, hidden, np.expm1(hidden)) + b + x[0]
+    return [np.tanh(total), total * total * b]
+
 
 CASES = [
+    Case(residual, (3, 4), residual_reference, large=(30000, 4), empty=(0, 4), refuses=((3, 5),)),
+    Case(
+        lambda: nn.ConcatTable(nn.Linear(4, 2), nn.ReLU(True)), (3, 4), lambda m, x: [linear(m[0], x), np.maximum(x, 0)]
+    ),
+    Case(
+        lambda: nn.ParallelTable(nn.Linear(4, 2), nn.Abs()),
+        [(3, 4), (5,)],
+        lambda m, x: [linear(m[0], x[0]), abs(x[1])],
+        refuses=([(3, 4)], (2, 4)),
+    ),
     Case(
         lambda: nn.Concat(2).add(nn.Linear(4, 3)).add(nn.ReLU(True)).add(nn.Identity()),
         (5, 4),
@@ -40,4 +75,6 @@ CASES = [
     Case(lambda: nn.DontCast(nn.Tanh(), True, moduleType="float64"), (3, 4), lambda m, x: np.tanh(x)),
     Case(lambda: nn.NaN(nn.Linear(4, 2)), (3, 4), lambda m, x: linear(m[0], x), passes_nan=False),
     Case(lambda: nn.Profile(nn.ReLU(True), 10**6), (3, 4), lambda m, x: np.maximum(x, 0)),
+    Case(two_by_two, [(5, 4), (5, 3)], two_by_two_reference, empty=[(0, 4), (0, 3)], refuses=((5, 4), [(5, 4)] * 3)),
+    moving(nn.PrintSize, (2, 3), lambda x: x),
 ]

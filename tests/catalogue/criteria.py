@@ -4,8 +4,19 @@ from support import Case, integers, uniform
 from pylayers import nn
 
 from .activations import softmax
-from .core import likelihood
 from .dense import cosine
+
+
+def likelihood(c, x, labels):
+    labels = labels - (0 if c.zeroBased else 1)
+    weights = np.ones(len(labels)) if c.weights is None else c.weights[labels]
+    return -(weights * x[np.arange(len(x)), labels]).sum() / (weights.sum() if c.sizeAverage else 1)
+
+
+def binary(c, x, t):
+    losses = -(t * np.log(x) + (1 - t) * np.log(1 - x)) * (1 if c.weights is None else c.weights)
+    return losses.mean() if c.sizeAverage else losses.sum()
+
 
 SMALL, LARGE = (5, 7), (301, 257)
 
@@ -72,7 +83,24 @@ def dice(c, x, t):
 
 PAIR, WEIGHTS = [SMALL, SMALL], np.arange(1.0, 8)
 
+
+def masked_likelihood(c, x, labels):
+    return -np.mean([x[n, t, label - 1] for (n, t), label in np.ndenumerate(labels) if label])
+
+
 CASES = [
+    Case(nn.MSECriterion, (3, 4, 5), lambda c, x, t: ((x - t) ** 2).mean(), (3, 4, 5), large=((301, 257), (301, 257))),
+    Case(lambda: nn.MSECriterion(False), (4, 1), lambda c, x, t: ((x[:, 0] - t) ** 2).sum(), (4,), refuses=((4, 4),)),
+    Case(nn.BCECriterion, uniform(0.1, 0.9, (3, 4)), binary, uniform(0, 1, (3, 4)), refuses=(uniform(1.1, 2, (3, 4)),)),
+    Case(lambda: nn.BCECriterion([1.0, 2, 3, 4], False), uniform(0.1, 0.9, (3, 4)), binary, integers(0, 1, (3, 4))),
+    Case(lambda: nn.ClassNLLCriterion([1.0, 2, 3]), (5, 3), likelihood, integers(1, 3, 5), refuses=((4, 3), (5, 4))),
+    Case(
+        lambda: nn.CrossEntropyCriterion(zeroBased=True),
+        (5, 3),
+        lambda c, x, t: likelihood(c, np.log(softmax(x, 1)), t),
+        integers(0, 2, 5),
+        large=((700, 90), integers(0, 89, 700)),
+    ),
     pointwise(nn.AbsCriterion, lambda x, t: abs(x - t)),
     pointwise(
         lambda: nn.SmoothL1Criterion(False), lambda x, t: np.where(abs(x - t) < 1, (x - t) ** 2 / 2, abs(x - t) - 0.5)
@@ -222,5 +250,32 @@ CASES = [
         SMALL,
         lambda c, x, t: ((np.tanh(x) - abs(t)) ** 2).mean(),
         SMALL,
+    ),
+    Case(
+        lambda: nn.CriterionTable(nn.ClassNLLCriterion()),
+        [(3, 4), integers(1, 1, 3)],
+        lambda m, x: -x[0][:, 0].mean(),
+        refuses=([(3, 4)], [(3, 4), integers(1, 1, 2)]),
+    ),
+    Case(lambda: nn.ActivityRegularization(0.1, 0.2), (3, 4), lambda m, x: x, differentiable=False, returns_view=True),
+    Case(
+        lambda: nn.TimeDistributedCriterion(nn.MSECriterion()),
+        (3, 4, 5),
+        lambda c, x, t: 4 * ((x - t) ** 2).mean(),
+        (3, 4, 5),
+        refuses=((3, 5, 5), (3, 4, 6), (3,)),
+    ),
+    Case(
+        lambda: nn.TimeDistributedCriterion(nn.ClassNLLCriterion(), True, axis=0),
+        (3, 4, 5),
+        masked_likelihood,
+        integers(1, 5, (3, 4)),
+    ),
+    Case(
+        lambda: nn.TimeDistributedMaskCriterion(nn.ClassNLLCriterion(None, False)),
+        (3, 6, 2),
+        masked_likelihood,
+        integers(0, 2, (3, 6)),
+        refuses=((3, 5, 2),),
     ),
 ]

@@ -3,7 +3,10 @@ from support import Case, integers
 
 from pylayers import nn
 
-from .core import linear
+
+def linear(m, x):
+    return x @ m.weight.T + (0 if m.bias is None else m.bias)
+
 
 norm = np.linalg.norm
 
@@ -88,6 +91,9 @@ def highway(m, x):
 SQUARE = (301, 257)
 
 CASES = [
+    Case(lambda: nn.Linear(37, 21), (9, 37), linear, large=(700, 37), empty=(0, 37), refuses=((9, 36), ())),
+    Case(lambda: nn.Linear(5, 3, False), (2, 3, 5), linear),
+    Case(lambda: nn.Linear(500, 301), (500,), linear, large=(2, 500)),
     Case(
         lambda: nn.LookupTable(9, 37),
         integers(1, 9, (3, 4)),
@@ -209,11 +215,4 @@ CASES = [
         refuses=([integers(1, 9, 3), (4,)], [integers(10, 10, 3), (3,)]),
         differentiable=False,
     ),
-    Case(
-        lambda: nn.CriterionTable(nn.ClassNLLCriterion()),
-        [(3, 4), integers(1, 1, 3)],
-        lambda m, x: -x[0][:, 0].mean(),
-        refuses=([(3, 4)], [(3, 4), integers(1, 1, 2)]),
-    ),
-    Case(lambda: nn.ActivityRegularization(0.1, 0.2), (3, 4), lambda m, x: x, differentiable=False, returns_view=True),
 ]

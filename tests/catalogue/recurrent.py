@@ -1,10 +1,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from support import Case, integers
+from support import Case
 
 from pylayers import nn
 
-from .core import linear
+from .dense import linear
 
 FUNCTIONS = {
     "Tanh": np.tanh,
@@ -144,10 +144,6 @@ def stack():
     return nn.MultiRNNCell([nn.LSTM(5, 4), nn.GRU(4, 5)])
 
 
-def masked_likelihood(c, x, labels):
-    return -np.mean([x[n, t, label - 1] for (n, t), label in np.ndenumerate(labels) if label])
-
-
 CASES = [
     Case(lambda: nn.RnnCell(5, 4), [(3, 5), (3, 4)], one_step, refuses=((3, 5), [(3, 5), (2, 4)], [(5,), (4,)])),
     Case(lambda: nn.LSTM(40, 19), [(3, 40), [(3, 19), (3, 19)]], one_step, refuses=([(3, 40), (3, 19)],)),
@@ -193,25 +189,5 @@ CASES = [
         lambda m, x: linear(m.modules[0], x),
         empty=(0, 4, 5),
         refuses=((5,), (3, 4, 6)),
-    ),
-    Case(
-        lambda: nn.TimeDistributedCriterion(nn.MSECriterion()),
-        (3, 4, 5),
-        lambda c, x, t: 4 * ((x - t) ** 2).mean(),
-        (3, 4, 5),
-        refuses=((3, 5, 5), (3, 4, 6), (3,)),
-    ),
-    Case(
-        lambda: nn.TimeDistributedCriterion(nn.ClassNLLCriterion(), True, axis=0),
-        (3, 4, 5),
-        masked_likelihood,
-        integers(1, 5, (3, 4)),
-    ),
-    Case(
-        lambda: nn.TimeDistributedMaskCriterion(nn.ClassNLLCriterion(None, False)),
-        (3, 6, 2),
-        masked_likelihood,
-        integers(0, 2, (3, 6)),
-        refuses=((3, 5, 2),),
     ),
 ]

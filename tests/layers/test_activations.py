@@ -4,13 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from probes import passes
 
 from pylayers import nn
-
-
-def passes(layer, x):
-    y = layer.forward(x)
-    return y, layer.backward(x, np.ones_like(y))
 
 
 @pytest.mark.parametrize(
@@ -90,3 +87,45 @@ def test_in_place_spares_an_output_that_is_still_needed(layer, rng):
 def test_bad_settings(make):
     with pytest.raises(ValueError, match="expected"):
         make()
+
+
+@pytest.mark.parametrize("repeats", [1, 33])  # the scalar loop and the vector loop
+def test_hard_sigmoid_at_its_corners(dtype, repeats):
+    outside = np.nextafter(dtype(2.5), dtype(3))
+    y, dx = passes(nn.HardSigmoid(), np.tile(np.array([-np.inf, -outside, -2.5, 0, 2.5, outside], dtype), repeats))
+    assert_array_equal(y, [0, 0, 0, 0.5, 1, 1] * repeats)
+    assert_array_equal(dx, np.array([0, 0, 0.2, 0.2, 0.2, 0] * repeats, dtype))
+
+
+def test_abs_has_slope_minus_one_at_zero(dtype):
+    x = np.array([9, -2, 9, -0.0, 9, 0, 9, 3], dtype)[1::2]
+    y, dx = passes(nn.Abs(), x, [1, 2, 3, 4])
+    assert_array_equal(y, [2, 0, 0, 3])
+    assert not np.signbit(y).any()
+    assert_array_equal(dx, [-1, -2, -3, 4])
+
+
+def test_elu_at_the_extremes(dtype):
+    x = np.array([-np.inf, -1000, -1e-8, 0, 1000, np.inf], dtype)
+    y, dx = passes(nn.ELU(2), x)
+    assert_allclose(y, [-2, -2, -2e-8, 0, 1000, np.inf], rtol=2e-7)
+    assert_allclose(dx, [0, 0, 2, 2, 1, 1], rtol=2e-7)
+    assert nn.ELU().forward(np.float32(-1e-8)) == np.float32(-1e-8)
+
+
+def test_elu_runs_both_passes_in_place(dtype, rng):
+    x, dy = rng.standard_normal((2, 50)).astype(dtype)
+    want = passes(nn.ELU(0.7), x, dy)
+    y, dx = passes(nn.ELU(0.7, True), x, dy)
+    assert y is x and dx is dy
+    assert_array_equal([y, dx], want)
+
+
+@pytest.mark.parametrize("alpha", [-0.1, np.nan])
+def test_elu_refuses_a_negative_alpha(alpha):
+    with pytest.raises(ValueError, match="alpha"):
+        nn.ELU(alpha)
+    elu = nn.ELU()
+    elu.alpha = alpha
+    with pytest.raises(ValueError, match=r"ELU.*alpha"):
+        elu.forward([1.0])

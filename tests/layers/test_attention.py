@@ -1,4 +1,4 @@
-"""Masks, dropout and long sequences in attention, and the accuracy of the norms of features."""
+"""Masks, dropout and long sequences in attention."""
 
 import sys
 from pathlib import Path
@@ -96,13 +96,6 @@ def test_the_encoder_layer_agrees_with_pytorch(normFirst, rng):
     y = theirs(tensor, src_mask=torch.ones(7, 7, dtype=torch.bool).triu(1))
     y.backward(torch.tensor(dy))
     assert_close([ours.forward(x), ours.backward(x, dy)], [y.detach().numpy(), tensor.grad.numpy()], 1e-10)
-
-
-@pytest.mark.parametrize("norm", [lambda: nn.LayerNormalization(33), lambda: nn.GroupNorm(1, 33, 1e-10)])
-def test_norms_do_not_cancel(norm):
-    x = np.tile(np.float32([10000, 10001, 10002]), (2, 11))
-    assert_close(norm().forward(x), (x - 10001) * 1.5**0.5, 1e-6)
-    assert not norm().forward(np.full((2, 33), 1234.567, np.float32)).any()
 
 
 @pytest.mark.parametrize("kind", ["lstm", "transformer"])

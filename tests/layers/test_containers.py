@@ -1,10 +1,11 @@
-"""Graphs: wiring, fan-out, in-place hints, refusals, size and drawings."""
+"""Graphs (wiring, fan-out, in-place hints, refusals, size and drawings), and the containers that wrap a module."""
 
 import pickle
 import re
 
 import numpy as np
 import pytest
+from probes import backward_of_ones
 from support import assert_close
 
 import pylayers
@@ -150,3 +151,58 @@ def test_saving(tmp_path, rng):
     model, x = random_graph(1, True), rng.standard_normal((4, 3))
     pylayers.save(model, tmp_path / "graph")
     assert_close(passes(pylayers.load(tmp_path / "graph"), x, x), passes(model, x, x), 0)
+
+
+def test_dont_cast():
+    inner = nn.Linear(3, 2)
+    model = nn.Sequential(nn.Linear(3, 3), nn.DontCast(inner, castin=True)).double()
+    assert backward_of_ones(model, np.ones(3)).dtype == model.output.dtype == model[0].weight.dtype == np.float64
+    assert inner.output.dtype == inner.weight.dtype == np.float32
+
+
+def residual_graph():
+    x = nn.Input()
+    return nn.Graph(x, nn.CMulTable().inputs(x, nn.Tanh().inputs(nn.Linear(3, 3).inputs(x))))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Concat(-1).add(nn.Tanh()).add(nn.Linear(8, 1))),
+        lambda: nn.Bottle(nn.BatchNormalization(3)),
+        lambda: nn.Recurrent().add(nn.RnnCell(3, 2, nn.Tanh())),
+        residual_graph,
+    ],
+)
+def test_map_table_equals_clones_that_share(make, rng):
+    inner = make()
+    names = {name for module in inner.listModules() for name in module.parameterNames}
+    twin, x, results = inner.clone(), [rng.standard_normal((n, 4, 3)) for n in (2, 2, 5)], []
+    for model in nn.MapTable(inner), nn.ParallelTable(*[twin.clone(*names) for _ in x]):
+        pylayers.manual_seed(1)
+        gradients = model.getParameters()[1]
+        results.append([model.forward(x), model.backward(x, model.output), gradients])
+        assert model.getParameters()[1] is gradients
+    assert_close(*results, 1e-6)
+
+
+def test_nan_says_where():
+    x, layer = np.ones(2), nn.NaN(nn.Sequential(nn.Linear(2, 2), nn.Abs()), "probe")
+    with pytest.raises(ValueError, match=r"NaN\(probe\): NaN found in input"):
+        layer.forward(x * np.nan)
+    with pytest.raises(ValueError, match="in gradOutput"):
+        layer.backward(x, layer.forward(x) * np.nan)
+    layer[0][0].bias[0] = np.nan
+    with pytest.raises(ValueError, match="in parameters"):
+        layer.forward(x)
+    with pytest.raises(ValueError, match="in output of Log"):
+        nn.NaN(nn.Log()).forward(-x)
+
+
+def test_printing(capsys):
+    model = nn.Profile(nn.PrintSize("here"), 2, "part")
+    for _ in range(2):
+        backward_of_ones(model, np.ones(3))
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:3] == ["here: input (3,)", "here: gradOutput (3,)", "here: input (3,)"]
+    assert [line.split(" for ")[1] for line in lines[3::2]] == ["2 forward passes", "2 backward passes"]

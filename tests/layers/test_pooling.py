@@ -1,26 +1,12 @@
-"""Pooling, normalisation and resampling over random geometry, and at their edges."""
+"""Pooling over random geometry, and at its edges."""
 
 import numpy as np
 import pytest
-from catalogue.pooling import normalized, pooled
-from catalogue.spatial import interpolated, largest, padded
-from support import LAYOUTS, assert_close, tolerance_of
+from catalogue.pooling import largest, pooled
+from probes import assert_transposed, channels_last, draw
+from support import assert_close, tolerance_of
 
 from pylayers import nn
-
-channels_last = LAYOUTS["channels-last"]
-
-
-def draw(rng, low, high, count):
-    return rng.integers(low, high + 1, count).tolist()
-
-
-def assert_transposed(layer, x, rng):
-    """Where a layer is linear around x, <forward(x), dy> equals <x, backward(dy)>."""
-    y = layer.forward(x)
-    dy = rng.standard_normal(y.shape).astype(x.dtype)
-    products = x * layer.backward(x, channels_last(dy) if rng.integers(2) else dy)
-    assert abs(products.sum(dtype=float) - (y * dy).sum(dtype=float)) <= tolerance_of(x.dtype) * abs(products).sum()
 
 
 def random_pooling(rng):
@@ -45,72 +31,6 @@ def test_pooling_of_random_geometry(dtype, rng):
         x = rng.standard_normal((2, rng.choice([1, 3, 8, 19]), *sizes)).astype(dtype)
         assert_close(layer.forward(x), pooled(layer, x), tolerance_of(dtype))
         assert_transposed(layer, x, rng)
-
-
-def test_resampling_of_random_geometry(dtype, rng):
-    modes = {nn.SpatialZeroPadding: "constant", nn.SpatialReflectionPadding: "reflect"}
-    modes[nn.SpatialReplicationPadding] = "edge"
-    for _ in range(20):
-        x = rng.standard_normal((1, rng.choice([1, 3, 17]), *draw(rng, 7, 25, 2))).astype(dtype)
-        pads, (height, width), corners = draw(rng, -3, 6, 4), draw(rng, 1, 40, 2), bool(rng.integers(2))
-        pairs = [(cls(*pads), padded(mode, pads[2:], pads[:2])) for cls, mode in modes.items()]
-        pairs.append((nn.ResizeBilinear(height, width, corners), interpolated({2: height, 3: width}, corners)))
-        for layer, reference in pairs:
-            assert_close(
-                [layer.forward(x), layer.forward(channels_last(x))], [reference(layer, x)] * 2, tolerance_of(dtype)
-            )
-            assert_transposed(layer, x, rng)
-
-
-@pytest.mark.parametrize("shape", [(3, 1, 40, 40), (7, 20, 9, 11), (5, 64, 16, 17), (2, 255, 5, 7), (70, 515, 1, 2)])
-def test_batch_normalization_in_both_memory_orders(shape, dtype, rng):
-    x, dy = (rng.standard_normal((2, *shape)) * 3 + 100).astype(dtype)
-    dy -= 100
-    layer, wide, axes = nn.SpatialBatchNormalization(shape[1]), x.astype(float), (0, 2, 3)
-    deviation = np.sqrt(wide.var(axes, keepdims=True) + layer.eps)
-    z = (wide - wide.mean(axes, keepdims=True)) / deviation
-    centred = dy - dy.mean(axes, float, keepdims=True) - z * (z * dy).mean(axes, keepdims=True)
-    for arrange in np.copy, channels_last:
-        layer.reset().zeroGradParameters()
-        got = [layer.forward(arrange(x)), layer.backward(arrange(x), arrange(dy), 2), layer.gradWeight, layer.gradBias]
-        want = [normalized(layer, wide), centred * layer.weight[:, None, None] / deviation]
-        assert_close(got, [*want, 2 * (z * dy).sum(axes), 2 * dy.sum(axes, float)], tolerance_of(dtype) / 5)
-        running = [0.1 * wide.mean(axes), 0.9 + 0.1 * wide.var(axes, ddof=1)]
-        assert_close([layer.running_mean, layer.running_var], running, tolerance_of(dtype) / 5)
-
-
-def test_batch_normalization_does_not_cancel():
-    y = nn.BatchNormalization(1, affine=False).forward([[10000], [10001], [10002]])
-    np.testing.assert_allclose(y.ravel(), [-1.224736, 0, 1.224736], atol=1e-6)
-    constant = np.full((9, 3, 37, 41), 1234.567, np.float32)
-    for x in constant, channels_last(constant):
-        assert not nn.SpatialBatchNormalization(3).forward(x).any()
-
-
-def test_batch_normalization_survives_an_outlier_in_first_place(rng):
-    x = rng.standard_normal((40, 2, 64, 64)).astype(np.float32)
-    x[0, :, 0, 0] = 1e4
-    for given in x, channels_last(x):
-        layer = nn.SpatialBatchNormalization(2, momentum=1)
-        layer.forward(given)
-        np.testing.assert_allclose(layer.running_var, x.astype(float).var((0, 2, 3), ddof=1), 5e-5)
-
-
-def test_frozen_batch_normalization_uses_and_keeps_its_running_statistics(rng):
-    layer, x = nn.SpatialBatchNormalization(3), rng.standard_normal((1, 3, 4, 5))
-    assert abs(layer.forward(x).mean((0, 2, 3))).max() < 1e-6  # one image has statistics of its own
-    twin = layer.clone().evaluate()
-    assert_close([layer.freeze().forward(x), layer.backward(x, x)], [twin.forward(x), twin.backward(x, x)], 0)
-    assert_close(layer.running_mean, twin.running_mean, 0)
-
-
-def test_batch_normalization_overwrites_only_a_spare_gradient(rng):
-    x, dy = channels_last(rng.standard_normal((4, 5, 6, 7), np.float32)), rng.standard_normal((4, 5, 6, 7), np.float32)
-    first, last, given = nn.SpatialBatchNormalization(5), nn.SpatialBatchNormalization(5), channels_last(dy)
-    model = nn.Sequential(first, last)
-    model.forward(x)
-    assert_close(model.backward(x, given), first.backward(x, last.backward(first.output, dy)), 0)
-    assert_close(given, dy, 0)
 
 
 @pytest.mark.parametrize("planes", [1, 17])
@@ -145,13 +65,6 @@ def test_a_global_average_is_accurate():
     x = np.full((1, 2, 1500, 1500), 0.1, np.float32)
     for given in x, channels_last(x):
         np.testing.assert_allclose(nn.SpatialAdaptiveAveragePooling(1, 1).forward(given), 0.1, 2e-6)
-
-
-def test_resampling_keeps_a_nan_to_the_outputs_that_use_it():
-    x = np.zeros((1, 1, 1, 5))
-    x[..., 0] = np.nan
-    assert np.isnan(nn.ResizeBilinear(1, 9, True).forward(x)).ravel().tolist() == [True] * 2 + [False] * 7
-    assert np.isnan(nn.SpatialZeroPadding(2).forward(x)).sum() == 1
 
 
 def test_k_max_pooling_with_ties(dtype, rng):

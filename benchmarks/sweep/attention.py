@@ -1,8 +1,6 @@
-"""Normalisation of features, and attention."""
-
 from typing import Any
 
-TOKENS, IMAGES, SEQUENCES = (16, 128, 256), (32, 64, 32, 32), (8, 256, 128)
+SEQUENCES = (8, 256, 128)
 
 
 def torch_attention(torch: Any, causal: bool) -> Any:
@@ -21,7 +19,4 @@ CASES = {
         lambda nn: nn.Attention(128, 4, causal=True),
         lambda torch: torch_attention(torch, True),
     ),
-    "GroupNorm": (IMAGES, lambda nn: nn.GroupNorm(8, 64), lambda torch: torch.nn.GroupNorm(8, 64)),
-    "LayerNormalization": (TOKENS, lambda nn: nn.LayerNormalization(256), lambda torch: torch.nn.LayerNorm(256)),
-    "RMSNorm": (TOKENS, lambda nn: nn.RMSNorm(256), lambda torch: torch.nn.RMSNorm(256, 1e-6)),
 }

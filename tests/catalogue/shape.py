@@ -3,16 +3,18 @@ from support import Case, integers
 
 from pylayers import nn
 
-
-def moving(make, input, formula, **options):
-    return Case(make, input, lambda m, x: formula(x), **{"returns_view": True, **options})
-
-
-def picking(make, input, formula, **options):
-    return moving(make, input, formula, passes_nan=False, **options)
-
+from ._shared import moving, picking
 
 CASES = [
+    Case(nn.Identity, [(3,), [(2, 2), (4,)]], lambda m, x: x, returns_view=True),
+    Case(
+        lambda: nn.View(-1).setNumInputDims(3),
+        (2, 3, 4, 5),
+        lambda m, x: x.reshape(2, 60),
+        empty=(0, 3, 4, 5),
+        returns_view=True,
+    ),
+    Case(lambda: nn.Reshape(5, 4), (3, 4, 5), lambda m, x: x.reshape(3, 5, 4), refuses=((3, 7),), returns_view=True),
     moving(nn.Contiguous, (2, 3, 4), lambda x: x, large=(3, 201, 157), empty=(0, 3)),
     moving(lambda: nn.Transpose((1, 3), (2, -1)), (2, 3, 4), lambda x: x.transpose(2, 0, 1), refuses=((2, 3),)),
     moving(lambda: nn.Transpose([1, 2]).setNumInputDims(2), (2, 3, 4), lambda x: x.swapaxes(1, 2), empty=(0, 3, 4)),
@@ -20,17 +22,6 @@ CASES = [
     picking(lambda: nn.Narrow(axis=-1, offset=0, length=2, zeroBased=True), (3, 7), lambda x: x[:, :2], empty=(0, 7)),
     picking(lambda: nn.Select(2, -1), (3, 4, 5), lambda x: x[:, -1], large=(301, 2, 257), refuses=((3, 0),)),
     picking(lambda: nn.Select(1, 2), (3,), lambda x: x[1]),
-    moving(
-        lambda: nn.JoinTable(1, 3),
-        [(2, 1, 3, 4), (2, 3, 3, 4)],
-        lambda x: np.concatenate(x, 1),
-        large=[(3, 7, 50, 60)] * 2,
-        empty=[(0, 1, 3, 4)] * 2,
-        refuses=([(2, 3), (2, 4)], [(2, 3), (2,)], []),
-    ),
-    moving(lambda: nn.SplitTable(1, 2), (2, 3, 4), lambda x: list(x.swapaxes(0, 1)), large=(301, 2, 257)),
-    moving(lambda: nn.BifurcateSplitTable(2), (2, 5), lambda x: [x[:, :2], x[:, 2:]], refuses=((2, 1),)),
-    picking(lambda: nn.SelectTable(-1), [(3,), [(2, 2), (4,)]], lambda x: x[1], refuses=((3, 2), [])),
     moving(lambda: nn.InferReshape([0, -1, 2]), (2, 3, 4), lambda x: x.reshape(2, 6, 2), refuses=((2, 3), ())),
     moving(lambda: nn.Collapse(2), (2, 3, 4), lambda x: x.reshape(2, 12), empty=(0, 3, 4)),
     moving(lambda: nn.Squeeze(None, 3), (1, 3, 1, 4), lambda x: x.reshape(1, 3, 4)),
@@ -39,8 +30,6 @@ CASES = [
     moving(lambda: nn.Replicate(3, 2, 2), (2, 4, 5), lambda x: np.stack([x] * 3, 2), large=(3, 201, 157)),
     moving(lambda: nn.ExpandSize([-1, 3, 4]), (2, 1, 4), lambda x: x.repeat(3, 1), refuses=((2, 2, 4), (1, 4))),
     moving(lambda: nn.Tile(2, 3), (2, 3, 4), lambda x: np.tile(x, (3, 1)), large=(301, 257), returns_view=False),
-    moving(lambda: nn.Padding(1, 2, 1, -1), (2, 3), lambda x: np.insert(x, [3, 3], -1, 1), large=(301, 257)),
-    moving(lambda: nn.Padding(2, -1, index=3), (2, 4, 3), lambda x: np.insert(x, 2, 0, 1), refuses=((2, 1),)),
     picking(lambda: nn.Constant([1, 2], 1), (3, 4), lambda x: np.tile([1.0, 2], (3, 1)), returns_view=False),
     moving(lambda: nn.Copy(forceCopy=True), (3, 4), lambda x: x, returns_view=False),
     moving(lambda: nn.Convert("chw", "hwc"), (2, 3, 4, 5), lambda x: np.moveaxis(x, 1, -1), refuses=((3, 4),)),
@@ -71,16 +60,4 @@ CASES = [
         differentiable=False,
     ),
     moving(lambda: nn.Masking(-1), (2, 3, 4), lambda x: x, large=(3, 201, 157), refuses=((3,),), returns_view=False),
-    moving(lambda: nn.Pack(-1), [(2, 4)] * 3, lambda x: np.stack(x, 1), refuses=([(2, 4), (2, 3)],)),
-    moving(lambda: nn.Pack(axis=-1), (2, 4), lambda x: x[..., None]),
-    picking(lambda: nn.NarrowTable(2, 2), [(2,), (3,), [(4,)], (5,)], lambda x: x[1:3], refuses=([(2,), (3,)],)),
-    moving(nn.FlattenTable, [(2,), [(3,), [(4,)]], (5,)], lambda x: [x[0], x[1][0], x[1][1][0], x[2]]),
-    moving(
-        nn.ZipTable,
-        [[(2,), (3,)], [(4,), (5,)]],
-        lambda x: [[x[0][0], x[1][0]], [x[0][1], x[1][1]]],
-        refuses=([[(2,), (3,)], [(4,)]], [(2,), (2,)]),
-    ),
-    moving(nn.ZipTableOneToMany, [(2,), [(3,), (4,)]], lambda x: [[x[0], item] for item in x[1]]),
-    moving(nn.PrintSize, (2, 3), lambda x: x),
 ]

@@ -1,9 +1,8 @@
-"""Batch and local normalisation, pooling, padding and up-sampling."""
-
 from typing import Any
 
-IMAGES, SMALL, VOLUMES, SEQUENCES = (32, 64, 32, 32), (32, 64, 16, 16), (8, 32, 16, 24, 24), (32, 256, 256)
-SMALL_VOLUMES = (8, 32, 8, 12, 12)
+IMAGES = (32, 64, 32, 32)
+VOLUMES = (8, 32, 16, 24, 24)
+SEQUENCES = (32, 256, 256)
 
 
 def pool_and_unpool(nn: Any, pooling: Any, unpooling: Any) -> Any:
@@ -20,26 +19,6 @@ def over_frames(function: Any) -> Any:
 
 
 CASES = {
-    "BatchNormalization": (
-        (256, 1024),
-        lambda nn: nn.BatchNormalization(1024),
-        lambda torch: torch.nn.BatchNorm1d(1024),
-    ),
-    "SpatialBatchNormalization": (
-        IMAGES,
-        lambda nn: nn.SpatialBatchNormalization(64),
-        lambda torch: torch.nn.BatchNorm2d(64),
-    ),
-    "SpatialBatchNormalization 20": (
-        (50, 20, 28, 28),
-        lambda nn: nn.SpatialBatchNormalization(20),
-        lambda torch: torch.nn.BatchNorm2d(20),
-    ),
-    "VolumetricBatchNormalization": (
-        VOLUMES,
-        lambda nn: nn.VolumetricBatchNormalization(32),
-        lambda torch: torch.nn.BatchNorm3d(32),
-    ),
     "TemporalMaxPooling": (
         SEQUENCES,
         lambda nn: nn.TemporalMaxPooling(2),
@@ -118,49 +97,4 @@ CASES = {
         lambda nn: nn.FeatureLPPooling(4, 2, 2, True),
         lambda torch: torch.nn.LPPool1d(2, 4, 2),
     ),
-    "SpatialCrossMapLRN": (SMALL, lambda nn: nn.SpatialCrossMapLRN(5), lambda torch: torch.nn.LocalResponseNorm(5)),
-    "SpatialZeroPadding": (IMAGES, lambda nn: nn.SpatialZeroPadding(2), lambda torch: torch.nn.ZeroPad2d(2)),
-    "SpatialReflectionPadding": (
-        IMAGES,
-        lambda nn: nn.SpatialReflectionPadding(2),
-        lambda torch: torch.nn.ReflectionPad2d(2),
-    ),
-    "SpatialReplicationPadding": (
-        IMAGES,
-        lambda nn: nn.SpatialReplicationPadding(2),
-        lambda torch: torch.nn.ReplicationPad2d(2),
-    ),
-    "VolumetricReplicationPadding": (
-        VOLUMES,
-        lambda nn: nn.VolumetricReplicationPadding(1),
-        lambda torch: torch.nn.ReplicationPad3d(1),
-    ),
-    "Cropping2D": (IMAGES, lambda nn: nn.Cropping2D([2, 2], [2, 2]), lambda torch: torch.nn.ZeroPad2d(-2)),
-    "SpatialUpSamplingNearest": (
-        SMALL,
-        lambda nn: nn.SpatialUpSamplingNearest(2),
-        lambda torch: torch.nn.UpsamplingNearest2d(scale_factor=2),
-    ),
-    "SpatialUpSamplingBilinear": (
-        SMALL,
-        lambda nn: nn.SpatialUpSamplingBilinear(2),
-        lambda torch: torch.nn.UpsamplingBilinear2d(scale_factor=2),
-    ),
-    "UpSampling trilinear": (
-        SMALL_VOLUMES,
-        lambda nn: nn.UpSampling(2, "linear"),
-        lambda torch: torch.nn.Upsample(None, 2, "trilinear", True),
-    ),
-    "UpSampling1D": (
-        (32, 128, 256),
-        lambda nn: nn.UpSampling1D(2),
-        lambda torch: over_frames(torch.nn.Upsample(None, 2)),
-    ),
-    "UpSampling3D": (SMALL_VOLUMES, lambda nn: nn.UpSampling3D([2, 2, 2]), lambda torch: torch.nn.Upsample(None, 2)),
-    "ResizeBilinear": (
-        (16, 3, 256, 256),
-        lambda nn: nn.ResizeBilinear(224, 224, True),
-        lambda torch: torch.nn.UpsamplingBilinear2d(224),
-    ),
-    "PixelShuffle": (IMAGES, lambda nn: nn.PixelShuffle(2), lambda torch: torch.nn.PixelShuffle(2)),
 }

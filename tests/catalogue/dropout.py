@@ -1,8 +1,14 @@
-"""Random layers. The noise is the layer's own, so test_noise.py checks its statistics."""
+"""The noise is the layer's own, so layers/test_dropout.py checks its statistics."""
 
+import numpy as np
 from support import Case
 
 from pylayers import nn
+
+
+def dropped(m, x):
+    """The mask is the layer's own; test_random.py checks its statistics."""
+    return np.where(m.output == 0, 0, x / (1 - m.p))
 
 
 def features(make, shape, places, **options):
@@ -18,6 +24,8 @@ def noisy(make, input, exact, **options):
 
 
 CASES = [
+    Case(lambda: nn.Dropout(0.3), (2, 3, 4, 5), dropped, large=(301, 257), empty=(0, 3)),
+    Case(lambda: nn.Dropout(0.3, True, True).evaluate(), (3, 4), lambda m, x: 0.7 * x),
     features(nn.SpatialDropout, (2, 5, 3, 4), (2, 3), large=(3, 7, 50, 60), empty=(0, 2, 3, 4), refuses=((3, 4),)),
     features(nn.VolumetricDropout, (5, 2, 3, 4), (1, 2, 3), refuses=((3, 4, 5),)),
     features(nn.SpatialDropout1D, (2, 3, 5), 1, refuses=((2, 3, 4, 5),)),
