@@ -1,11 +1,11 @@
 """Picks the build of the kernels that suits this processor, and the modules that suit an array's type."""
 
-import importlib
 import os
 from typing import TYPE_CHECKING
 
 from .. import _kernels
 from .._kernels import cpu
+from .locks import import_before_fork
 
 
 def _folder(isa: str) -> str:
@@ -62,7 +62,7 @@ class _Loader:
     def __get__(self, instance: Kernels | None, owner: type) -> object:
         if instance is None:
             return self
-        module = importlib.import_module(f"{instance.package}.{self.name}")
+        module = import_before_fork(f"{instance.package}.{self.name}")
         setattr(instance, self.name, module)
         return module
 

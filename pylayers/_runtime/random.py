@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
+
+from .locks import import_before_fork
 
 _generator: np.random.Generator | None = None  # made on demand, since numpy.random is slow to import
 _private: ContextVar[np.random.Generator | None] = ContextVar("private_stream", default=None)
@@ -15,7 +19,7 @@ _private: ContextVar[np.random.Generator | None] = ContextVar("private_stream", 
 def manual_seed(seed: int) -> None:
     """Make initial weights and random layers repeatable. NumPy's own global generator is left alone."""
     global _generator
-    _generator = np.random.default_rng(seed)
+    _generator = import_before_fork("numpy.random").default_rng(seed)
 
 
 def generator() -> np.random.Generator:
@@ -23,7 +27,7 @@ def generator() -> np.random.Generator:
     if (stream := _private.get()) is not None:
         return stream
     if _generator is None:
-        _generator = np.random.default_rng()
+        _generator = import_before_fork("numpy.random").default_rng()
     return _generator
 
 
@@ -40,3 +44,12 @@ def private_stream(stream: np.random.Generator) -> Iterator[None]:
         yield
     finally:
         _private.reset(token)
+
+
+def _renew_lock() -> None:
+    """A generator is locked while a thread draws from it, so a forked child goes on with a copy of it."""
+    global _generator
+    _generator = copy.deepcopy(_generator)
+
+
+os.register_at_fork(after_in_child=_renew_lock)

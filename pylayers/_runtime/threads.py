@@ -1,4 +1,4 @@
-"""The number of threads, and OpenMP's manners: short spinning, and no workers across a fork."""
+"""The number of threads, and how OpenMP is set up: idle workers spin briefly, and none lives across a fork."""
 
 import importlib
 import math
@@ -76,13 +76,10 @@ def set_num_threads(count: int | None) -> None:
     ``None`` restores the default: ``OMP_NUM_THREADS`` if it is set, or else as many threads as the CPU affinity and
     the cgroup quota allow.
     """
-    if count is None:
-        outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-        _team.set_count(min(int(outermost), MAX_THREADS) if outermost.isdecimal() else 0)
-    elif 1 <= operator.index(count) <= MAX_THREADS:
-        _team.set_count(count)
-    else:
+    if count is not None and not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"expected between 1 and {MAX_THREADS} threads, got {count}")
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    _team.set_count(count or 0, min(int(outermost), MAX_THREADS) if outermost.isdecimal() else 0)
 
 
 has_openmp = _team.has_openmp

@@ -60,8 +60,23 @@ cdef void normalize_row(
         x = y
     cdef real factor = ONE / sqrt(<real>(row_dot(x, x, NULL, size) / size) + eps)
     for j in range(size):
-        y[j] = x[j] * factor * weight[j] + bias[j]
-    statistics[0], statistics[1] = mean, factor
+        y[j] = x[j] * factor * weight[j] + (bias[j] if bias else ZERO)
+    if statistics:
+        statistics[0], statistics[1] = mean, factor
+
+
+cdef void normalize_rows(
+    const real* x, real* y, Py_ssize_t rows, Py_ssize_t size, const real* weight, const real* bias, real eps,
+    bint centred
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int threads = threads_for(3.0 * rows * size)
+    if threads == 1:
+        for i in range(rows):
+            normalize_row(x + i * size, y + i * size, NULL, weight, bias, size, eps, centred)
+    else:
+        for i in prange(rows, schedule="static", num_threads=threads):
+            normalize_row(x + i * size, y + i * size, NULL, weight, bias, size, eps, centred)
 
 
 cdef void row_gradient(
@@ -254,6 +269,26 @@ cdef inline Slab with_scratch(Slab slab, double* memory) noexcept nogil:
     slab.shift = slab.slope + slab.channels
     slab.gain = slab.shift + slab.channels
     return slab
+
+
+cdef int normalize_groups(
+    const real* x, real* y, Py_ssize_t samples, Py_ssize_t channels, Py_ssize_t positions, Py_ssize_t groups,
+    const real* weight, const real* bias, real eps, bint planar
+) except -1 nogil:
+    cdef Slab slab
+    cdef Py_ssize_t slabs = groups if planar else 1, task, c, at
+    slab.channels, slab.positions, slab.group_size, slab.planar = channels // slabs, positions, channels // groups, planar
+    cdef int threads = threads_for(3.0 * samples * channels * positions)
+    cdef Py_ssize_t room = 8 * ceil_div(9 * slab.channels, 8)
+    cdef double* memory = <double*>acquire(threads * room, sizeof(double))
+    cdef double* own
+    for task in prange(samples * slabs, schedule="static", num_threads=threads):
+        c, at, own = task % slabs * slab.channels, task * slab.channels * positions, memory + threadid() * room
+        normalize_slab(
+            with_scratch(slab, own), x + at, y + at, <real*>(own + 6 * slab.channels), weight + c, bias + c, eps
+        )
+    release(memory)
+    return 0
 
 
 def groups(

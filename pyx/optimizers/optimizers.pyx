@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..threads cimport PARALLEL_WORK, threads_for
+from ..threads cimport is_small, threads_for
 from .common cimport ceil_div, require
 from .simd cimport INF, ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
 from .views cimport span
@@ -204,7 +204,7 @@ def update(str rule, weights, slope, list vectors, tuple settings, real decay, c
             vector = flat(vectors[i], True)
             require(vector.shape[0] == size)
             step.vectors[i] = &vector[0]
-    if 2 * size < PARALLEL_WORK:  # even a team of one takes a microsecond to gather
+    if is_small(2 * size):  # even a team of one takes a microsecond to gather
         for block in range(ceil_div(size, BLOCK)):
             update_block(&step, x, gradient, block * BLOCK)
         return
@@ -223,7 +223,7 @@ cdef int count_not_finite(const real* x, Py_ssize_t count) noexcept nogil:
 def all_finite(values):
     cdef const real[::1] x = flat(values, False)
     cdef Py_ssize_t size = x.shape[0], found = 0, block
-    if size < PARALLEL_WORK:
+    if is_small(size):
         return size == 0 or count_not_finite(&x[0], size) == 0
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(size // 2)):
         found += count_not_finite(&x[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK))

@@ -48,17 +48,26 @@ cdef real row_extreme(const real* x, Py_ssize_t length, real sign) noexcept nogi
     return sign * best
 
 
-def extreme(const real[:, :, ::1] x, real[:, ::1] y, real sign):
-    """The maximum for a `sign` of 1, and the minimum for -1."""
-    cdef Py_ssize_t outer = x.shape[0], length = x.shape[1], inner = x.shape[2], task, i, j
-    cdef Py_ssize_t strips = ceil_div(inner, STRIP)
-    require(length > 0 and y.shape[0] == outer and y.shape[1] == inner)
-    for task in prange(outer * strips, nogil=True, schedule="static", num_threads=threads_for(outer * length * inner)):
+cdef void extreme_folded(
+    const real* x, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t inner, real* y, real sign
+) noexcept nogil:
+    cdef Py_ssize_t strips = ceil_div(inner, STRIP), task, i, j
+    for task in prange(outer * strips, schedule="static", num_threads=threads_for(outer * length * inner)):
         i, j = task // strips, task % strips * STRIP
         if inner == 1:
-            y[i, 0] = row_extreme(&x[i, 0, 0], length, sign)
+            y[i] = row_extreme(&x[i * length], length, sign)
         else:
-            column_extremes(&x[i, 0, j], length, inner, min(<Py_ssize_t>STRIP, inner - j), sign, &y[i, j])
+            column_extremes(
+                &x[i * length * inner + j], length, inner, min(<Py_ssize_t>STRIP, inner - j), sign, &y[i * inner + j]
+            )
+
+
+def extreme(const real[:, :, ::1] x, real[:, ::1] y, real sign):
+    """The maximum for a `sign` of 1, and the minimum for -1."""
+    require(x.shape[1] > 0 and y.shape[0] == x.shape[0] and y.shape[1] == x.shape[2])
+    if y.shape[0] and y.shape[1]:
+        with nogil:
+            extreme_folded(&x[0, 0, 0], x.shape[0], x.shape[1], x.shape[2], &y[0, 0], sign)
 
 
 cdef void column_gradients(

@@ -15,6 +15,7 @@ cdef extern from "pages.h" nogil:
     enum: CACHING
     void* allocate_pages(size_t size)
     void free_pages(void* memory, size_t size)
+    void discard_pages(void* memory, size_t size)
     void lock_pool()
     void unlock_pool()
     int pthread_atfork(void (*before)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
@@ -31,7 +32,8 @@ cdef enum:
     HEADER = 64  # the size of a cache line, so that what follows is aligned
     STEPS = 8  # size classes per doubling
     CLASSES = 64 * STEPS
-    IDLE_LIMIT = 1 << 30
+    SMALLEST_BLOCK = 512  # its classes are then whole cache lines apart
+    IDLE_LIMIT = 1 << 30  # the most that the pool caches
     SLACK = 8 << 20  # the pool holds at most this plus a quarter more than was ever in use at once
 
 cdef struct Block:
@@ -47,9 +49,9 @@ cdef size_t used = 0, idle = 0, peak = 0, clock = 0
 
 
 cdef int class_of(size_t* size) noexcept nogil:
-    """Round `size` up to its class."""
-    cdef int shift = 60 - leading_zeros(max(size[0], <size_t>512) - 1)
-    cdef size_t steps = ((max(size[0], <size_t>512) - 1) >> shift) + 1
+    """Round `size` up to its class, which keeps its four leading bits, and return the number of that class."""
+    cdef int shift = 60 - leading_zeros(max(size[0], <size_t>SMALLEST_BLOCK) - 1)
+    cdef size_t steps = ((max(size[0], <size_t>SMALLEST_BLOCK) - 1) >> shift) + 1
     size[0] = steps << shift
     return shift * STEPS + <int>steps - STEPS
 
@@ -186,6 +188,16 @@ def release_idle():
     shrink_to(0)
     peak = used
     unlock_pool()
+
+
+def discard(cnp.ndarray array not None):
+    """Give the whole pages inside a dense array back to the system. Its contents are unspecified until written."""
+    by_stride = sorted(range(array.ndim), key=(<object>array).strides.__getitem__)
+    if not cnp.PyArray_IS_F_CONTIGUOUS(array.transpose(by_stride)) or array.dtype.hasobject:
+        raise ValueError("expected a dense array of numbers")
+    if not cnp.PyArray_ISWRITEABLE(array):
+        raise ValueError("expected an array that can be written, got a read-only one")
+    discard_pages(cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
 
 
 def usage():

@@ -14,6 +14,7 @@ static void stop_workers(void) { omp_pause_resource_all(omp_pause_soft); }
 #else
 enum { HAS_OPENMP = 0 };
 static int omp_get_max_threads(void) { return 1; }
+static void omp_set_num_threads(int threads) { (void)threads; }
 static int omp_in_parallel(void) { return 0; }
 static double omp_get_wtime(void) { return 0; }
 static void stop_workers(void) {}
@@ -35,7 +36,7 @@ static int usable_cores(void) {
 }
 
 /* The number of different cores that a team of `threads` finds itself on. */
-static int roll_call(int threads) {
+static int count_distinct_cores(int threads) {
 #if defined(_OPENMP) && defined(__linux__)
     int cores[threads];
 #pragma omp parallel for num_threads(threads)
@@ -53,5 +54,9 @@ static int roll_call(int threads) {
 }
 
 /* What a calling thread has learnt of its team. */
-typedef struct { double until, pause; int cores, limit; } Crowding;
+typedef struct { double next_check, pause; int cores, limit; } Crowding;
 static _Thread_local Crowding crowding;
+
+/* What a calling thread knows of OpenMP's own thread count, to tell it from a limit. */
+typedef struct { int overruled, raised_to; } OpenMPCount;
+static _Thread_local OpenMPCount openmp_count;

@@ -1,8 +1,10 @@
 /* What the memory pool needs from the operating system. */
 #pragma once
 #include <pthread.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef PYLAYERS_SANITIZE
 /* Every block is a malloc of its own, of the exact size, so that AddressSanitizer sees its end. */
@@ -11,27 +13,39 @@ enum { CACHING = 0 };
 enum { CACHING = 1 };
 #endif
 
+enum {
+    SMALLEST_MAPPED = 128 << 10, /* as in glibc's malloc: below it, a system call for each block costs too much */
+    HUGE_PAGE = 2 << 20,
+};
+
 /* Large blocks are mapped directly: freeing them then returns the pages, whatever else the heap holds. */
-static int is_mapped(size_t size) { return CACHING && size >= 128 << 10; }
+static int is_mapped(size_t size) { return CACHING && size >= SMALLEST_MAPPED; }
 
 /* What follows a mapped block's header starts a page. NumPy's large arrays start just after one, and a store that
    runs slightly ahead of a load, modulo 4096, is mistaken for its source. */
-enum { LEAD = 4096 - 64 };
+enum { PADDING = 4096 - 64 };
 
 static void *allocate_pages(size_t size) {
     void *memory;
     if (!is_mapped(size)) return posix_memalign(&memory, 64, size) ? NULL : memory;
-    memory = mmap(NULL, LEAD + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memory = mmap(NULL, PADDING + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
 #ifdef MADV_HUGEPAGE
-    if (size >= 2 << 20) madvise(memory, LEAD + size, MADV_HUGEPAGE);
+    if (size >= HUGE_PAGE) madvise(memory, PADDING + size, MADV_HUGEPAGE);
 #endif
-    return (char *)memory + LEAD;
+    return (char *)memory + PADDING;
 }
 
 static void free_pages(void *memory, size_t size) {
-    if (is_mapped(size)) munmap((char *)memory - LEAD, LEAD + size);
+    if (is_mapped(size)) munmap((char *)memory - PADDING, PADDING + size);
     else free(memory);
+}
+
+/* Give back the whole pages within a range. They stay mapped, with unspecified contents. */
+static void discard_pages(void *memory, size_t size) {
+    uintptr_t page = sysconf(_SC_PAGESIZE);
+    uintptr_t first = ((uintptr_t)memory + page - 1) / page * page, end = ((uintptr_t)memory + size) / page * page;
+    if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
 }
 
 static pthread_mutex_t pool_mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -36,7 +36,7 @@ SIMD void store(REAL *to, vec v) { *(loose_vec *)to = v; }
 SIMD vec splat(REAL x) { return x - (vec){0}; }
 SIMD vec choose(vec_mask where, vec a, vec b) { return (vec)((where & (vec_mask)a) | (~where & (vec_mask)b)); }
 
-/* b, if either is NaN. */
+/* The larger of each pair of lanes; b's lane if either is NaN. */
 SIMD vec larger(vec a, vec b) {
 #if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES == 32)
     if (SINGLE) __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
@@ -47,7 +47,8 @@ SIMD vec larger(vec a, vec b) {
 #endif
 }
 
-/* GCC clamps with nine instructions to bounds that it knows, and with two to bounds that it does not. */
+/* GCC clamps with nine instructions to bounds that it knows, and with two to bounds that it does not. Adding
+   a variable that is always 0 hides a constant from it. */
 int unknown_zero;
 SIMD REAL disguised(REAL constant) { return constant + (REAL)unknown_zero; }
 
@@ -59,6 +60,17 @@ SIMD REAL lane_sum(vec v) {
     if (VECTOR_BYTES == 32) sum += u.parts[1];
     if (VECTOR_BYTES == 64) sum = (sum + u.parts[2]) + (u.parts[1] + u.parts[3]);
     return SINGLE ? (sum[0] + sum[2 * SINGLE]) + (sum[1] + sum[3 * SINGLE]) : sum[0] + sum[1];
+}
+
+/* The largest lane. It may miss a NaN, as `larger` does. */
+SIMD REAL lane_max(vec v) {
+    REAL lanes[LANES];
+    store(lanes, v);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+#pragma GCC unroll 8
+        for (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
+    return lanes[0];
 }
 
 /* The first `count` lanes only, for 0 <= count <= LANES; the other lanes load as zero. */
@@ -109,7 +121,7 @@ SIMD void transpose_4x4(const REAL *from, long from_step, REAL *to, long to_step
     *(quad *)(to + 3 * to_step) = SHUFFLE(ab23, cd23, 2, 3, 6, 7);
 }
 
-/* Eight rows of four. */
+/* Eight rows of four become four rows of eight. */
 SIMD void transpose_8x4(const REAL *from, long from_step, REAL *to, long to_step) {
 #if defined(__AVX2__) && __has_builtin(__builtin_shufflevector)
     if (SINGLE) {
@@ -155,9 +167,12 @@ SIMD void stream(REAL *to, const REAL *from, long count) {
 
 #ifdef __x86_64__
 SIMD void stream_fence(void) { _mm_sfence(); }
+/* Arithmetic on denormal numbers is many times slower on Intel. This makes the calling thread treat them as zero, until
+   it passes the result to restore_denormals(). */
 SIMD unsigned flush_denormals(void) {
+    enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
     unsigned state = _mm_getcsr();
-    _mm_setcsr(state | 0x8040);
+    _mm_setcsr(state | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
     return state;
 }
 SIMD void restore_denormals(unsigned state) { _mm_setcsr(state); }
