@@ -1,8 +1,12 @@
-"""Checks of single numbers that a user passes."""
+"""Checks of single numbers and options that a user passes."""
 
 import math
 import numbers
+import sys
+import warnings
 from typing import Any
+
+import numpy as np
 
 
 def whole(name: str, value: Any, minimum: int | None = None) -> int:
@@ -25,3 +29,18 @@ def positive(name: str, value: Any) -> float:
     if not 0 < number(name, value) < math.inf:
         raise ValueError(f"expected {name} to be positive and finite, got {value}")
     return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Anything but a bool, None, 0 or 1 was probably meant for another argument, so it warns."""
+    if value is not None and not (isinstance(value, (numbers.Integral, np.bool_)) and value in (0, 1)):
+        warn(f"expected {name} to be True or False, got {value!r:.60}, which counts as {bool(value)}")
+    return bool(value)
+
+
+def warn(message: str) -> None:
+    """A UserWarning that points at the user's own line, however deep in pylayers it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "pylayers":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

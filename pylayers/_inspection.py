@@ -12,7 +12,7 @@ import numpy as np
 from ._checks import whole
 from ._kernels.arrays import get_default_dtype, shape_of
 from ._runtime.random import private_stream
-from ._trees import map_leaves
+from ._trees import map_arrays
 from ._types import Activity
 from .nn._core.layer import Layer, usual_flops
 from .nn._core.module import Module
@@ -68,9 +68,9 @@ def profile(model: Module, x: Activity, *, repeats: int = 5, backward: bool = Tr
     with private_stream(np.random.default_rng(0)):
         for _ in range(1 + whole("repeats", repeats, 1)):
             watch.seconds = defaultdict(float)
-            y = twin.forward(_each_array(np.copy, x))
+            y = twin.forward(map_arrays(np.copy, x))
             if backward:
-                twin.backward(x, _each_array(np.ones_like, y), propagateBack=False)
+                twin.backward(x, map_arrays(np.ones_like, y), propagateBack=False)
             runs.append(watch.seconds)
     for row, module in zip(rows, modules, strict=True):
         for name in "forward", "backward":
@@ -130,7 +130,7 @@ def _sizes(model: Module, x: Activity) -> list[dict[str, Any]]:
 
     rows = [observe(module, label) for module, label in _outline(model)]
     with private_stream(np.random.default_rng(0)):
-        model.forward(_each_array(np.copy, x))  # a layer may work in place
+        model.forward(map_arrays(np.copy, x))  # a layer may work in place
     for module in model.listModules():
         vars(module).pop("forward", None)
     return rows
@@ -151,10 +151,6 @@ def _example(shape: Any) -> Activity:
     if all(isinstance(size, numbers.Integral) for size in shape):
         return np.ones(shape, get_default_dtype())
     return [_example(item) for item in shape]
-
-
-def _each_array(function: Callable[[Any], Any], value: Activity) -> Activity:
-    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, value)
 
 
 def _count(number: int) -> str:

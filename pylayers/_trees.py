@@ -1,12 +1,51 @@
-"""Walks over nested tables. A list or tuple is a branch, and anything else is a leaf."""
+"""Walks over nested tables. A list, tuple or dict is a branch, and anything else is a leaf.
+
+`is_leaf` stops the walk at a branch that stands for one value, such as a list of numbers that means an array.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 
-def leaves(tree: Any) -> list[Any]:
-    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, (list, tuple)) else [tree]
+from ._types import Array
+
+_BRANCHES = (list, tuple, dict)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return [map_leaves(function, item) for item in tree] if isinstance(tree, (list, tuple)) else function(tree)
+def leaves(tree: Any, *, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
+    """The leaves, depth first."""
+    if not isinstance(tree, _BRANCHES) or (is_leaf is not None and is_leaf(tree)):
+        return [tree]
+    items = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for item in items for leaf in leaves(item, is_leaf=is_leaf)]
+
+
+def arrays_in(tree: Any) -> list[Array]:
+    """The leaves that are arrays."""
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, np.ndarray)]
+
+
+def map_leaves(
+    function: Callable[..., Any], tree: Any, *others: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """A tree like `tree`, with lists for its tuples, of `function(leaf, *what the others have in that place)`.
+
+    None in one of the `others` stands for None at every leaf below it, as it does in a gradient.
+    """
+    if not isinstance(tree, _BRANCHES) or (is_leaf is not None and is_leaf(tree)):
+        return function(tree, *others)
+    if isinstance(tree, dict):
+        return {
+            key: map_leaves(
+                function, item, *(None if other is None else other[key] for other in others), is_leaf=is_leaf
+            )
+            for key, item in tree.items()
+        }
+    rows = zip(tree, *([None] * len(tree) if other is None else other for other in others), strict=True)
+    return [map_leaves(function, *row, is_leaf=is_leaf) for row in rows]
+
+
+def map_arrays(function: Callable[[Array], Any], tree: Any) -> Any:
+    """`map_leaves` that keeps every leaf which is not an array as it is."""
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)

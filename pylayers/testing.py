@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._runtime.random import generator
-from ._trees import leaves
+from ._trees import arrays_in, leaves, map_leaves
 from ._types import Activity, Array
 from .nn import Criterion, Module
 
@@ -56,10 +56,12 @@ def check_gradients(
 
 
 def _map(function: Callable[[Array], Any], value: Activity) -> Activity:
-    if isinstance(value, (list, tuple)) and any(isinstance(item, (np.ndarray, list, tuple)) for item in value):
-        mapped = [_map(function, item) for item in value]
-        return mapped if any(isinstance(leaf, np.ndarray) for leaf in leaves(value)) else np.array(mapped)
-    return function(np.asarray(value, None if isinstance(value, np.ndarray) else np.float64))
+    """Apply `function` to each array. Plain numbers, and lists that hold nothing else, count as float64 arrays."""
+
+    def apply(leaf: Any) -> Any:
+        return function(np.asarray(leaf, None if isinstance(leaf, np.ndarray) else np.float64))
+
+    return map_leaves(apply, value, is_leaf=lambda branch: not isinstance(branch, dict) and not arrays_in(branch))
 
 
 def _copy(value: Activity) -> Activity:
@@ -72,6 +74,11 @@ def _pairs(name: str, x: Activity, dx: Activity) -> Iterator[tuple[str, Array, A
             raise AssertionError(f"{name} should be a table of {len(x)}, like the input")
         for i, item in enumerate(x):
             yield from _pairs(f"{name}[{i}]", item, None if dx is None else dx[i])
+    elif isinstance(x, dict):
+        if dx is not None and (not isinstance(dx, dict) or dx.keys() != x.keys()):
+            raise AssertionError(f"{name} should be a dict with the keys {list(x)}, like the input")
+        for key, item in x.items():
+            yield from _pairs(f"{name}[{key!r}]", item, None if dx is None else dx[key])
     elif x.dtype.kind == "f":
         if dx is None or np.shape(dx) != x.shape:
             raise AssertionError(f"{name} should have shape {x.shape}, not {None if dx is None else np.shape(dx)}")

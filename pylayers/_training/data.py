@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._kernels.arrays import shape_of
+from .._trees import arrays_in
 from .._types import Activity, Array
 from ..nn._core.arguments import whole
-from ..nn._core.layer import arrays_in
 from .team import Team
 
 # An input, its target, and how many samples they hold. One rank's share of a batch may hold none.

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from .._trees import arrays_in
 from .._types import Activity, Array
 from ..nn._core.criterion import Criterion
-from ..nn._core.layer import arrays_in
 from ..nn._core.module import Module
 
 

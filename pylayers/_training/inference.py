@@ -9,10 +9,9 @@ import numpy as np
 from .._checks import whole
 from .._kernels.arrays import shape_of
 from .._predictor.predictor import Predictor
-from .._trees import map_leaves
+from .._trees import arrays_in, map_leaves
 from .._types import Activity, Array
 from ..nn._core.criterion import Criterion
-from ..nn._core.layer import arrays_in
 from ..nn._core.module import Module
 from .data import Source, as_data, count_samples, source_of, take
 from .metrics import Metrics, Tally, means

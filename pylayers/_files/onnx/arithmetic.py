@@ -9,9 +9,10 @@ import numpy as np
 from onnx import TensorProto
 
 from ... import nn
+from ..._trees import map_leaves
 from ...nn._core.arguments import resolve_axis
 from ..torch7 import layers as torch7
-from .tracing import Trace, Value, each_leaf, form
+from .tracing import Trace, Value, form
 
 
 def _softplus(x: Value) -> Value:
@@ -205,7 +206,7 @@ def _per_row(x: Value, column: Value) -> Value:
 
 
 def _on_reals(function: Callable[[Any, Any], Value], trace: Trace, m: Any, x: Any, y: Value) -> Value:
-    return function(m, each_leaf(Value.real, x))
+    return function(m, map_leaves(Value.real, x))
 
 
 for _cls, _function in (_UNARY | _COMBINING).items():

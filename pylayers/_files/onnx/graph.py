@@ -7,21 +7,22 @@ from onnx import ModelProto, helper
 
 from ... import __version__
 from ..._kernels.arrays import as_real
+from ..._trees import map_leaves
 from ..._types import Activity, Array
 from ...nn import Module
 from ...nn._core.layer import as_activity
 from . import arithmetic, images, picking, sequences, structure  # noqa: F401  (they register their forms)
-from .tracing import Trace, Value, each_leaf, leaves
+from .tracing import Trace, Value, leaves
 
 OPSET, IR_VERSION = 17, 8
 
 
 def to_onnx(original: Module, example_input: Activity) -> ModelProto:
-    model, trace_input = original.clone().float().evaluate(), each_leaf(_typed, as_activity(example_input))
-    model.forward(each_leaf(np.copy, trace_input))  # so that a bad example fails here, with the usual message
+    model, trace_input = original.clone().float().evaluate(), map_leaves(_typed, as_activity(example_input))
+    model.forward(map_leaves(np.copy, trace_input))  # so that a bad example fails here, with the usual message
     trace, batches = Trace(model), _two_batches(model, trace_input)
     names = iter(_names("input", trace_input))
-    inputs = each_leaf(lambda *examples: Value(trace, next(names), examples), *batches)
+    inputs = map_leaves(lambda *examples: Value(trace, next(names), examples), *batches)
     results = leaves(trace.run(model, inputs))
     outputs = [
         Value(trace, name, value.examples) for name, value in zip(_names("output", results), results, strict=True)
@@ -49,12 +50,12 @@ def _two_batches(model: Module, example: Activity) -> list[Activity]:
         return [example]
 
     def resized(size: int) -> Activity:
-        return each_leaf(lambda x: x[np.arange(size) % len(x)] if x.shape[:1] == first.shape[:1] else x, example)
+        return map_leaves(lambda x: x[np.arange(size) % len(x)] if x.shape[:1] == first.shape[:1] else x, example)
 
     # A batch of one is avoided, since some layers drop that dimension.
     batches = [resized(size) for size in (max(len(first), 2), max(len(first), 2) + 1)]
     try:
-        counts = {len(leaves(model.forward(each_leaf(np.copy, batch)))) for batch in batches}
+        counts = {len(leaves(model.forward(map_leaves(np.copy, batch)))) for batch in batches}
     except ValueError:
         return [example]
     return batches if len(counts) == 1 else [example]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ... import nn
+from ..._trees import map_leaves
 from ..._types import Shape
 from .arithmetic import is_unlike
 from .images import convolve
-from .tracing import Trace, Value, each_leaf, form, leaves, nearest
+from .tracing import Trace, Value, form, leaves, nearest
 
 State = list[Value]
 _NATIVE_ACTIVATIONS: dict[type, str] = {nn.Tanh: "Tanh", nn.Sigmoid: "Sigmoid", nn.ReLU: "Relu"}
@@ -152,7 +153,7 @@ def _cell_of(runner: Any) -> Any:
 def _one_step(trace: Trace, m: Any, x: list[Any], y: list[Any]) -> list[Any]:
     unrolled = _Unrolled(m, leaves(x[1]))
     output, states = unrolled.step(x[0].real()), iter(leaves(unrolled.states))
-    return [output, each_leaf(lambda _: next(states), y[1])]
+    return [output, map_leaves(lambda _: next(states), y[1])]
 
 
 def _stacked(trace: Trace, outputs: list[Value]) -> Value:

@@ -6,10 +6,11 @@ import numpy as np
 from onnx import helper
 
 from ... import nn
+from ..._trees import map_leaves
 from ...nn._core.arguments import resolve_axis
 from ...nn._shape.reshaping import Reshaping
 from .arithmetic import is_unlike
-from .tracing import Trace, Value, each_leaf, form, leaves
+from .tracing import Trace, Value, form, leaves
 
 
 @form(nn.Sequential, nn.Decorator, nn.DontCast, nn.NaN, nn.Profile)
@@ -114,8 +115,8 @@ def _copy(trace: Trace, m: Any, x: Value, y: Value) -> Value:
 def _regroup(trace: Trace, m: Any, x: Any, y: Any) -> Any:
     """The layer regroups the values' numbers."""
     values = leaves(x)
-    numbers = m.forward(each_leaf(lambda value: np.array([values.index(value)]), x))
-    return each_leaf(lambda number: values[int(number[0])], numbers)
+    numbers = m.forward(map_leaves(lambda value: np.array([values.index(value)]), x))
+    return map_leaves(lambda number: values[int(number[0])], numbers)
 
 
 @form(nn.Transpose)

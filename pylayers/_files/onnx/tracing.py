@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from ..._trees import leaves
+from ..._trees import leaves, map_leaves
 from ..._types import Array, Shape
 from ...nn import Module
 from ...nn._core.errors import REFUSALS, name_layer, name_position
@@ -43,12 +43,6 @@ def nearest(table: dict[type, Any], module: Module) -> Any:
         if _PASSES & vars(cls).keys():
             break
     raise ValueError("this layer has no ONNX form")
-
-
-def each_leaf(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    if isinstance(first, (list, tuple)):
-        return [each_leaf(function, *items) for items in zip(first, *others, strict=True)]
-    return function(first, *others)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -166,8 +160,8 @@ class Trace:
             outputs = [self._output(module, x, i) for i in range(len(leaves(x)[0].examples))]
             if len({(len(leaves(y)), *(leaf.ndim for leaf in leaves(y))) for y in outputs}) > 1:
                 raise ValueError("it has no ONNX form, since the batch size changes the structure of its output")
-            expected = each_leaf(lambda *examples: Value(self, "", examples), *outputs)
-            return each_leaf(Value.like, function(self, module, x, expected), expected)
+            expected = map_leaves(lambda *examples: Value(self, "", examples), *outputs)
+            return map_leaves(Value.like, function(self, module, x, expected), expected)
         except REFUSALS as error:
             name_layer(error, module)
             raise
@@ -177,7 +171,7 @@ class Trace:
         for pooling in (getattr(inner, "pooling", None) for inner in module.listModules()):
             if pooling is not None and self.winners[id(pooling)] and len(leaves(x)[0].examples) > 1:
                 pooling.forward(self.winners[id(pooling)][0].examples[i])
-        return module.forward(each_leaf(lambda value: value.examples[i].copy(), x))
+        return module.forward(map_leaves(lambda value: value.examples[i].copy(), x))
 
     def child(self, parent: Module, position: int, x: Any) -> Any:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from ..._kernels.arrays import as_real
 from ..._types import Array
 from ...ops._compute import copy, elementwise, scaled
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.layer import Layer
 from .pointwise import Pointwise
 
@@ -81,7 +81,7 @@ class MulConstant(Layer):
     _output_is_spare = _gradient_is_spare = True
 
     def __init__(self, k: builtins.float, inplace: bool = False) -> None:
-        self.constant_scalar, self.inplace = number("k", k), bool(inplace)
+        self.constant_scalar, self.inplace = number("k", k), flag("inplace", inplace)
 
     def _forward(self, x: Array) -> Array:
         self._saved = number("k", self.constant_scalar)
@@ -105,7 +105,7 @@ class AddConstant(Layer):
 
     def __init__(self, k: Any, inplace: bool = False) -> None:
         self.constant_scalar = as_real(k, np.dtype(np.float64)).copy() if np.ndim(k) else number("k", k)
-        self.inplace = bool(inplace)
+        self.inplace = flag("inplace", inplace)
 
     def _forward(self, x: Array) -> Array:
         k, out = self.constant_scalar, x if self._may_overwrite(x) else None

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, scaled
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.layer import Layer
 from .._core.rearranging import zeros_like
 from .._shape.reshaping import Identity
@@ -53,7 +53,7 @@ class L1Penalty(Layer):
 
     def __init__(self, L1weight: builtins.float, sizeAverage: bool = False, provideOutput: bool = True) -> None:
         self.l1weight, self.loss = number("L1weight", L1weight), 0.0
-        self.sizeAverage, self.provideOutput = bool(sizeAverage), bool(provideOutput)
+        self.sizeAverage, self.provideOutput = flag("sizeAverage", sizeAverage), flag("provideOutput", provideOutput)
 
     def _forward(self, x: Array) -> Array:
         self._saved = self.l1weight / (max(x.size, 1) if self.sizeAverage else 1)

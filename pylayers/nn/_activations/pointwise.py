@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ... import ops
 from ..._runtime.dispatch import kernels
 from ..._types import Array
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.layer import Layer
 
 
@@ -28,7 +28,7 @@ class Pointwise(Layer):
     def _configure(self, *values: Any, inplace: bool = False) -> None:
         for name, argument, value in zip(self._setting_names, self._schema.arguments, values, strict=True):
             setattr(self, name, number(argument, value))
-        self.inplace = bool(inplace)
+        self.inplace = flag("inplace", inplace)
         self._settings()
 
     def _settings(self) -> tuple[builtins.float, ...]:

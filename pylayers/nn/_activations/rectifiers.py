@@ -9,7 +9,7 @@ from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import accumulate, elementwise, elementwise_sum, sum_to
 from ...ops._random import uniform
-from .._core.arguments import number, resolve_axis, whole
+from .._core.arguments import flag, number, resolve_axis, whole
 from .._core.layer import Layer
 from .._core.rearranging import halves
 from .pointwise import Pointwise
@@ -114,7 +114,7 @@ class RReLU(Layer):
     _gradient_is_spare = True
 
     def __init__(self, l: builtins.float = 1 / 8, u: builtins.float = 1 / 3, inplace: bool = False) -> None:  # noqa: E741
-        self.lower, self.upper, self.inplace = l, u, bool(inplace)
+        self.lower, self.upper, self.inplace = l, u, flag("inplace", inplace)
         self._bounds()
 
     def _bounds(self) -> tuple[builtins.float, builtins.float]:
@@ -149,7 +149,7 @@ class CReLU(Layer):
     _output_is_spare = _gradient_is_spare = True
 
     def __init__(self, nInputDims: int, inplace: bool = False) -> None:
-        self.nInputDims, self.inplace = whole("nInputDims", nInputDims, 1), bool(inplace)
+        self.nInputDims, self.inplace = whole("nInputDims", nInputDims, 1), flag("inplace", inplace)
 
     def _forward(self, x: Array) -> Array:
         self._saved = axis = resolve_axis(x.shape, 1, None, self.nInputDims)

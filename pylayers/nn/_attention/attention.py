@@ -14,7 +14,7 @@ from ..._runtime.random import new_key
 from ..._types import Activity, Array, Shape
 from ...ops._compute import contiguous, copy, elementwise, fill, sum_to, zeros
 from .._containers.container import Parent
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.gradient_sum import GradientSum
 from .._core.layer import as_activity
 from .._dense.linear import Linear
@@ -64,7 +64,11 @@ class Attention(Parent):
         self.hiddenSize, self.numHeads = whole("hiddenSize", hiddenSize, 1), whole("numHeads", numHeads, 1)
         if self.hiddenSize % self.numHeads:
             raise ValueError(f"expected hiddenSize to be a multiple of numHeads, got {hiddenSize} and {numHeads}")
-        self.attentionDropout, self.causal = _chance_to_keep("attentionDropout", attentionDropout), bool(causal)
+        self.attentionDropout, self.causal = (
+            _chance_to_keep("attentionDropout", attentionDropout),
+            flag("causal", causal),
+        )
+        withBias = flag("withBias", withBias)
         self.modules = [Linear(hiddenSize, hiddenSize, withBias) for _ in range(4)]
 
     def _accept(self, input: Activity) -> Activity:

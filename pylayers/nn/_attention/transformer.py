@@ -13,7 +13,7 @@ from ...ops._compute import copy, elementwise
 from .._activations.rectifiers import ReLU
 from .._containers.container import Parent
 from .._containers.sequential import Sequential
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.layer import Layer, as_activity
 from .._core.module import Module
 from .._dense.linear import Linear
@@ -72,7 +72,7 @@ class TransformerEncoderLayer(Parent):
     ) -> None:
         if not 0 <= number("dropout", dropout) < 1:
             raise ValueError(f"expected dropout of at least 0 and below 1, got {dropout}")
-        self.hiddenSize, self.normFirst = whole("hiddenSize", hiddenSize, 1), bool(normFirst)
+        self.hiddenSize, self.normFirst = whole("hiddenSize", hiddenSize, 1), flag("normFirst", normFirst)
         self.modules = []
         for branch in (
             Attention(hiddenSize, numHeads, 1 - dropout, causal=causal, withBias=True),

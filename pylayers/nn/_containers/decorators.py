@@ -12,7 +12,7 @@ from ..._kernels.arrays import as_real, conform, get_default_dtype, shape_of
 from ..._trees import leaves, map_leaves
 from ..._types import Activity, Array
 from ...ops._compute import reshaped
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.layer import as_activity
 from .._core.module import Module
 from .._shape.conversion import type_name
@@ -108,7 +108,8 @@ class DontCast(Decorator):
         self, module: Module, castin: bool = False, castout: bool | None = None, moduleType: Any = None
     ) -> None:
         super().__init__(module)
-        self.castin, self.castout = bool(castin), bool(castin if castout is None else castout)
+        self.castin = flag("castin", castin)
+        self.castout = self.castin if castout is None else flag("castout", castout)
         self.moduleType = type_name(moduleType) or _type_of(module.parameters()[0]).name
 
     def _accept(self, input: Activity) -> Activity:

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._kernels.arrays import shape_of
 from ..._types import Activity
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.module import Module
 from .._core.rearranging import expect_table
 from .._core.replay import differences, restored, snapshot
@@ -29,7 +29,7 @@ class MapTable(Container):
 
     def __init__(self, m: Module | None = None, share: bool = True) -> None:
         super().__init__()
-        self.shared = bool(share)
+        self.shared = flag("share", share)
         self._arguments = (), {"share": share}
         if m is not None:
             self.add(m)

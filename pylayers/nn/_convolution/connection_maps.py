@@ -13,7 +13,7 @@ from ..._types import Array
 from ...ops._compute import accumulate, zeros
 from ...ops._convolution import Window
 from .. import tables
-from .._core.arguments import as_indices
+from .._core.arguments import as_indices, flag
 from .standard import Convolving
 from .transposed import Transposed
 
@@ -30,7 +30,7 @@ class Mapped(Convolving):
     def __init__(
         self, connectionMatrix: Any, kW: int, kH: int, dW: int = 1, dH: int = 1, *, zeroBased: bool = False
     ) -> None:
-        table = as_indices(connectionMatrix, _MAX_PLANES, zeroBased, what="plane")
+        table = as_indices(connectionMatrix, _MAX_PLANES, flag("zeroBased", zeroBased), what="plane")
         if table.ndim != 2 or table.shape[1] != 2 or not len(table):
             raise ValueError(f"expected a connection table of shape (connections, 2), got {table.shape}")
         self.connTable = table + 1

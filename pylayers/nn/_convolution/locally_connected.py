@@ -13,6 +13,7 @@ from ..._kernels.arrays import empty
 from ..._types import Array, Shape
 from ...ops._compute import accumulate, contiguous, copy, elementwise, matmul, reshaped, sum_axis, zeros
 from ...ops._convolution import Window
+from .._core.arguments import flag
 from .standard import Convolving, OptionalGradient, OverFrames, require_planes_first
 
 __all__ = ["LocallyConnected1D", "LocallyConnected2D", "SpatialConvolutionLocal"]
@@ -145,8 +146,10 @@ class LocallyConnected2D(OptionalGradient, Local):
         require_planes_first(format)
         window = {"kW": kernelW, "kH": kernelH, "dW": strideW, "dH": strideH, "padW": padW, "padH": padH}
         positions = math.prod(self._create_spatial(nInputPlane, nOutputPlane, inputWidth, inputHeight, **window))
-        self.propagateBack = bool(propagateBack)
-        self._create((positions, int(nOutputPlane), self._fan_in()), (positions, int(nOutputPlane)), withBias)
+        self.propagateBack = flag("propagateBack", propagateBack)
+        self._create(
+            (positions, int(nOutputPlane), self._fan_in()), (positions, int(nOutputPlane)), flag("withBias", withBias)
+        )
 
 
 class LocallyConnected1D(OptionalGradient, Local, OverFrames):
@@ -167,7 +170,7 @@ class LocallyConnected1D(OptionalGradient, Local, OverFrames):
         self._set_window(nInputFrame=nInputFrame, inputFrameSize=inputFrameSize, outputFrameSize=outputFrameSize)
         self._set_window(kW=kernelW, dW=strideW)
         (frames,) = self._lay_out((inputFrameSize, nInputFrame), outputFrameSize)
-        self.propagateBack = bool(propagateBack)
+        self.propagateBack = flag("propagateBack", propagateBack)
         self._create((frames, int(outputFrameSize), self._fan_in()), (frames, int(outputFrameSize)))
 
     def _by_position(self, windows: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Self
 from ..._types import Array
 from ...ops._compute import contiguous, zeros
 from ...ops._convolution import Window, convolution_gradients, convolve
+from .._core.arguments import flag
 from .standard import Convolving, add_depthwise_gradient, depthwise_filters, require_planes_first
 
 __all__ = ["SpatialSeparableConvolution"]
@@ -47,7 +48,7 @@ class SpatialSeparableConvolution(Convolving):
         require_planes_first(dataFormat)
         self._set_window(nInputChannel=nInputChannel, nOutputChannel=nOutputChannel, depthMultiplier=depthMultiplier)
         self._set_window(kW=kW, kH=kH, dW=sW, dH=sH, padW=pW, padH=pH)
-        self.hasBias = bool(hasBias)
+        self.hasBias = flag("hasBias", hasBias)
         self._add_parameter("depthWeight", (int(depthMultiplier), int(nInputChannel), int(kW), int(kH)))
         self._add_parameter("pointWeight", (int(nOutputChannel), int(nInputChannel * depthMultiplier), 1, 1))
         self._add_parameter("bias", (int(nOutputChannel),))

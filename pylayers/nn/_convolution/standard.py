@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from ..._types import Array, Shape
 from ...ops._compute import accumulate, contiguous, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.layer import Layer
 
 __all__ = [
@@ -195,9 +195,9 @@ class SpatialConvolution(OptionalGradient):
         self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
         if nInputPlane % nGroup or nOutputPlane % nGroup:
             raise ValueError(f"expected planes that divide into {nGroup} groups, got {nInputPlane} and {nOutputPlane}")
-        self.propagateBack = bool(propagateBack)
+        self.propagateBack = flag("propagateBack", propagateBack)
         filters = int(nOutputPlane), int(nInputPlane // nGroup), int(kH), int(kW)
-        self._create(self._weight_shape(filters), filters[:1], withBias)
+        self._create(self._weight_shape(filters), filters[:1], flag("withBias", withBias))
 
     def _groups(self) -> int:
         return self.nGroup
@@ -377,7 +377,7 @@ class TemporalRowConvolution(OverFrames):
 
     def __init__(self, inputFrameSize: int, kW: int, dW: int = 1, featFirst: bool = False) -> None:
         self._set_window(inputFrameSize=inputFrameSize, kW=kW, dW=dW)
-        self.featFirst = bool(featFirst)
+        self.featFirst = flag("featFirst", featFirst)
         self._create((int(inputFrameSize), 1, int(kW)), (int(inputFrameSize),))
 
     def _groups(self) -> int:

@@ -8,12 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import flag as flag
 from ..._checks import number as number
 from ..._checks import positive as positive
+from ..._checks import warn
 from ..._checks import whole as whole
 from ..._kernels.arrays import as_real
 from ..._runtime.dispatch import kernels
 from ..._types import Array, Shape
+
+_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
+
+
+class Default(int):
+    """The default of a `dimension` in a signature, which `check_dimension` can tell from the same number passed."""
+
+
+FIRST, SECOND, LAST = Default(1), Default(2), Default(-1)
 
 
 def sizes(name: str, values: tuple[Any, ...], minimum: int = 0) -> Shape:
@@ -28,7 +39,9 @@ def check_dimension(dimension: Any, axis: Any, default: int | None = None) -> tu
     if axis is not None:
         if dimension != default:
             raise ValueError(f"expected either dimension or axis, got dimension={dimension} and axis={axis}")
-        return dimension, whole("axis", axis)
+        if dimension is not None and not isinstance(dimension, Default):
+            warn(f"expected either dimension or axis, got both; dimension={dimension} is ignored for axis={axis}")
+        return default, whole("axis", axis)
     if dimension is None:
         raise TypeError("expected a dimension or an axis")
     if whole("dimension", dimension) == 0:
@@ -65,9 +78,6 @@ def as_indices(labels: Any, count: int, zeroBased: bool, *, what: str = "label",
             f"expected each {what} to be a whole number from {first} to {first + count - 1}, got {found}{hint}"
         )
     return indices
-
-
-_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 
 
 def whole_numbers(name: str, values: Sequence[int], count: int, minimum: int) -> Shape:

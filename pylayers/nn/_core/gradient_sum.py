@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._kernels.arrays import as_real
+from ..._trees import map_leaves
 from ..._types import Activity
 from ...ops._compute import elementwise
 from .module import Module
@@ -22,7 +23,7 @@ class GradientSum:
         if self.value is None:
             self.value, self.is_spare = gradient, spare
         elif isinstance(gradient, (list, tuple, dict)):
-            self.value, self.is_spare = _add(self.value, gradient), False
+            self.value, self.is_spare = map_leaves(_add, self.value, gradient), False
         else:
             self.value, self.is_spare = _add(self.value, gradient, self.is_spare, spare), True
 
@@ -30,10 +31,6 @@ class GradientSum:
 def _add(a: Activity, b: Activity, a_is_spare: bool = False, b_is_spare: bool = False) -> Activity:
     if a is None or b is None:
         return b if a is None else a
-    if isinstance(a, (list, tuple)):
-        return [_add(one, other) for one, other in zip(a, b, strict=True)]
-    if isinstance(a, dict):
-        return {key: _add(one, b[key]) for key, one in a.items()}
     a = as_real(a)
     b = as_real(b, a.dtype)
     return elementwise("add", a, b, out=a if a_is_spare else b if b_is_spare else None)

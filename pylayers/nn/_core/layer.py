@@ -14,6 +14,7 @@ import numpy as np
 from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, is_dense, shape_of
 from ..._names import is_built_in
 from ..._runtime.random import generator
+from ..._trees import arrays_in, map_leaves
 from ..._types import Activity, Array, Shape
 from .errors import REFUSALS, name_layer
 from .module import Module
@@ -225,12 +226,6 @@ def usual_flops(module: Module, x: Activity, y: Activity) -> int:
     return 0 if module.modules else sum(out.size for out in made)
 
 
-def arrays_in(value: Activity) -> list[Array]:
-    if isinstance(value, (list, tuple)):
-        return [array for item in value for array in arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) else []
-
-
 def _is_writable(array: Array) -> bool:
     # An array that is not dense may be broadcast, with many elements in one place.
     return array.flags.writeable and is_dense(array)
@@ -238,13 +233,18 @@ def _is_writable(array: Array) -> bool:
 
 def as_activity(value: Activity) -> Activity:
     """For layers that only pass things on: a table stays a table, and an array keeps its type, as indices must."""
-    if isinstance(value, (list, tuple)) and (not value or type(shape_of(value)) is list):
-        return [as_activity(item) for item in value]
-    if isinstance(value, dict):
-        return {key: as_activity(item) for key, item in value.items()}
-    if type(value) is np.ndarray and value.dtype.kind in "iub":
-        return value
-    return as_real(value)
+    if type(value) is np.ndarray:
+        return _as_array(value)
+    return map_leaves(_as_array, value, is_leaf=is_array_literal)
+
+
+def _as_array(value: Any) -> Array:
+    return value if type(value) is np.ndarray and value.dtype.kind in "iub" else as_real(value)
+
+
+def is_array_literal(value: Activity) -> bool:
+    """Whether this is a list of numbers, or of such lists, which means an array rather than a table."""
+    return isinstance(value, (list, tuple)) and len(value) > 0 and type(shape_of(value)) is not list
 
 
 def expect_rank(x: Array, *ranks: int, form: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._kernels.arrays import as_real, empty_like, shape_of
+from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
 from ...ops._compute import copy, fill
 from .arguments import check_dimension, resolve_axis, whole
@@ -110,11 +111,7 @@ def assemble(out: Array, windows: list[Window], pieces: list[Array | None]) -> A
 
 def zeros_like(value: Activity) -> Activity:
     """The gradient of an array or table that had no effect."""
-    if isinstance(value, dict):
-        return {key: zeros_like(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [zeros_like(item) for item in value]
-    return fill(empty_like(as_real(value)), 0)
+    return map_leaves(lambda leaf: fill(empty_like(as_real(leaf)), 0), value)
 
 
 def expect_table(value: Activity, length: int | None = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._kernels.arrays import as_real, shape_of
+from ..._trees import map_leaves
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, scaled, zeros
 from .._core.arguments import number
@@ -28,9 +29,7 @@ def _checked(criterion: Any) -> Criterion:
 
 
 def _for_arrays(function: Callable[[Array], Array], value: Activity) -> Activity:
-    if isinstance(value, (list, tuple)):
-        return [_for_arrays(function, item) for item in value]
-    return None if value is None else function(as_real(value))
+    return map_leaves(lambda leaf: None if leaf is None else function(as_real(leaf)), value)
 
 
 def _times(gradient: Activity, factor: float) -> Activity:

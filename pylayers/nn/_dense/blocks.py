@@ -11,7 +11,7 @@ from ..._types import Activity, Array
 from ...ops._compute import elementwise
 from .._containers.container import Parent
 from .._containers.sequential import Sequential
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.module import Module
 from .._reductions.reductions import Max, Normalize
 from .._shape.reshaping import View
@@ -33,6 +33,7 @@ class Highway(Parent):
     def __init__(self, size: int, withBias: bool = True, activation: Module | None = None) -> None:
         if activation is not None and not isinstance(activation, Module):
             raise TypeError(f"expected activation to be a module or None, got {activation!r:.60}")
+        withBias = flag("withBias", withBias)
         self.modules = [Linear(size, size, withBias), Linear(size, size, withBias)]
         self.modules += [] if activation is None else [activation]
 

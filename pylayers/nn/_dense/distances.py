@@ -14,7 +14,7 @@ from ..._runtime.random import generator
 from ..._types import Activity, Array
 from ...ops._compute import accumulate, copy, elementwise, elementwise_sum, matmul, rows, scaled, sum_axis, zeros
 from ...ops._rows import Cosines, Directions, gather, scatter_add, squared_distances
-from .._core.arguments import number, positive, whole
+from .._core.arguments import flag, number, positive, whole
 from .._core.layer import Layer
 from .._core.vectors import as_vector_pair, expect_features
 
@@ -190,7 +190,7 @@ class Kmeans(Layer):
     """
 
     def __init__(self, k: int, dim: int, scale: builtins.float | None = None, *, zeroBased: bool = False) -> None:
-        self.k, self.dim, self.zeroBased = whole("k", k, 1), whole("dim", dim, 1), bool(zeroBased)
+        self.k, self.dim, self.zeroBased = whole("k", k, 1), whole("dim", dim, 1), flag("zeroBased", zeroBased)
         self.scale = None if scale is None else positive("scale", scale)
         self._add_parameter("weight", (self.k, self.dim))
         self.loss, self.clusterSampleCount = 0.0, np.zeros(self.k, np.int64)

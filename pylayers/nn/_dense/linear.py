@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._types import Array
 from ...ops._compute import accumulate_rows, matmul, rows
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.layer import Layer
 
 __all__ = ["Linear"]
@@ -27,7 +27,7 @@ class Linear(Layer):
         inputs, outputs = whole("inputDimension", inputDimension, 1), whole("outputDimension", outputDimension, 1)
         self._add_parameter("weight", (outputs, inputs))
         self._add_parameter("bias", (outputs,))
-        if not bias:
+        if not flag("bias", bias):
             self.noBias()
         self.reset()
 

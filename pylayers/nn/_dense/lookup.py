@@ -13,7 +13,7 @@ from ..._runtime.random import generator
 from ..._types import Activity, Array
 from ...ops._compute import matmul, rows, sum_axis, zeros
 from ...ops._rows import gather, scatter_add
-from .._core.arguments import as_indices, positive, whole
+from .._core.arguments import as_indices, flag, positive, whole
 from .._core.layer import Layer
 from .._core.vectors import expect_features
 
@@ -48,7 +48,7 @@ class LookupTable(Layer):
         zeroBased: bool = False,
     ) -> None:
         self._add_parameter("weight", (whole("nIndex", nIndex, 1), whole("size", size, 1)))
-        self.zeroBased, self.shouldScaleGradByFreq = bool(zeroBased), False
+        self.zeroBased, self.shouldScaleGradByFreq = flag("zeroBased", zeroBased), False
         self.setPadding(paddingValue).setMaxNorm(maxNorm).setNormType(normType).reset()
 
     def setPadding(self, paddingValue: int | None) -> Self:
@@ -127,9 +127,9 @@ class PartialLinear(Layer):
 
     def __init__(self, inputSize: int, outputSize: int, bias: bool = True, *, zeroBased: bool = False) -> None:
         self._add_parameter("weight", (whole("outputSize", outputSize, 1), whole("inputSize", inputSize, 1)))
-        if bias:
+        if flag("bias", bias):
             self._add_parameter("bias", (1, len(self.weight)))
-        self.zeroBased = bool(zeroBased)
+        self.zeroBased = flag("zeroBased", zeroBased)
         self.resetPartition().reset()
 
     def setPartition(self, indices: Any) -> Self:

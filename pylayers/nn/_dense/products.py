@@ -13,7 +13,7 @@ from ..._types import Activity, Array
 from ...ops._compute import accumulate_rows, contiguous, copy, matmul, rows, zeros
 from ...ops._product import as_table
 from ...ops._rows import matrix_vector, outer_products, row_dots
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.layer import Layer
 from .._core.vectors import as_pair, as_vector_pair
 
@@ -33,7 +33,7 @@ class MM(Layer):
     _output_is_spare = True
 
     def __init__(self, transA: bool = False, transB: bool = False) -> None:
-        self.transA, self.transB = bool(transA), bool(transB)
+        self.transA, self.transB = flag("transA", transA), flag("transB", transB)
 
     def _accept(self, input: Activity) -> list[Array]:
         return as_pair(input)
@@ -61,7 +61,7 @@ class MV(Layer):
     _output_is_spare = True
 
     def __init__(self, trans: bool = False) -> None:
-        self.trans = bool(trans)
+        self.trans = flag("trans", trans)
 
     def _accept(self, input: Activity) -> list[Array]:
         return as_pair(input)
@@ -146,7 +146,7 @@ class Bilinear(Layer):
     def __init__(self, inputDimension1: int, inputDimension2: int, outputDimension: int, bias: bool = True) -> None:
         inputs = whole("inputDimension1", inputDimension1, 1), whole("inputDimension2", inputDimension2, 1)
         self._add_parameter("weight", (whole("outputDimension", outputDimension, 1), *inputs))
-        if bias:
+        if flag("bias", bias):
             self._add_parameter("bias", self.weight.shape[:1])
         self.reset()
 

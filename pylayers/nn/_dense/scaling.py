@@ -27,7 +27,7 @@ from ...ops._compute import (
     sum_axis,
     sum_to,
 )
-from .._core.arguments import sizes
+from .._core.arguments import flag, sizes
 from .._core.layer import Layer
 
 __all__ = ["Add", "CAdd", "CMul", "Mul", "SReLU", "Scale"]
@@ -172,7 +172,7 @@ class Add(Scaling):
     """Adds a `bias` of size `inputDimension`, or with `scalar` one number. It starts within 1 / sqrt(its length)."""
 
     def __init__(self, inputDimension: int | Sequence[int], scalar: bool = False) -> None:
-        self.scalar = bool(scalar)
+        self.scalar = flag("scalar", scalar)
         self._start((1 if scalar else inputDimension,), "bias")
 
     def reset(self, stdv: builtins.float | None = None) -> Self:

@@ -12,7 +12,7 @@ from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array
 from ...ops._compute import accumulate, accumulate_rows, copy, matmul, rows
 from ...ops._rows import gather, row_dots, scatter_add
-from .._core.arguments import as_indices, number, whole
+from .._core.arguments import as_indices, flag, number, whole
 from .._core.layer import Layer
 
 __all__ = ["IndexLinear", "SparseLinear"]
@@ -71,7 +71,11 @@ class SparseLinear(Layer):
         inputs, outputs = whole("inputDimension", inputDimension, 1), whole("outputDimension", outputDimension, 1)
         self._add_parameter("weight", (outputs, inputs))
         self._add_parameter("bias", (outputs,))
-        self.doGradInput, self.zeroBased, self.weightDecay = bool(doGradInput), bool(zeroBased), 0.0
+        self.doGradInput, self.zeroBased, self.weightDecay = (
+            flag("doGradInput", doGradInput),
+            flag("zeroBased", zeroBased),
+            0.0,
+        )
         self.reset()
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
@@ -149,8 +153,12 @@ class IndexLinear(Layer):
     ) -> None:
         if doGradInput and normalize:
             raise ValueError("expected either doGradInput or normalize, got both")
-        self.doGradInput, self.zeroBased, self.weightDecay = bool(doGradInput), bool(zeroBased), 0.0
-        self.keysOffset, self._leading = whole("keysOffset", keysOffset), 4 if normalize else 0
+        self.doGradInput, self.zeroBased, self.weightDecay = (
+            flag("doGradInput", doGradInput),
+            flag("zeroBased", zeroBased),
+            0.0,
+        )
+        self.keysOffset, self._leading = whole("keysOffset", keysOffset), 4 if flag("normalize", normalize) else 0
         if weight is not None:
             weight = as_real(weight)
             if weight.ndim != 2:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from ..._types import Array, Shape
 from ...ops._compute import bernoulli, elementwise, scaled
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.layer import Layer, expect_rank
 
 __all__ = ["Dropout", "SpatialDropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "VolumetricDropout"]
@@ -40,7 +40,11 @@ class Dropout(Masked):
         self, p: builtins.float = 0.5, v1: bool = False, inplace: bool = False, stochasticInference: bool = False
     ) -> None:
         self.setp(p)
-        self.v2, self.inplace, self.stochastic_inference = not v1, bool(inplace), bool(stochasticInference)
+        self.v2, self.inplace, self.stochastic_inference = (
+            not flag("v1", v1),
+            flag("inplace", inplace),
+            flag("stochasticInference", stochasticInference),
+        )
 
     def setp(self, p: builtins.float) -> Self:
         """Change the probability of dropping."""

@@ -12,7 +12,7 @@ from ..._runtime.dispatch import kernels
 from ..._runtime.random import generator
 from ..._types import Array
 from ...ops._compute import dense, laid_out_like
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.layer import Layer
 
 __all__ = ["BatchNormalization", "SpatialBatchNormalization", "VolumetricBatchNormalization"]
@@ -50,7 +50,7 @@ class BatchNormalization(Layer):
         self.momentum = 0.1 if momentum is None else number("momentum", momentum)
         if self.eps < 0:
             raise ValueError(f"expected eps of at least 0, got {eps}")
-        self.affine = affine is None or bool(affine)
+        self.affine = affine is None or flag("affine", affine)
         for name in self.bufferNames:
             self._add_buffer(name, shape)
         for name in "weight", "bias":

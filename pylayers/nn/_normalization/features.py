@@ -10,7 +10,7 @@ from ..._kernels.arrays import empty, empty_like, is_dense
 from ..._runtime.dispatch import kernels
 from ..._types import Array
 from ...ops._compute import accumulate_rows, contiguous, fill, laid_out_like, rows, zeros
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.layer import Layer
 
 __all__ = ["GroupNorm", "LayerNormalization", "RMSNorm"]
@@ -90,7 +90,7 @@ class LayerNormalization(RowNorm):
         self, nOutput: int, bias: builtins.float = 0, eps: builtins.float = 1e-10, affine: bool = True
     ) -> None:
         self.nOutput, self._initial_bias = whole("nOutput", nOutput, 1), number("bias", bias)
-        self._configure(self.nOutput, eps, *(("weight", "bias") if affine else ()))
+        self._configure(self.nOutput, eps, *(("weight", "bias") if flag("affine", affine) else ()))
 
     def _variance_eps(self) -> builtins.float:
         return self.eps / self._size
@@ -106,7 +106,7 @@ class RMSNorm(RowNorm):
 
     def __init__(self, nOutput: int, eps: builtins.float = 1e-6, affine: bool = True) -> None:
         self.nOutput = whole("nOutput", nOutput, 1)
-        self._configure(self.nOutput, eps, *(("weight",) if affine else ()))
+        self._configure(self.nOutput, eps, *(("weight",) if flag("affine", affine) else ()))
 
 
 class GroupNorm(FeatureNorm):
@@ -120,7 +120,7 @@ class GroupNorm(FeatureNorm):
         self.nGroups, self.nChannels = whole("nGroups", nGroups, 1), whole("nChannels", nChannels, 1)
         if self.nChannels % self.nGroups:
             raise ValueError(f"expected nChannels to be a multiple of nGroups, got {nChannels} and {nGroups}")
-        self._configure(self.nChannels, eps, *(("weight", "bias") if affine else ()))
+        self._configure(self.nChannels, eps, *(("weight", "bias") if flag("affine", affine) else ()))
 
     def _pass(self, x: Array, dy: Array | None, statistics: Array, partial: Array | None) -> Array:
         """The output or, given `dy`, the input's gradient; channels-last if `x` is."""

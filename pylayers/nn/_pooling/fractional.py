@@ -13,7 +13,7 @@ from ..._runtime.random import generator
 from ..._types import Array, Shape
 from ...ops._compute import contiguous
 from ...ops._pooling import POSITION_TYPES
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.planar import PlanarLayer, by
 
 __all__ = ["SpatialFractionalMaxPooling", "VolumetricFractionalMaxPooling"]
@@ -42,7 +42,7 @@ class FractionalMaxPooling(PlanarLayer):
 
     def fixPoolingRegions(self, val: bool | None = True) -> Self:
         """Keep the windows from one forward to the next, as long as the batch size and the planes stay the same."""
-        self.newRandomPool = val is None or bool(val)
+        self.newRandomPool = val is None or flag("val", val)
         return self
 
     def _samples(self, shape: Shape) -> Array:

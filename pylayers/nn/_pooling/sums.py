@@ -10,7 +10,7 @@ from ..._types import Array
 from ...ops._compute import accumulate, elementwise, sum_to
 from ...ops._pooling import Method, pool_gradient
 from ...ops._resampling import resample_axis, window_sums
-from .._core.arguments import positive, whole
+from .._core.arguments import flag, positive, whole
 from .._core.layer import Layer
 from .windows import SlidingPooling
 
@@ -73,7 +73,7 @@ class FeatureLPPooling(Layer):
 
     def __init__(self, width: int, stride: int, power: builtins.float, batch_mode: bool = False) -> None:
         self.width, self.stride = whole("width", width, 1), whole("stride", stride, 1)
-        self.power, self.batch_mode = positive("power", power), bool(batch_mode)
+        self.power, self.batch_mode = positive("power", power), flag("batch_mode", batch_mode)
 
     def _forward(self, x: Array) -> Array:
         axis, rule = int(self.batch_mode), (window_sums, self.width, self.stride)

@@ -13,7 +13,7 @@ from ...ops._compute import accumulate_rows, bernoulli, contiguous, elementwise,
 from ...ops._recurrence import Activation, Tape
 from .._activations.pointwise import Pointwise
 from .._activations.squashing import Sigmoid, Tanh
-from .._core.arguments import number, whole
+from .._core.arguments import flag, number, whole
 from .._core.module import Module
 from .protocol import Cell, State
 from .python_loop import SteppedTape
@@ -193,9 +193,9 @@ class RnnCell(CompiledCell):
         isInputWithBias: bool = True,
         isHiddenWithBias: bool = True,
     ) -> None:
-        self._configure(inputSize, hiddenSize, 1, 0, isInputWithBias)
+        self._configure(inputSize, hiddenSize, 1, 0, flag("isInputWithBias", isInputWithBias))
         self._add_parameter("recurrentWeight", (self.hiddenSize, self.hiddenSize))
-        if isHiddenWithBias:
+        if flag("isHiddenWithBias", isHiddenWithBias):
             self._add_parameter("recurrentBias", (self.hiddenSize,))
         self.reset()
         self._set_activations(activation, None)

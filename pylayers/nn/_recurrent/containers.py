@@ -14,7 +14,7 @@ from ..._types import Activity, Array, Shape
 from ...ops._compute import accumulate, copy, elementwise, zeros
 from ...ops._recurrence import padding_mask
 from .._containers.container import Container, Parent
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.errors import REFUSALS, name_position
 from .._core.module import Module
 from .._tables.arithmetic import CAddTable
@@ -134,7 +134,7 @@ class Recurrent(CellRunner):
             raise TypeError(f"expected batchNormParams to be a BatchNormParams or None, got {batchNormParams!r:.60}")
         super().__init__()
         self._normalization, self._module_count = batchNormParams, 1 if batchNormParams is None else 2
-        self.maskZero = bool(maskZero)
+        self.maskZero = flag("maskZero", maskZero)
 
     def insert(self, module: Module, index: int | None = None) -> Self:
         if self._normalization is None:
@@ -244,7 +244,7 @@ class BiRecurrent(Parent):
             raise TypeError(f"expected merge to be a module, got {merge!r:.60}")
         directions = [Recurrent(batchNormParams, maskZero), Recurrent(batchNormParams, maskZero)]
         self.modules = [*directions, CAddTable() if merge is None else merge]
-        self.isSplitInput = bool(isSplitInput)
+        self.isSplitInput = flag("isSplitInput", isSplitInput)
 
     def add(self, cell: Cell) -> Self:
         """Set the cell."""

@@ -11,7 +11,7 @@ import numpy as np
 from ..._types import Array, Shape
 from ...ops._compute import accumulate, rows, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.module import Module
 from .._core.parameters import gradient_name
 from .cells import GatedCell
@@ -56,6 +56,7 @@ class ConvLSTMPeephole(GatedCell):
         innerActivation: Module | None = None,
         withPeephole: bool = True,
     ) -> None:
+        withPeephole = flag("withPeephole", withPeephole)
         self.inputSize, self.outputSize = whole("inputSize", inputSize, 1), whole("outputSize", outputSize, 1)
         self.kernelI, self.kernelC = whole("kernelI", kernelI, 1), whole("kernelC", kernelC, 1)
         self.stride, self.padding = whole("stride", stride, 1), whole("padding", padding, SAME)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..._kernels.arrays import as_real, empty, shape_of
+from ..._trees import leaves
 from ..._types import Activity, Array, Shape
 from ...ops._compute import copy, elementwise, zeros
 from ...ops._recurrence import masked
@@ -86,7 +87,7 @@ class Cell(Layer):
     def _first_state(self, step_shape: Shape, dtype: Any, given: Activity) -> State:
         """`given` as a flat list, or zeros for None, for steps of (batch, ...)."""
         blank = [zeros((step_shape[0], *shape), dtype) for shape in self.stateShapes(step_shape[1:])]
-        return blank if given is None else _like(_leaves(given), blank, "a hidden state")
+        return blank if given is None else _like(_flat_state(given), blank, "a hidden state")
 
     def _nested(self, state: State, inputShape: Shape) -> Activity:
         """A flat state as users see it."""
@@ -104,18 +105,16 @@ class Cell(Layer):
         return [x, self._nested(self._first_state(x.shape, x.dtype, input[1]), x.shape[1:])]
 
     def _forward(self, x: Activity) -> Activity:
-        y, state, self._saved = self._unroll(x[0][None], _leaves(x[1]), None)
+        y, state, self._saved = self._unroll(x[0][None], _flat_state(x[1]), None)
         return [y[0], self._nested([copy(array) for array in state], x[0].shape[1:])]
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        dx, dstate = self._unroll_backward(self._saved, dy[0][None], _leaves(dy[1]), scale, propagate)
+        dx, dstate = self._unroll_backward(self._saved, dy[0][None], _flat_state(dy[1]), scale, propagate)
         return None if dx is None else [dx[0], self._nested(dstate, x[0].shape[1:])]
 
 
-def _leaves(value: Activity) -> list[Any]:
-    if isinstance(value, (list, tuple)) and type(shape_of(value)) is not tuple:
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [value]
+def _flat_state(state: Activity) -> list[Any]:
+    return leaves(state, is_leaf=lambda part: type(shape_of(part)) is tuple)
 
 
 def _like(arrays: Iterable[Any], models: State, what: str) -> State:

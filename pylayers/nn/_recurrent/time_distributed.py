@@ -11,6 +11,7 @@ from ..._types import Activity, Array
 from ...ops._compute import reshaped
 from ...ops._recurrence import masked, padding_mask
 from .._containers.container import Parent
+from .._core.arguments import flag
 from .._core.layer import as_activity
 from .._core.module import Module
 
@@ -26,7 +27,7 @@ class TimeDistributed(Parent):
     def __init__(self, layer: Module, maskZero: bool = False) -> None:
         if not isinstance(layer, Module):
             raise TypeError(f"expected a module, got {layer!r:.60}")
-        self.modules, self.maskZero = [layer], bool(maskZero)
+        self.modules, self.maskZero = [layer], flag("maskZero", maskZero)
 
     def _accept(self, input: Activity) -> Array:
         x = as_activity(input)

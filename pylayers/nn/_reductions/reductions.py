@@ -12,7 +12,7 @@ from ..._types import Activity, Array
 from ...ops._compute import dense, elementwise, fill, laid_out_like, spread, sum_axis
 from ...ops._sum import mean_factor
 from .._activations.arithmetic import power_function
-from .._core.arguments import check_dimension, number, resolve_axis, whole
+from .._core.arguments import FIRST, check_dimension, flag, number, resolve_axis, whole
 from .._core.layer import Layer, expect_rank
 from .._core.rearranging import AlongDimension
 
@@ -35,7 +35,7 @@ class Sum(Layer):
 
     def __init__(
         self,
-        dimension: int = 1,
+        dimension: int = FIRST,
         nInputDims: int = -1,
         sizeAverage: bool = False,
         squeeze: bool = True,
@@ -44,7 +44,7 @@ class Sum(Layer):
     ) -> None:
         self.dimension, self.axis = check_dimension(dimension, axis, 1)
         self.nInputDims = -1 if nInputDims is None else whole("nInputDims", nInputDims)
-        self.sizeAverage, self.squeeze = bool(sizeAverage), bool(squeeze)
+        self.sizeAverage, self.squeeze = flag("sizeAverage", sizeAverage), flag("squeeze", squeeze)
 
     def changeSumDims(self, d: int) -> Self:
         """Sum over dimension `d` from now on."""
@@ -90,7 +90,7 @@ class Mean(Sum):
     """
 
     def __init__(
-        self, dimension: int = 1, nInputDims: int = -1, squeeze: bool = True, *, axis: int | None = None
+        self, dimension: int = FIRST, nInputDims: int = -1, squeeze: bool = True, *, axis: int | None = None
     ) -> None:
         super().__init__(dimension, nInputDims, True, squeeze, axis=axis)
 
@@ -123,7 +123,7 @@ class Extreme(AlongDimension, Layer):
     _sign: ClassVar[int]
     _gradient_is_spare = True
 
-    def __init__(self, dimension: int = 1, nInputDims: int | None = None, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = FIRST, nInputDims: int | None = None, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, nInputDims, 1)
 
     def _forward(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ from ..._kernels.arrays import empty_like
 from ..._types import Array, Shape
 from ...ops._compute import copy, fill
 from ...ops._resampling import Rule, Taps, reflected, replicated, zero_padded
-from .._core.arguments import number, one_of, resolve_axis, whole, whole_numbers
+from .._core.arguments import flag, number, one_of, resolve_axis, whole, whole_numbers
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, join
 from .base import Resampling
 
@@ -153,7 +153,7 @@ class Padding(AlongDimension, Rearranging):
         zeroBased: bool = False,
     ) -> None:
         self._set_dimension(dimension, axis, nInputDims)
-        self.pad, self.value, self.zeroBased = whole("pad", pad), number("value", value), bool(zeroBased)
+        self.pad, self.value, self.zeroBased = whole("pad", pad), number("value", value), flag("zeroBased", zeroBased)
         self.index = int(not zeroBased) if index is None else check_index("index", index, zeroBased)
 
     def _axis_in(self, shape: Shape) -> int:

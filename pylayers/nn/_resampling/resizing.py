@@ -8,7 +8,7 @@ from ..._kernels.arrays import empty_like
 from ..._runtime.dispatch import kernels
 from ..._types import Array, Shape
 from ...ops._resampling import Rule, interpolated, repeated
-from .._core.arguments import one_of, whole, whole_numbers
+from .._core.arguments import flag, one_of, whole, whole_numbers
 from .._core.layer import expect_rank
 from .._core.planar import PlanarLayer
 from .base import Resampling
@@ -158,7 +158,7 @@ class ResizeBilinear(Resampling):
     ) -> None:
         self.outputHeight = whole("outputHeight", outputHeight, 1)
         self.outputWidth = whole("outputWidth", outputWidth, 1)
-        self.alignCorners = bool(alignCorners)
+        self.alignCorners = flag("alignCorners", alignCorners)
         self.dataFormat = one_of("dataFormat", dataFormat, "NCHW", "NHWC")
 
     def _has_planes_last(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...ops._compute import copy, reshaped
+from .._core.arguments import flag
 from .._core.rearranging import Rearranging
 
 __all__ = ["Convert", "Copy"]
@@ -37,7 +38,7 @@ class Copy(Rearranging):
         self, inputType: Any = None, outputType: Any = None, forceCopy: bool = False, dontCast: bool = False
     ) -> None:
         self.inputType, self.outputType = type_name(inputType), type_name(outputType)
-        self.forceCopy, self.dontCast = bool(forceCopy), bool(dontCast)
+        self.forceCopy, self.dontCast = flag("forceCopy", forceCopy), flag("dontCast", dontCast)
         if self.outputType in ("float32", "float64") and not dontCast:
             self._dtype = np.dtype(self.outputType)
 

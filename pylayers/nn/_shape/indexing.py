@@ -10,7 +10,7 @@ from ..._kernels.arrays import as_real, empty_like, fold, get_default_dtype
 from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array
 from ...ops._compute import contiguous, dense, elementwise, fill, laid_out_like, sum_to, zeros
-from .._core.arguments import as_indices, number, whole
+from .._core.arguments import as_indices, flag, number, whole
 from .._core.layer import Layer
 from .._core.rearranging import AlongDimension, Rearranging, expect_table, zeros_like
 
@@ -57,7 +57,7 @@ class Index(AlongDimension, Picking):
 
     def __init__(self, dimension: int | None = None, *, axis: int | None = None, zeroBased: bool = False) -> None:
         self._set_dimension(dimension, axis)
-        self.zeroBased = bool(zeroBased)
+        self.zeroBased = flag("zeroBased", zeroBased)
 
     def _forward(self, x: list[Array]) -> Array:
         (array, indices), axis = x, self._axis_in(x[0].shape)
@@ -98,7 +98,7 @@ class OneHot(Rearranging):
     _output_is_spare = _gradient_is_spare = True
 
     def __init__(self, outputSize: int, *, zeroBased: bool = False) -> None:
-        self.outputSize, self.zeroBased = whole("outputSize", outputSize, 1), bool(zeroBased)
+        self.outputSize, self.zeroBased = whole("outputSize", outputSize, 1), flag("zeroBased", zeroBased)
 
     def _accept(self, input: Activity) -> Array:
         return _as_selector(input)

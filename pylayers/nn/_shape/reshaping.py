@@ -8,7 +8,7 @@ import numpy as np
 from ..._kernels.arrays import empty_like
 from ..._types import Activity, Array, Shape
 from ...ops._compute import contiguous, copy, reshaped
-from .._core.arguments import check_dimension, resolve_axis, sizes, whole
+from .._core.arguments import check_dimension, flag, resolve_axis, sizes, whole
 from .._core.layer import as_activity
 from .._core.rearranging import AlongDimension, Rearranging, new_axis
 
@@ -152,7 +152,8 @@ class Reshape(Reshaping):
     def __init__(self, *size: Any, batchMode: bool | None = None) -> None:
         if size and (size[-1] is None or isinstance(size[-1], bool)):
             size, batchMode = size[:-1], size[-1]
-        self.size, self.batchMode = sizes("each size", size, -1), batchMode
+        self.size = sizes("each size", size, -1)
+        self.batchMode = None if batchMode is None else flag("batchMode", batchMode)
         if self.size.count(-1) > 1 or 0 in self.size:
             raise ValueError(f"expected positive sizes and at most one -1, got {self.size}")
 
@@ -174,7 +175,7 @@ class InferReshape(Reshaping):
     """
 
     def __init__(self, size: Any, batchMode: bool = False) -> None:
-        self.size, self.batchMode = sizes("each size", (size,), -1), bool(batchMode)
+        self.size, self.batchMode = sizes("each size", (size,), -1), flag("batchMode", batchMode)
         if self.size.count(-1) > 1:
             raise ValueError(f"expected at most one -1, got {self.size}")
 

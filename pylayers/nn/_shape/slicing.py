@@ -3,7 +3,7 @@
 from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import copy, fill
-from .._core.arguments import whole
+from .._core.arguments import FIRST, flag, whole
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, position_of
 
 __all__ = ["Narrow", "Reverse", "Select"]
@@ -56,7 +56,7 @@ class Narrow(Slicing):
     ) -> None:
         self._set_dimension(dimension, axis)
         self.index, self.length = check_index("offset", offset, zeroBased), whole("length", length)
-        self.zeroBased = bool(zeroBased)
+        self.zeroBased = flag("zeroBased", zeroBased)
 
     def _stretch(self, size: int) -> tuple[int, int]:
         start = self.index - (self.index < 0 or not self.zeroBased)
@@ -84,7 +84,7 @@ class Select(Slicing):
         zeroBased: bool = False,
     ) -> None:
         self._set_dimension(dimension, axis)
-        self.index, self.zeroBased = check_index("index", index, zeroBased), bool(zeroBased)
+        self.index, self.zeroBased = check_index("index", index, zeroBased), flag("zeroBased", zeroBased)
 
     def _stretch(self, size: int) -> tuple[int, int]:
         position = position_of(self.index, size, self.zeroBased, "entries")
@@ -97,9 +97,9 @@ class Select(Slicing):
 class Reverse(AlongDimension, Rearranging):
     """Reverses a dimension. The output is a view, so `inplace` has nothing to save."""
 
-    def __init__(self, dimension: int = 1, inplace: bool = False, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = FIRST, inplace: bool = False, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=1)
-        self.inplace = bool(inplace)
+        self.inplace = flag("inplace", inplace)
 
     def _forward(self, x: Array) -> Array:
         self._saved = along(self._axis_in(x.shape), slice(None, None, -1))

@@ -11,7 +11,7 @@ from ..._kernels.arrays import empty_like, shape_of
 from ..._types import Activity, Array
 from ...ops._compute import accumulate, copy, elementwise, scaled, sum_axis, sum_to
 from ...ops._product import as_table, multiply_table, result_like, table_gradients
-from .._core.arguments import check_dimension, resolve_axis
+from .._core.arguments import check_dimension, flag, resolve_axis
 from .._core.layer import Layer
 from .._core.rearranging import expect_table, stack, unstack, zeros_like
 
@@ -43,7 +43,7 @@ class CAddTable(TableLayer):
     _output_is_spare = True
 
     def __init__(self, inplace: bool = False) -> None:
-        self.inplace = bool(inplace)
+        self.inplace = flag("inplace", inplace)
 
     def _forward(self, x: list[Array]) -> Array:
         out = result_like(x)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._trees import leaves, map_leaves
 from ..._types import Activity
-from .._core.arguments import whole
+from .._core.arguments import flag, whole
 from .._core.gradient_sum import GradientSum
 from .._core.layer import as_activity
 from .._core.rearranging import Rearranging, check_index, expect_table, position_of, zeros_like
@@ -29,7 +29,7 @@ class SelectTable(Regrouping):
 
     def __init__(self, index: int | str, *, zeroBased: bool = False) -> None:
         self.index = index if isinstance(index, str) else check_index("index", index, zeroBased)
-        self.zeroBased = bool(zeroBased)
+        self.zeroBased = flag("zeroBased", zeroBased)
 
     def _accept(self, input: Activity) -> Activity:
         if not isinstance(input, dict) and not isinstance(self.index, str):
@@ -58,7 +58,7 @@ class NarrowTable(Regrouping):
 
     def __init__(self, offset: int, length: int = 1, *, zeroBased: bool = False) -> None:
         self.offset, self.length = check_index("offset", offset, zeroBased), whole("length", length)
-        self.zeroBased = bool(zeroBased)
+        self.zeroBased = flag("zeroBased", zeroBased)
 
     def _forward(self, x: list[Activity]) -> list[Activity]:
         start = position_of(self.offset, len(x), self.zeroBased, "items")
@@ -77,11 +77,15 @@ class FlattenTable(Regrouping):
     """The arrays of a nested table as a flat one, depth first."""
 
     def _forward(self, x: list[Activity]) -> list[Activity]:
-        return leaves(x)
+        return leaves(x, is_leaf=_is_dict)
 
     def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
         gradients = iter(dy)
-        return map_leaves(lambda _: next(gradients), x)
+        return map_leaves(lambda _: next(gradients), x, is_leaf=_is_dict)
+
+
+def _is_dict(item: Activity) -> bool:
+    return isinstance(item, dict)
 
 
 class ZipTable(Regrouping):
