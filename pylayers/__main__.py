@@ -2,6 +2,6 @@
 
 import sys
 
-from ._files.command import main
+from ._command import main
 
 sys.exit(main())

@@ -5,7 +5,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -22,11 +22,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         draft = Path(folder, target.name)
         draft.touch()  # shows the permissions that a new file gets
-        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        earlier = (target if target.exists() else draft).stat()
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.chmod(mode)
+        _copy_access(earlier, draft)
         draft.replace(target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy_access(earlier: os.stat_result, draft: Path) -> None:
+    """Keep the permissions, group and owner, each as far as this process and the file system allow."""
+    with suppress(OSError):
+        draft.chmod(stat.S_IMODE(earlier.st_mode))
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(draft, -1, earlier.st_gid)
+        with suppress(OSError):  # only root may give a file away
+            os.chown(draft, earlier.st_uid, -1)

@@ -1,14 +1,16 @@
 """Makes modules from what a file says, within limits that the file's size sets."""
 
+import errno
+import functools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._names import is_built_in
-from .._runtime.random import generator
+from .._runtime.locks import import_before_fork
+from .._runtime.random import private_stream
 from .._types import Array, Shape
 from ..nn import Module
 from ..nn._core.layer import restoring, untouched_zeros
@@ -18,51 +20,81 @@ T = TypeVar("T")
 
 MAX_DEPTH = 100  # of modules within modules, and of lists and dicts in our own format
 MAX_MODULES = 100_000  # in one model, counting a module at each of its places
-_SPARE_ELEMENTS = 1 << 18
+_SPARE_ELEMENTS = 1 << 18  # allowed whatever the file's size, for the arrays that constructors make and files omit
 _USERS_FACTOR = 16  # a user's constructor may make many layers, and only then tie their weights
 _SMALLEST_CHARGE = 16  # so that many empty arrays count too
 
 
+class _Construction:
+    """One call of a constructor: the elements that it may still allocate, and the layers that draw no weights."""
+
+    def __init__(self, made: Any, allowance: int, discards_children: bool) -> None:
+        self.made, self.allowance, self.discards_children = made, allowance, discards_children
+        self._without_reset: list[Module] = []
+
+    def approve(self, shape: Shape, owner: Module | None) -> None:
+        charge = max(math.prod(shape), _SMALLEST_CHARGE)
+        # A child that the file replaces may have had any size, as before pruning: its arrays are never touched. A
+        # user's constructor may also keep layers that are not children, so those that fit are made as usual.
+        is_child = self.discards_children and owner is not None and owner is not self.made
+        if is_child and (is_built_in(type(self.made)) or charge > self.allowance // 2):
+            self.skip_reset(owner)
+            charge = _SMALLEST_CHARGE
+        self.allowance -= charge
+        if self.allowance < 0:
+            raise ValueError(f"a layer asks for arrays, such as one of shape {shape}, far larger than the file")
+
+    def skip_reset(self, module: Any) -> None:
+        if isinstance(module, Module) and is_built_in(type(module)):
+            vars(module)["reset"] = lambda stdv=None: module
+            self._without_reset.append(module)
+
+    def finish(self) -> None:
+        for module in self._without_reset:
+            vars(module).pop("reset", None)
+
+
 class Builder:
-    """Constructs modules without drawing their weights, and gives them the arrays of one file."""
+    """Constructs modules without drawing their weights, and gives them the arrays of one file.
+
+    The tables that are keyed by an id or an address also hold its object, so that no other can come to have that key.
+    """
 
     def __init__(self, file_size: int) -> None:
         # An element takes at least two bytes in a file. A constructor makes a gradient too, and may make copies.
         self.max_elements = 2 * file_size + _SPARE_ELEMENTS
-        self._remaining = self.max_elements
         self._steps_left = file_size + 2 * MAX_MODULES
-        self._gradients: dict[tuple[Any, ...], tuple[Module, Array, Array]] = {}
-        self._admitted: dict[tuple[Any, ...], tuple[Array, Array]] = {}
+        self._gradients: dict[tuple[Any, ...], tuple[Module, Array, Array]] = {}  # first holder, parameter, gradient
+        self._admitted: dict[tuple[Any, ...], tuple[Array, Array]] = {}  # the file's view, and its dense elements
         self._elements = 0
-        self._typed: dict[int, Module] = {}
+        self._typed: dict[int, Module] = {}  # the layers whose type is settled
         self._sharing = Partners()
-        self._extents: dict[int, tuple[Module, int, int]] = {}
-
-    @contextmanager
-    def _blank(self, allowance: int) -> Iterator[None]:
-        """Within this, built-in layers start as untouched zeros, and `manual_seed`'s sequence does not advance."""
-        self._remaining = allowance
-        token, source = restoring.set(self._approve), generator().bit_generator
-        state = source.state
-        try:
-            yield
-        finally:
-            restoring.reset(token)
-            source.state = state
-
-    def _approve(self, shape: Shape) -> None:
-        self._remaining -= max(math.prod(shape), _SMALLEST_CHARGE)
-        if self._remaining < 0:
-            raise ValueError(f"a layer asks for arrays, such as one of shape {shape}, far larger than the file")
+        self._extents: dict[int, tuple[Module, int, int]] = {}  # a module, its count of modules, and its depth
+        # What constructors draw from, so that `manual_seed`'s sequence does not advance.
+        self._stream = functools.cache(lambda: import_before_fork("numpy.random").default_rng(0))
 
     def construct(self, cls: type[T], *args: Any, **kwargs: Any) -> T:
+        """``cls(*args, **kwargs)``, in which built-in layers start as untouched zeros."""
+        return self.call_constructor(cls, args, kwargs, discards_children=False)
+
+    def call_constructor(self, cls: type[T], args: Sequence[Any], kwargs: dict[str, Any], discards_children: bool) -> T:
+        """`discards_children` promises that `set_children` follows."""
         self.spend(*(value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)))  # it may copy them
-        with self._blank(self.max_elements * (1 if is_built_in(cls) else _USERS_FACTOR)):
-            made = cls.__new__(cls, *args, **kwargs)
-            if isinstance(made, Module) and is_built_in(cls):
-                vars(made)["reset"] = lambda stdv=None: made
-            cls.__init__(made, *args, **kwargs)
-            vars(made).pop("reset", None)
+        made = cls.__new__(cls, *args, **kwargs)
+        allowance = self.max_elements * (1 if is_built_in(cls) else _USERS_FACTOR)
+        construction = _Construction(made, allowance, discards_children)
+        construction.skip_reset(made)
+        token = restoring.set(construction.approve)
+        try:
+            with private_stream(self._stream):
+                cls.__init__(made, *args, **kwargs)
+        except OSError as error:
+            if error.errno != errno.ENOMEM:
+                raise
+            raise ValueError("a layer asks for arrays far larger than the file and than memory") from None
+        finally:
+            restoring.reset(token)
+            construction.finish()
         return made
 
     def give(self, module: Module, name: str, array: Array | None) -> None:

@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .bigdl.conversion import read_bigdl
 from .names import by_name
 from .reader import read_safetensors
-from .torch7.conversion import read_torch7
-from .torch7.parser import is_torch7
 
-# What nonsense in a file leads to, somewhere below a reader.
+# The errors that damage to a file causes inside a reader, besides ValueError.
 _SYMPTOMS = (ArithmeticError, AttributeError, LookupError, MemoryError, RecursionError, TypeError)
 
 _COMPRESSED = {
@@ -27,6 +24,7 @@ _OTHER_KINDS = {
     b"/annex/objects/": "a git-annex pointer; fetch the real file with `git annex get`",
     b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": "a PyTorch checkpoint, not a Torch7 file; open it with torch.load",
     b"\x93NUMPY": "a NumPy array; open it with numpy.load",
+    b"\0\0\x0e\x89": "the weight file of a BigDL model; load the model's other file, and pass this one as `weights`",
     b"\x89HDF": "an HDF5 file",
     b"\xac\xed\x00\x05": "a serialised Java object; in BigDL, write the model with saveModule instead of save",
     **{
@@ -37,11 +35,17 @@ _OTHER_KINDS = {
 }
 
 
-def load(path: str | os.PathLike[str], classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+) -> Any:
     """Open a file that :func:`save`, Torch7's ``torch.save`` or BigDL's ``saveModule`` wrote, whatever its name.
 
     No code from the file is run. For our own files, `classes` lists your own classes, or maps their names to them. For
     Torch7's, it maps a Lua class name, such as ``"nn.Scale"``, to a function from the saved fields to a module.
+    `weights` is the second file of a BigDL model that was saved with a ``weightPath``.
 
     A file that is truncated, corrupt or of another kind raises a ValueError that names it and the cause.
     """
@@ -49,21 +53,40 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Callable[..., Any]]
     with source.open("rb") as file:
         start = file.read(4096)
     try:
-        return _reader_for(start)(source, named)
+        return _read(source, start, named, None if weights is None else Path(weights))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except _SYMPTOMS as error:
         raise ValueError(f"{path}: the file is corrupt ({type(error).__name__}: {error})") from error
 
 
-def _reader_for(start: bytes) -> Callable[[Path, dict[str, Any]], Any]:
-    if start[4:9] == b"\0\0\0\0{":  # a header's length, then JSON
-        return read_safetensors
-    if is_torch7(start):
-        return read_torch7
-    if start[:1] in b"\x0a\x12\x1a\x2a\x3a" and b"com.intel.analytics." in start:  # a module's first field
-        return read_bigdl
-    raise ValueError(f"it is {_describe(start)}")
+def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | None) -> Any:
+    """The other libraries' readers are imported only when needed, which keeps a process's first load short."""
+    is_safetensors = start[4:9] == b"\0\0\0\0{"  # the upper half of the header's length, then JSON
+    if not is_safetensors and not _is_torch7(start):
+        if not _is_bigdl(start):
+            raise ValueError(f"it is {_describe(start)}")
+        from .bigdl.conversion import read_bigdl
+
+        return read_bigdl(path, classes, weights)
+    if weights is not None:
+        raise ValueError("`weights` is only for BigDL's files, and this is not one")
+    if is_safetensors:
+        return read_safetensors(path, classes)
+    from .torch7.conversion import read_torch7
+
+    return read_torch7(path, classes)
+
+
+def _is_torch7(start: bytes) -> bool:
+    from .torch7.parser import is_torch7
+
+    return is_torch7(start)
+
+
+def _is_bigdl(start: bytes) -> bool:
+    """It starts with the tag of one of a module's fields, and soon names a Java class."""
+    return start[:1] in b"\x0a\x12\x1a\x2a\x3a" and b"com.intel.analytics." in start
 
 
 def _describe(start: bytes) -> str:

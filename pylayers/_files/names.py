@@ -2,41 +2,46 @@
 
 import dataclasses
 import functools
-import inspect
+import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import nn, optim
+from .._arguments import Recorded
 from .._names import is_built_in
-from .bigdl import layers as bigdl_layers
-from .torch7 import layers as torch7_layers
 
-# A user's class is saved if it derives from one of these, which record their constructor's arguments.
-SAVABLE = (nn.Module, nn.Criterion, optim.Optimizer)
+# The prefix of a name -> the module of its classes, which is imported only for a file that names one of them.
+_PACKAGES = {
+    "nn": "pylayers.nn",
+    "optim": "pylayers.optim",
+    "torch7": "pylayers._files.torch7.layers",
+    "bigdl": "pylayers.bigdl",
+}
 
 
 @functools.cache
-def built_in_classes() -> dict[str, type]:
-    packages = {"nn": nn, "optim": optim, "torch7": torch7_layers, "bigdl": bigdl_layers}
-    members = {
-        f"{prefix}.{name}": getattr(package, name) for prefix, package in packages.items() for name in package.__all__
-    }
-    return {name: member for name, member in members.items() if _is_savable(member)}
+def _classes_in(prefix: str) -> dict[str, type]:
+    package = importlib.import_module(_PACKAGES[prefix])
+    members = {f"{prefix}.{name}": getattr(package, name) for name in package.__all__}
+    return {name: member for name, member in members.items() if isinstance(member, type) and _is_savable(member)}
 
 
-def _is_savable(member: Any) -> bool:
+def _is_savable(cls: type) -> bool:
     """Schedules are dataclasses, whose fields are their arguments."""
-    return inspect.isclass(member) and (issubclass(member, SAVABLE) or dataclasses.is_dataclass(member))
+    return issubclass(cls, Recorded) or dataclasses.is_dataclass(cls)
 
 
-def name_of(cls: type) -> str:
-    """``nn.Linear`` for one of ours, and the bare name for a user's."""
-    if not is_built_in(cls):
-        return cls.__name__
-    names = [name for name, known in built_in_classes().items() if known is cls]
-    if not names:
-        raise TypeError(f"{cls.__name__} is not a public class")
-    return next((name for name in names if name.endswith(f".{cls.__name__}")), names[0])
+def built_in_class(name: str) -> type | None:
+    prefix = name.partition(".")[0]
+    return _classes_in(prefix).get(name) if prefix in _PACKAGES else None
+
+
+@functools.cache
+def built_in_name(cls: type) -> str | None:
+    """Such as ``nn.Linear``. A class that has several names goes by its own."""
+    for prefix in _PACKAGES if is_built_in(cls) else ():
+        if names := [name for name, known in _classes_in(prefix).items() if known is cls]:
+            return next((name for name in names if name.endswith(f".{cls.__name__}")), names[0])
+    return None
 
 
 def by_name(classes: Mapping[str, Any] | Iterable[type] | None) -> dict[str, Any]:

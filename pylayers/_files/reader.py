@@ -2,34 +2,34 @@
 
 import inspect
 import json
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._names import is_built_in
 from .._types import Array
 from ..nn import Module
 from .building import MAX_DEPTH, Builder
-from .names import built_in_classes
-from .writer import FORMAT_VERSION, METADATA_KEY
+from .names import built_in_class
+from .tensors import TensorFile
 
-_STRUCTURE = ("modules", "parameterNames", "bufferNames")
+FORMAT_VERSION = 2
+METADATA_KEY = "pylayers"
+#: Public attributes that are not settings: the constructor or another part of the record gives them.
+STRUCTURE = ("modules", "parameterNames", "bufferNames")
 
 
 def read_safetensors(path: Path, classes: dict[str, Any]) -> Any:
     """What `save` wrote or, from another program's file, its arrays by name."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy") as file:
-            text = (file.metadata() or {}).get(METADATA_KEY)
-            document = None if text is None else _parse(text)
-            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
-    except SafetensorError as error:
-        raise ValueError(f"this safetensors file is truncated or corrupt ({error})") from None
-    if document is None:
-        return tensors
-    return _Reader(document["objects"], tensors, classes, Builder(path.stat().st_size)).read(document["root"])
+    with path.open("rb") as stream:
+        file = TensorFile(stream)
+        if METADATA_KEY not in file.metadata:
+            return file.read()
+        document = _parse(file.metadata[METADATA_KEY])
+        tensors = file.read()
+    return Reader(document["objects"], tensors, classes, Builder(file.size)).read(document["root"])
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -40,18 +40,21 @@ def _parse(text: str) -> dict[str, Any]:
     return document
 
 
-class _Reader:
+class Reader:
     """Constructs every object first and restores them afterwards, so that no constructor undoes what was restored."""
 
     def __init__(
         self, records: list[Any], tensors: dict[str, Array], classes: dict[str, Any], builder: Builder
     ) -> None:
-        self.records, self.tensors, self.builder = records, tensors, builder
-        self.classes = built_in_classes() | classes
+        self.records, self.tensors, self.given_classes, self.builder = records, tensors, classes, builder
+        names = {record["class"] for record in records}
+        self.classes: dict[str, Any] = {
+            name: classes[name] if name in classes else built_in_class(name) for name in names
+        }
         self.objects: dict[int, Any] = {}
 
     def read(self, root: Any) -> Any:
-        if unknown := sorted({record["class"] for record in self.records} - self.classes.keys()):
+        if unknown := sorted(name for name, cls in self.classes.items() if cls is None):
             advice = "pass your own to load in `classes`; those of nn and optim need a newer pylayers"
             raise ValueError(f"unknown classes {', '.join(unknown)}: {advice}")
         for index in range(len(self.records)):
@@ -74,11 +77,21 @@ class _Reader:
             case {"tuple": list(items)}:
                 return tuple(self._value(items, depth))
             case {"dict": list(pairs)}:
-                return dict(self._value(pair, depth) for pair in pairs)
+                kind = OrderedDict if value.get("ordered") else dict
+                return kind(self._value(pair, depth) for pair in pairs)
             case {"float": "nan" | "inf" | "-inf" as text}:
                 return float(text)
             case {"bytes": str(digits)}:
                 return bytes.fromhex(digits)
+            case {"bytes": {"array": str(name)}}:
+                self.builder.spend(self.tensors[name])
+                return self.tensors[name].tobytes()
+            case {"text": encoded}:
+                return self._value(encoded, depth).decode(errors="surrogatepass")
+            case {"int": str(digits)}:
+                return int(digits, 16)
+            case {"instance": str(name), "of": plain}:
+                return _as_instance(self.given_classes.get(name), self._value(plain, depth))
             case {"dtype": str(name)} if name.isalnum():
                 return np.dtype(name)
             case dict():
@@ -92,9 +105,8 @@ class _Reader:
         args = self._value(record.get("args", []), depth)
         kwargs = {name: self._value(value, depth + 1) for name, value in record.get("kwargs", {}).items()}
         children = self._value([{"object": child} for child in record.get("modules", [])], depth)
-        make = self.classes[record["class"]]
         try:
-            item = self.builder.construct(make, *args, **kwargs) if inspect.isclass(make) else make(*args, **kwargs)
+            item = self._construct(record, args, kwargs)
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot make a {record['class']}: {error}") from error
         if isinstance(item, Module):
@@ -103,9 +115,16 @@ class _Reader:
         self.objects[index] = item
         return item
 
+    def _construct(self, record: dict[str, Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        make: Any = self.classes[record["class"]]
+        if not inspect.isclass(make):
+            return make(*args, **kwargs)
+        return self.builder.call_constructor(make, args, kwargs, discards_children=issubclass(make, Module))
+
     def _restore(self, item: Any, record: dict[str, Any]) -> None:
         for name, value in record.get("attributes", {}).items():
-            if name.startswith("_") or name in _STRUCTURE or inspect.isroutine(getattr(type(item), name, None)):
+            hides_method = is_built_in(type(item)) and inspect.isroutine(getattr(type(item), name, None))
+            if name.startswith("_") or name in STRUCTURE or hides_method:
                 raise ValueError(f"{name!r} is not a setting of {record['class']}")
             setattr(item, name, self._value(value, 0))
         if not isinstance(item, Module):
@@ -116,3 +135,10 @@ class _Reader:
             self.builder.give(item, name, self._value(value, 0))
         item._frozen = bool(record.get("frozen"))
         item._named_parameters()  # checks their shapes
+
+
+def _as_instance(cls: Any, plain: Any) -> Any:
+    """A named tuple or a member of an enumeration. Without its class, it stays the plain value that it equals."""
+    if cls is None:
+        return plain
+    return cls(*plain) if isinstance(plain, tuple) else cls(plain)

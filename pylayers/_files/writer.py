@@ -1,25 +1,38 @@
 """Writes our own format, which docs/files.rst specifies."""
 
 import dataclasses
+import enum
 import json
 import math
 import os
+import re
+import warnings
+from collections import OrderedDict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._arguments import Recorded, arguments_to_save
 from .._kernels.arrays import is_dense
+from .._names import is_built_in
 from .._types import Array
 from ..nn import Criterion, Module
 from ..nn._core.parameters import identity
 from .atomic import replacing
 from .building import MAX_DEPTH
-from .names import SAVABLE, built_in_classes, name_of
+from .names import built_in_name
 from .placeholder import Placeholder
+from .reader import METADATA_KEY, STRUCTURE
+from .rehearsal import rehearse
+from .tensors import MAX_HEADER_BYTES, TensorFile
 
-FORMAT_VERSION = 1
-METADATA_KEY = "pylayers"
+_MAX_INLINE_BYTES = 1 << 20  # longer bytes and strings become tensors, since the header's size is limited
+_MAX_DECIMAL_BITS = 14_000  # Python refuses to convert an integer of more than 4,300 decimal digits
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # two characters that JSON would read as one
+# The types that lose nothing in a file. A memory map is only an array that lives elsewhere.
+_EXACT_TYPES = {type(None), bool, int, float, str, bytes, list, tuple, dict, OrderedDict, np.ndarray, np.memmap}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -27,21 +40,37 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     `model` may also be a criterion, an optimiser, a schedule, an array, a number or a string, or lists, tuples and
     dicts of those: ``{"model": model, "optimizer": adam, "epoch": 3}`` is a checkpoint. Gradients and the results of
-    the latest passes are left out. If saving fails or is interrupted, an earlier file at `path` stays whole.
+    the latest passes are left out. What would not load is refused with a TypeError or a ValueError. Then, and if saving
+    fails or is interrupted, an earlier file at `path` stays whole.
     """
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     if isinstance(model, (str, os.PathLike)) and not isinstance(path, (str, os.PathLike)):
         raise TypeError("expected the model first, and then the path")
     writer = _Writer()
-    document = {"version": FORMAT_VERSION, "root": writer.value(model, "", 0), "objects": writer.objects}
-    metadata = {METADATA_KEY: json.dumps(document, allow_nan=False, separators=(",", ":"))}
+    root = writer.value(model, "", 0)
+    document = {"version": writer.version, "root": root, "objects": writer.objects}
+    text = json.dumps(document, allow_nan=False, separators=(",", ":"))
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(f"cannot save over {MAX_HEADER_BYTES:,} bytes of lists, dicts and settings; use arrays")
+    rehearse(text, writer.tensors, writer.users_classes)
+    for message in writer.warnings.values():
+        warnings.warn(message, stacklevel=2)
     with replacing(path) as draft:
-        try:
-            save_file(writer.tensors, draft, metadata)
-        except SafetensorError as error:
-            raise OSError(f"{path}: {error}") from None
+        _write(writer.tensors, text, draft, path)
+
+
+def _write(tensors: dict[str, Array], text: str, draft: Path, path: str | os.PathLike[str]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    try:
+        save_file(tensors, draft, {METADATA_KEY: text})
+    except SafetensorError as error:
+        raise OSError(f"{path}: {error}") from None
+    try:
+        with draft.open("rb") as file:
+            TensorFile(file)  # some releases of the library write a header that is too long, or malformed
+    except ValueError as error:
+        raise ValueError(f"cannot save this, since it would not load: {error}") from None
 
 
 class _Writer:
@@ -51,41 +80,82 @@ class _Writer:
     """
 
     def __init__(self) -> None:
+        self.version = 1  # the oldest format that can hold all the values so far
         self.objects: list[dict[str, Any]] = []
         self.tensors: dict[str, Array] = {}
+        self.users_classes: dict[str, type] = {}
+        self.warnings: dict[type, str] = {}
         self._indices: dict[int, int] = {}
         self._names: dict[tuple[Any, ...], str] = {}
         self._alive: list[Any] = []  # so that no id or address is used twice
+        self._open_objects = 0  # how many objects the present value is inside
 
     def value(self, value: Any, place: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f"cannot save {place:.60}...: it holds itself, or has more than {MAX_DEPTH} levels")
-        if isinstance(value, np.generic):
+        if isinstance(value, Recorded) or built_in_name(type(value)):
+            return {"object": self._object(value, place, depth)}
+        if isinstance(value, np.generic) and value.dtype.kind in "fiubSU":
             value = value.item()
+        entry = self._plain(value, place, depth)
+        if type(value) in _EXACT_TYPES or isinstance(value, (np.dtype, type)):
+            return entry
+        return self._of_subclass(value, entry, place)
+
+    def _plain(self, value: Any, place: str, depth: int) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
-            return {"float": str(value)}
+            return {"float": float.__repr__(value)}
+        if isinstance(value, int) and value.bit_length() > _MAX_DECIMAL_BITS:
+            return self._since_version_2({"int": hex(value)})
+        if isinstance(value, str) and (len(value) > _MAX_INLINE_BYTES or _SURROGATE_PAIR.search(value)):
+            return self._since_version_2({"text": self._bytes(value.encode(errors="surrogatepass"), place)})
         if value is None or isinstance(value, (bool, int, float, str)):
             return value
         if isinstance(value, np.ndarray):
             return self._array(value, place)
-        if isinstance(value, SAVABLE) or type(value) in built_in_classes().values():
-            return {"object": self._object(value, place, depth)}
         if isinstance(value, (list, tuple)):
             items = [self.value(item, _join(place, i), depth + 1) for i, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
         if isinstance(value, Mapping):
-            return {"dict": [[self.value(x, _join(place, pair[0]), depth + 1) for x in pair] for pair in value.items()]}
+            pairs = [[self.value(x, _join(place, pair[0]), depth + 1) for x in pair] for pair in value.items()]
+            return {"dict": pairs, "ordered": True} if isinstance(value, OrderedDict) else {"dict": pairs}
         if isinstance(value, bytes):
-            return {"bytes": value.hex()}
-        if isinstance(value, np.dtype) or value in (np.float32, np.float64):
-            return {"dtype": np.dtype(value).name}
-        advice = "; an attribute whose name starts with _ is left out" if self.objects else ""
+            return self._bytes(value, place)
+        if value is np.float32 or value is np.float64:
+            value = np.dtype(value)
+        if isinstance(value, np.dtype) and value.kind in "fiubcO" and value.isnative:
+            return {"dtype": value.name}
+        advice = "; an attribute whose name starts with _ is left out" if self._open_objects else ""
         raise TypeError(f"cannot save {place or 'this'}, which is a {type(value).__name__}{advice}")
+
+    def _since_version_2(self, entry: dict[str, Any]) -> dict[str, Any]:
+        self.version = 2
+        return entry
+
+    def _bytes(self, value: bytes, place: str) -> dict[str, Any]:
+        if len(value) <= _MAX_INLINE_BYTES:
+            return {"bytes": value.hex()}
+        return self._since_version_2({"bytes": self._array(np.frombuffer(value, np.uint8), place)})
+
+    def _of_subclass(self, value: Any, entry: Any, place: str) -> Any:
+        """A subclass of a plain type comes back as an equal plain value. Warn where that may not be enough."""
+        cls = type(value)
+        lost = f"{place or 'this'} is a {cls.__name__}, and will load as a plain value"
+        if isinstance(value, enum.Enum) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+            if self._open_objects:  # whose code may ask for a field, or compare members with `is`
+                self.warnings.setdefault(cls, f"{lost} unless load is given {cls.__name__} in `classes`")
+                return self._since_version_2({"instance": cls.__name__, "of": entry})
+        elif not is_built_in(cls) and (self._open_objects or _public(getattr(value, "__dict__", {}))):
+            self.warnings.setdefault(cls, f"{lost}, without the methods and attributes of its class")
+        return entry
 
     def _array(self, array: Array, place: str) -> dict[str, Any]:
         """Elements are stored in the order they have in memory, which is their order in `getParameters`."""
         if array.dtype.kind not in "fiub" or array.itemsize > 8:
             raise TypeError(f"cannot save {place or 'this'}, which is an array of {array.dtype}")
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise TypeError(f"cannot save {place or 'this'}, which is a masked array; save its data and its mask")
+        array = np.asarray(array)
         axes = list(range(array.ndim))
         if is_dense(array) and not array.flags.c_contiguous:
             axes.sort(key=lambda axis: -array.strides[axis])
@@ -103,18 +173,35 @@ class _Writer:
         return entry
 
     def _unused(self, place: str) -> str:
+        """A name for a new tensor. Keys may hold dots and # themselves, so two places can read the same."""
         name = place.encode(errors="replace").decode() or "array"
-        return f"{name}#{len(self.tensors)}" if name in self.tensors or name == "__metadata__" else name
+        while name in self.tensors or name == "__metadata__":
+            name += f"#{len(self.tensors)}"
+        return name
+
+    def _class_name(self, cls: type, place: str) -> str:
+        """``nn.Linear`` for one of ours, and the bare name for a user's."""
+        if name := built_in_name(cls):
+            return name
+        if is_built_in(cls):
+            raise TypeError(f"cannot save {place or 'this'}: {cls.__name__} is not a public class")
+        first = self.users_classes.setdefault(cls.__name__, cls)
+        if first is not cls:
+            clash = f"two different classes are called {cls.__name__}, and a file knows a class only by its name"
+            if (first.__module__, first.__qualname__) != (cls.__module__, cls.__qualname__):
+                raise TypeError(f"cannot save {place or 'this'}: {clash}")
+            self.warnings.setdefault(first, clash)  # one definition that ran twice, as in a notebook
+        return cls.__name__
 
     def _object(self, item: Any, place: str, depth: int) -> int:
         if isinstance(item, Placeholder):
             item.refuse()
         if id(item) in self._indices:
             return self._indices[id(item)]
-        try:
-            record: dict[str, Any] = {"class": name_of(type(item))}
-        except TypeError as error:
-            raise TypeError(f"cannot save {place or 'this'}: {error}") from None
+        if depth > MAX_DEPTH:
+            raise ValueError(f"cannot save {place:.60}...: it has more than {MAX_DEPTH} levels")
+        record: dict[str, Any] = {"class": self._class_name(type(item), place)}
+        self._open_objects += 1
         self._indices[id(item)] = index = len(self.objects)
         self.objects.append(record)
         self._alive.append(item)
@@ -130,9 +217,10 @@ class _Writer:
             record["modules"] = [self._object(x, _join(place, i), depth + 1) for i, x in enumerate(item.modules)]
             record["frozen"] = item._frozen
         record["attributes"] = named(public_attributes(item))
-        args, kwargs = item._arguments if isinstance(item, SAVABLE) else ((), _fields_of(item))
+        args, kwargs = arguments_to_save(item) if isinstance(item, Recorded) else ((), _fields_of(item))
         record["args"] = self.value(list(args), _join(place, "args"), depth)
         record["kwargs"] = named(kwargs, _join(place, "args"))
+        self._open_objects -= 1
         for key in [key for key, value in record.items() if not value]:
             del record[key]
         return index
@@ -142,8 +230,12 @@ def public_attributes(item: Any) -> dict[str, Any]:
     """The settings and state of an object, without its parameters, children and latest results."""
     left_out: tuple[str, ...] = ("output", "gradInput") if isinstance(item, (Module, Criterion)) else ()
     if isinstance(item, Module):
-        left_out += ("modules", *item._tracked_names)
-    return {name: value for name, value in vars(item).items() if not name.startswith("_") and name not in left_out}
+        left_out += (*STRUCTURE, *item._tracked_names)
+    return {name: value for name, value in _public(vars(item)).items() if name not in left_out}
+
+
+def _public(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if not name.startswith("_")}
 
 
 def _fields_of(schedule: Any) -> dict[str, Any]:
@@ -151,4 +243,6 @@ def _fields_of(schedule: Any) -> dict[str, Any]:
 
 
 def _join(place: str, step: object) -> str:
+    if isinstance(step, int) and step.bit_length() > _MAX_DECIMAL_BITS:
+        step = hex(step)
     return f"{place}.{step}" if place else str(step)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -13,7 +13,9 @@ import numpy as np
 from .locks import import_before_fork
 
 _generator: np.random.Generator | None = None  # made on demand, since numpy.random is slow to import
-_private: ContextVar[np.random.Generator | None] = ContextVar("private_stream", default=None)
+_private: ContextVar[np.random.Generator | Callable[[], np.random.Generator] | None] = ContextVar(
+    "private_stream", default=None
+)
 
 
 def manual_seed(seed: int) -> None:
@@ -25,7 +27,7 @@ def manual_seed(seed: int) -> None:
 def generator() -> np.random.Generator:
     global _generator
     if (stream := _private.get()) is not None:
-        return stream
+        return stream() if callable(stream) else stream
     if _generator is None:
         _generator = import_before_fork("numpy.random").default_rng()
     return _generator
@@ -37,8 +39,11 @@ def new_key() -> int:
 
 
 @contextmanager
-def private_stream(stream: np.random.Generator) -> Iterator[None]:
-    """Inside the block this thread draws from `stream`, and the process's own stays where it is."""
+def private_stream(stream: np.random.Generator | Callable[[], np.random.Generator]) -> Iterator[None]:
+    """Inside the block this thread draws from `stream`, and the process's own stays where it is.
+
+    A block that seldom draws passes a function that returns the stream, and so need not import numpy.random.
+    """
     token = _private.set(stream)
     try:
         yield

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from .._arguments import Recorded
 from .._checks import number
 from .._kernels.arrays import as_real, empty, is_uniform
 from .._runtime.dispatch import kernels
@@ -17,7 +18,7 @@ Objective: TypeAlias = Callable[[Array], tuple[float, Any]]
 _NATIVE: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
-class Optimizer:
+class Optimizer(Recorded):
     """The base of optimisers. One optimiser serves one array of parameters, and keeps what it learns in `state`."""
 
     #: The number of steps taken.
@@ -27,11 +28,9 @@ class Optimizer:
     #: The optimiser's own vectors, by name.
     state: dict[str, Any]
 
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
-
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        optimizer = super().__new__(cls)
-        optimizer._arguments, optimizer.state = (args, kwargs), {}
+        optimizer = super().__new__(cls, *args, **kwargs)
+        optimizer.state = {}
         return optimizer
 
     def step(self, x: Array, gradient: Any) -> Array:

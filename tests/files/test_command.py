@@ -11,7 +11,7 @@ from support import assert_close
 
 import pylayers
 from pylayers import nn
-from pylayers._files.command import main
+from pylayers._command import main
 
 CHECKPOINT, LENET = RECORDED / "t7/checkpoint_sgd.t7", RECORDED / "t7/lenet.t7"
 

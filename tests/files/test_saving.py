@@ -169,7 +169,7 @@ def _repeat_branches(document):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "format version 2.*upgrade"),
+        (lambda d: d.update(version=3), "format version 3.*upgrade"),
         (lambda d: d["objects"][1].update(args=[10**6, 10**6]), "far larger than the file"),
         (lambda d: d["objects"][1].update(args=[5, 3]), r"expected weight of shape \(3, 5\)"),
         (lambda d: d["objects"][1].update({"class": "os.system"}), "unknown classes os.system"),

@@ -18,7 +18,7 @@ from .schema import parse
 _BUFFERS = {"running_mean": "runningMean", "running_var": "runningVar"}
 
 
-def read_bigdl(path: Path, classes: dict[str, Any]) -> Module:
+def read_bigdl(path: Path, classes: dict[str, Any], weights: Path | None) -> Module:
     content = path.read_bytes()
     root = parse(content)
     if not root.moduleType:  # it comes after the children, so a file that is cut off between two has none

@@ -7,9 +7,9 @@ from functools import partial
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
+from ... import bigdl as layers
 from ... import nn
 from ..saved import Recipe, Recipes
-from . import layers
 
 if TYPE_CHECKING:
     from .conversion import Attributes

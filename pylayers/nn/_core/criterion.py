@@ -6,6 +6,7 @@ import builtins
 import copy
 from typing import Any, Self
 
+from ..._arguments import Recorded
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...ops._compute import elementwise_sum
@@ -15,7 +16,7 @@ from .parameters import as_dtype
 __all__ = ["Criterion"]
 
 
-class Criterion:
+class Criterion(Recorded):
     """The base of loss functions. A subclass defines :meth:`updateOutput` and :meth:`updateGradInput`.
 
     The built-in criteria compute in the input's type, never broadcast, and need no forward before a backward.
@@ -25,13 +26,6 @@ class Criterion:
     output: builtins.float = 0.0
     #: The result of the latest :meth:`backward`.
     gradInput: Activity = None
-
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        criterion = super().__new__(cls)
-        criterion._arguments = args, kwargs
-        return criterion
 
     def __init__(self) -> None:
         pass

@@ -20,20 +20,21 @@ from .errors import REFUSALS, name_layer
 from .module import Module
 from .parameters import gradient_name
 
-# Set while layers are rebuilt from a file, which has their values. It is told each array's shape, and may refuse it.
-restoring: ContextVar[Callable[[Shape], None] | None] = ContextVar("restoring", default=None)
+# Set while layers are rebuilt from a file, which has their values. It is told the shape of each array and the layer
+# that wants it, and may refuse.
+restoring: ContextVar[Callable[[Shape, Module | None], None] | None] = ContextVar("restoring", default=None)
 
 
-def declare(shape: Shape) -> bool:
+def declare(shape: Shape, owner: Module | None = None) -> bool:
     """Constructors call this before making an array, so that a file cannot ask for a vast one. True if restoring."""
     if approve := restoring.get():
-        approve(shape)
+        approve(shape, owner)
     return approve is not None
 
 
 def untouched_zeros(size: int, dtype: np.dtype[Any]) -> Array:
     """Zeros that take no time and no memory until they are used. `np.zeros` clears any block that it reuses."""
-    if size * dtype.itemsize < 1 << 20:
+    if size * dtype.itemsize < mmap.PAGESIZE:
         return np.zeros(size, dtype)
     return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
@@ -174,7 +175,7 @@ class Layer(Module):
         return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
-        is_blank = declare(shape)
+        is_blank = declare(shape, self)
         self._dtype = get_default_dtype() if self._dtype is None else self._dtype
         self._shapes = {**(self._shapes or {}), name: shape}
         if is_blank:

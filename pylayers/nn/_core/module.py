@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._arguments import Recorded
 from ..._kernels.arrays import shape_of
 from ..._types import Activity, Array
 from ...ops._compute import clear
@@ -36,7 +37,7 @@ _NOTHING = object()
 _TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved")
 
 
-class Module:
+class Module(Recorded):
     """The base of all layers and containers.
 
     To write a layer, subclass it and define :meth:`updateOutput` and :meth:`updateGradInput`, which return their
@@ -63,7 +64,6 @@ class Module:
     gradWeight: Any
     gradBias: Any
 
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of the constructor
     _tracked_names: ClassVar[tuple[str, ...]] = ()
     _gradient_names: ClassVar[tuple[tuple[str, str], ...]] = ()
     _input_shape: Any = None  # of the latest forward
@@ -79,11 +79,6 @@ class Module:
     # Whether the output is a new array that backward will not read, and whether the gradInput is a new array.
     _output_is_spare = False
     _gradient_is_spare = False
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        module = super().__new__(cls)
-        module._arguments = args, kwargs
-        return module
 
     def __init__(self) -> None:
         pass

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import __version__, nn
-from ..nn._core.parameters import identity
-from .atomic import replacing
-from .loading import load
-from .onnx.export import export_onnx
-from .placeholder import Placeholder
-from .writer import save
+from . import __version__, nn
+from ._files.atomic import replacing
+from ._files.loading import load
+from ._files.onnx.export import export_onnx
+from ._files.placeholder import Placeholder
+from ._files.writer import save
+from .nn._core.parameters import identity
 
 _MAX_LISTED = 20  # entries of one table, besides those that are models or tables
 
