@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(action.__name__.lstrip("_"), help=action.__doc__, description=action.__doc__)
         added.add_argument("file", metavar=source)
         added.add_argument("-k", "--key", help="the place of the model in a checkpoint, as inspect shows it")
+        added.add_argument("--weights", metavar="FILE", help="the separate weight file of a BigDL model")
         added.set_defaults(action=action)
         return added
 
@@ -176,7 +177,7 @@ def _walk(root: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _chosen(options: argparse.Namespace) -> Any:
-    value, rest = load(options.file), options.key
+    value, rest = load(options.file, weights=options.weights), options.key
     while rest:
         items = {str(key): item for key, item in _items(value)}
         key = max((key for key in items if f"{rest}.".startswith(f"{key}.")), key=len, default=None)  # it may hold dots

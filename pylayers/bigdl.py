@@ -10,6 +10,7 @@ __all__ = ["Add", "CAdd", "CMul", "PReLU", "SoftMax"]
 
 
 def _only_long_axis(shape: Shape) -> int | None:
+    """The one axis whose size is above 1, if there is just one."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     return axes[0] if len(axes) == 1 else None
 

@@ -60,10 +60,11 @@ class Saved(ABC):
         return container
 
     def follow(self, recipe: Recipe) -> Any:
+        """Run `recipe`, and name this object's class in its errors."""
         try:
             return recipe(self)
         except (ValueError, TypeError) as error:
-            if str(error).startswith("cannot make"):  # a module further in
+            if str(error).startswith("cannot make"):  # it names an inner module already
                 raise
             raise ValueError(f"cannot make a {self.name}: {error}") from error
 
@@ -75,7 +76,7 @@ class Saved(ABC):
             raise ValueError(f"cannot make a {self.name}: your function in `classes` raised {error!r}") from error
 
     def give(self, module: Module, name: str, array: Array | None) -> None:
-        """Elements are in the same order in every library, but their shapes differ."""
+        """Make `array` a parameter or buffer, in our shape: the libraries agree on the order of its elements."""
         shape = getattr(module, name).shape
         if array is not None and (array.size != getattr(module, name).size or array.dtype.kind != "f"):
             raise ValueError(f"expected {name} of shape {shape}, got {array.dtype} {array.shape}")

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ... import bigdl as layers
-from ... import nn
+from ... import bigdl, nn
 from ..saved import Recipe, Recipes
-
-if TYPE_CHECKING:
-    from .conversion import Attributes
+from .attributes import Attributes, node_name, unsupported_if
+from .recurrent import bi_recurrent, recurrent
 
 _WINDOW = "kW kH dW dH padW padH"
 _KERNEL = "kernelW kernelH strideW strideH padW padH"
 _VOLUME = "kT kW kH dT dW dH padT padW padH"
 _PLANES = "nInputPlane nOutputPlane"
-_NO_INT, _NO_FLOAT = 2**31 - 1, sys.float_info.max  # for arguments that were not given
+_NO_INT, _NO_FLOAT = 2**31 - 1, sys.float_info.max  # BigDL's marks for an argument that was not given
 
 # The names of classes -> the attributes that hold our constructor's arguments.
 _ARGUMENTS = {
@@ -73,47 +72,36 @@ _ARGUMENTS = {
     "SpatialSubtractiveNormalization": "nInputPlane kernel",
     "SpatialWithinChannelLRN": "size alpha beta",
     "SpatialZeroPadding": "padLeft padRight padTop padBottom",
-    "SReLU": "shape sharedAxes",
     "Sum": "dimension nInputDims sizeAverage squeeze",
-    "TemporalConvolution": "inputFrameSize outputFrameSize kernelW strideW",
     "Threshold": "th v",
     "Tile": "dim copies",
     "UpSampling1D": "length",
     "UpSampling2D": "size format",
-}
-_CELLS = {
-    "ConvLSTMPeephole": "inputSize outputSize kernelI kernelC stride padding activation innerActivation withPeephole",
-    "GRU": "inputSize outputSize p activation innerActivation",
-    "LSTM": "inputSize hiddenSize p activation innerActivation",
-    "LSTMPeephole": "inputSize hiddenSize p",
-    "RnnCell": "inputSize hiddenSize activation isInputWithBias isHiddenWithBias",
 }
 
 RECIPES = Recipes()
 _recipe = RECIPES.add
 
 
-class Unsupported(Exception):
-    """An option of a known class that we have no counterpart of. The module becomes a placeholder."""
-
-
-def _lacking(feature: str, is_used: Any) -> None:
-    if is_used:
-        raise Unsupported(feature)
+def _warn_of_gradient(saved: Attributes, option: str) -> None:
+    message = f"pylayers' {saved.name} lacks BigDL's {option}: the outputs are the same, but gradients pass through"
+    warnings.warn(message, stacklevel=1)
 
 
 def _plain(arguments: str, saved: Attributes) -> Any:
+    """Our class of the same name, made from the named attributes."""
     return saved.build(getattr(nn, saved.name), arguments)
 
 
 for _names, _arguments in _ARGUMENTS.items():
     _recipe(_names)(partial(_plain, _arguments))
 
-_recipe("Add")(lambda s: s.build(layers.Add, "inputSize"))
+_recipe("Add")(lambda s: s.build(bigdl.Add, "inputSize"))
+_recipe("BiRecurrent")(bi_recurrent)
 _recipe("Bottle")(
     lambda s: nn.Bottle(s["module"], s["nInputDim"], None if s["nOutputDim1"] == _NO_INT else s["nOutputDim1"])
 )
-_recipe("CAdd CMul")(lambda s: s.make(getattr(layers, s.name), *s["size"]))
+_recipe("CAdd CMul")(lambda s: s.make(getattr(bigdl, s.name), *s["size"]))
 _recipe("Concat")(lambda s: s.holding(nn.Concat(s["dimension"])))
 _recipe("ConcatTable ParallelTable Sequential")(lambda s: s.holding(getattr(nn, s.name)()))
 _recipe("Dropout")(lambda s: nn.Dropout(s["initP"], not s["scale"]))
@@ -127,13 +115,36 @@ _recipe("Mean")(lambda s: nn.Sum(s["dimension"], s["nInputDims"], True, s.get("s
 _recipe("MixtureTable")(lambda s: nn.MixtureTable(None if s["dim"] == _NO_INT else s["dim"]))
 _recipe("Normalize")(lambda s: nn.Normalize(float("inf") if s["p"] == _NO_FLOAT else s["p"], s["eps"], axis=1))
 _recipe("NormalizeScale")(partial(_plain, "p eps scale size"))
-_recipe("PReLU")(lambda s: s.build(layers.PReLU, "nOutputPlane"))
+_recipe("PReLU")(lambda s: s.build(bigdl.PReLU, "nOutputPlane"))
+_recipe("Recurrent RecurrentDecoder")(recurrent)
 _recipe("Reshape")(lambda s: nn.Reshape(*s["size"], batchMode=(None, False, True)[s["batchMode"]]))
-_recipe("SelectTable")(lambda s: nn.SelectTable(s["index"] - (s["index"] < 0)))  # its -1 is the last but one
-_recipe("SoftMax")(lambda s: nn.SoftMax() if s.get("pos", 1) == 1 else layers.SoftMax(s["pos"]))
+_recipe("SelectTable")(lambda s: nn.SelectTable(s["index"] - (s["index"] < 0)))  # BigDL's -1 is the last but one
 _recipe("TemporalMaxPooling")(lambda s: nn.TemporalMaxPooling(s["kW"], None if s["dW"] == -1 else s["dW"]))
 _recipe("TimeDistributed")(lambda s: nn.TimeDistributed(s["layer"], s.get("maskZero", False)))
 _recipe("Transpose")(lambda s: nn.Transpose(*(s[f"permutation_{i}"] for i in range(s["size"]))))
+
+
+@_recipe("SoftMax")
+def _softmax(saved: Attributes) -> Any:
+    """Release 0.9 and earlier follow Torch7, 0.10 to 0.13 have `pos`, and BigDL 2 takes the last dimension."""
+    position = saved.get("pos")
+    if position is None and saved.is_from_bigdl_2:
+        return nn.SoftMax(axis=-1)
+    return nn.SoftMax() if position in (None, 1) else bigdl.SoftMax(position)
+
+
+@_recipe("SReLU")
+def _s_shaped_rectifier(saved: Attributes) -> Any:
+    """Early releases took the shape from the first input, so it shows only in the parameters."""
+    shape = saved.get("shape") or list(saved["tLeft"].shape)
+    return saved.make(nn.SReLU, shape, saved.get("sharedAxes"))
+
+
+@_recipe("TemporalConvolution")
+def _temporal_convolution(saved: Attributes) -> Any:
+    if not saved.get("propagateBack", True):
+        _warn_of_gradient(saved, "propagateBack=false")
+    return _plain("inputFrameSize outputFrameSize kernelW strideW", saved)
 
 
 @_recipe("View")
@@ -150,7 +161,7 @@ def _power(saved: Attributes) -> Any:
 
 @_recipe("SplitTable")
 def _split_table(saved: Attributes) -> Any:
-    _lacking("keepDim", saved.get("keepDim"))
+    unsupported_if(saved.get("keepDim"), "keepDim")
     return _plain("dimension nInputDims", saved)
 
 
@@ -161,15 +172,15 @@ def _chain(modules: list[Any]) -> Any:
 @_recipe("Squeeze")
 def _squeeze(saved: Attributes) -> Any:
     dimensions, shift = saved.get("dims"), int(saved.get("batchMode", False))
-    _lacking("batchMode but no dims", shift and not dimensions)
+    unsupported_if(shift and not dimensions, "batchMode but no dims")
     return _chain([nn.Squeeze(dimension + shift) for dimension in dimensions]) if dimensions else nn.Squeeze()
 
 
 @_recipe("Unsqueeze")
 def _unsqueeze(saved: Attributes) -> Any:
     positions = saved["pos"] if isinstance(saved["pos"], list) else [saved["pos"]]
-    _lacking("several positions", len(positions) != 1)
-    position = positions[0] - (positions[0] <= 0)  # its 0 is the end
+    unsupported_if(len(positions) != 1, "several positions")
+    position = positions[0] - (positions[0] <= 0)  # BigDL's 0 is the end, which is our -1
     return nn.Unsqueeze(position, saved["numInputDims"] if saved["numInputDims"] > 0 else None)
 
 
@@ -220,7 +231,7 @@ def _max_pooling(saved: Attributes) -> Any:
 @_recipe("VolumetricAveragePooling")
 def _average_pooling(saved: Attributes) -> Any:
     if saved.get("globalPooling"):
-        _lacking("globalPooling of sums", not saved["divide"])
+        unsupported_if(not saved["divide"], "globalPooling of sums")
         return nn.SpatialAdaptiveAveragePooling(1, 1)
     pooling = _max_pooling(saved)
     pooling.count_include_pad, pooling.divide = saved.get("countIncludePad", True), saved.get("divide", True)
@@ -231,7 +242,9 @@ def _average_pooling(saved: Attributes) -> Any:
 def _convolution_map(saved: Attributes) -> Any:
     across, down = saved.get("padW", 0), saved.get("padH", 0)
     convolution = _plain("connTable kW kH dW dH", saved)
-    return _chain([nn.SpatialZeroPadding(across, across, down, down), convolution][not (across or down) :])
+    if not across and not down:
+        return convolution
+    return nn.Sequential(nn.SpatialZeroPadding(across, across, down, down), convolution)
 
 
 @_in_either_format("LocallyConnected2D")
@@ -251,68 +264,25 @@ def _separable_convolution(saved: Attributes) -> Any:
 
 
 @_recipe("SpatialFullConvolution VolumetricFullConvolution VolumetricConvolution")
-def _optional_bias(saved: Attributes) -> Any:
+def _convolution_with_optional_bias(saved: Attributes) -> Any:
+    """Our constructors always make a bias, which `noBias` removes."""
     if saved.name == "SpatialFullConvolution":
         *args, groups = saved["intParams"]
     else:
-        names = f"{_PLANES} {_VOLUME}" + " adjT adjW adjH" * ("Full" in saved.name)
+        names = f"{_PLANES} {_VOLUME} adjT adjW adjH" if "Full" in saved.name else f"{_PLANES} {_VOLUME}"
         args, groups = [saved[name] for name in names.split()], saved.get("nGroup", 1)
-    _lacking("groups", groups != 1)
+    unsupported_if(groups != 1, "groups")
     convolution = saved.builder.construct(getattr(nn, saved.name), *args)
     saved.fill(convolution.noBias() if len(saved["parameters"]) == 1 else convolution)
     return convolution
 
 
-def _cell(saved: Attributes) -> Any:
-    """A cell without its values, since the container lists all of them and the cell only some."""
-    if saved.name == "MultiRNNCell":
-        return nn.MultiRNNCell([_cell(cell) for cell in saved.inner_list("cells")])
-    _lacking(f"a {saved.name}", saved.name not in _CELLS)
-    _lacking("dropout in its cell", saved.get("p"))  # its gates are then separate layers, in an order of their own
-    cls = getattr(nn, saved.name)
-    cell = saved.builder.construct(cls, *saved.arguments(cls, _CELLS[saved.name]))
-    _lacking("parameters in an activation", any(x.parameters()[0] for x in cell.modules))  # each gate has a copy
-    return cell
-
-
-@_recipe("Recurrent RecurrentDecoder")
-def _recurrent(saved: Attributes) -> Any:
-    if saved.get("bnorm"):
-        return _normalized_recurrent(saved)
-    if saved.name == "Recurrent":
-        runner: Any = nn.Recurrent(maskZero=saved.get("maskZero", False))
-    else:
-        runner = nn.RecurrentDecoder(saved["seqLength"])
-    saved.fill(runner.add(_cell(saved.inner("topology"))))
-    return runner
-
-
-def _normalized_recurrent(saved: Attributes) -> Any:
-    """Its `preTopology` is two TimeDistributed: the product with the input, and the normalisation.
-
-    The normalisation's parameters are listed between those of that product and the rest of the cell's.
-    """
-    normalization = saved.inner("preTopology", 1)["layer"]
-    settings = nn.BatchNormParams(normalization.eps, normalization.momentum, affine=normalization.affine)
-    cell = _cell(saved.inner("topology"))
-    start = 1 + (cell.bias is not None)
-    del saved["parameters"][start : start + 2 * normalization.affine]
-    saved.fill(cell)
-    return saved.holding(nn.Recurrent(settings, saved.get("maskZero", False)), [cell, normalization])
-
-
-@_recipe("BiRecurrent")
-def _bi_recurrent(saved: Attributes) -> Any:
-    """It holds a Sequential: two copies of the input, the two directions, and the merge."""
-    forwards, backwards = _recurrent(saved.inner("birnn", 1, 0)), _recurrent(saved.inner("birnn", 1, 1, 1))
-    merge = saved.file.module(saved.inner("birnn", 2).message)
-    return saved.holding(nn.BiRecurrent(merge, None, saved["isSplitInput"]), [forwards, backwards, merge])
-
-
 @_recipe("Graph StaticGraph DynamicGraph")
 def _graph(saved: Attributes) -> Any:
     children = saved.message.subModules
-    names = [child.name or child.moduleType.rpartition(".")[2] + child.namePostfix for child in children]
+    names = list(map(node_name, children))
+    if saved.get("stopGradientLayers"):
+        _warn_of_gradient(saved, "stopGradient")
     nodes = dict(zip(names, saved["modules"], strict=True))
     sources = {name: [x for x in child.preModules if x in nodes] for name, child in zip(names, children, strict=True)}
     inputs = {name: nn.Input() for name in saved["inputNames"]}
@@ -323,7 +293,7 @@ def _graph(saved: Attributes) -> Any:
         return applied[source] if index == -1 else nn.SelectTable(index)(applied[source])
 
     for name in TopologicalSorter(sources).static_order():
-        _lacking("a node that has no input", not sources[name] and name not in inputs)
+        unsupported_if(not sources[name] and name not in inputs, "a node that has no input")
         given = [edge(source, name) for source in sources[name]] or [inputs[name]]
         applied[name] = nodes[name](*given).annotate(name=name)
     return nn.Graph(list(inputs.values()), [applied[name] for name in saved["outputNames"]])
