@@ -32,9 +32,9 @@ def put_value(message, value):
         message.module.CopyFrom(value)
 
 
-def layer(kind, *children, parameters=(), name="", after=(), **attributes):
+def layer(kind, *children, parameters=(), name="", after=(), package="dllib.nn", **attributes):
     message = parse(b"")
-    message.moduleType, message.name = f"com.intel.analytics.bigdl.dllib.nn.{kind}", name
+    message.moduleType, message.name = f"com.intel.analytics.bigdl.{package}.{kind}", name
     message.subModules.extend(children), message.preModules.extend(after)
     for array in parameters:
         put_tensor(message.parameters.add(), array)

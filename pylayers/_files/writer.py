@@ -62,13 +62,14 @@ def _write(tensors: dict[str, Array], text: str, draft: Path, path: str | os.Pat
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
+    tensors = tensors or {"empty": np.empty(0, np.uint8)}  # early releases write a malformed header if there are none
     try:
         save_file(tensors, draft, {METADATA_KEY: text})
     except SafetensorError as error:
         raise OSError(f"{path}: {error}") from None
     try:
         with draft.open("rb") as file:
-            TensorFile(file)  # some releases of the library write a header that is too long, or malformed
+            TensorFile(file)  # some releases of the library write a header that is too long
     except ValueError as error:
         raise ValueError(f"cannot save this, since it would not load: {error}") from None
 

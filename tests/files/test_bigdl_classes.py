@@ -190,7 +190,7 @@ ROWS = [
     ("Mean", {"dimension": 1, "nInputDims": 1, "squeeze": False}, lambda: nn.Mean(2, squeeze=False), MATRIX),
     ("Power", {"power": 3.0, "scale": 1.0, "shift": 0.0}, lambda: nn.Power(3), MATRIX),
     ("Reshape", {"size": [2, 10], "batchMode": 1}, lambda: nn.Reshape(2, 10, False), (1, 20)),
-    ("SoftMax", {}, nn.SoftMax, IMAGES),
+    ("SoftMax", {}, lambda: nn.SoftMax(axis=-1), IMAGES),
     (
         "SpatialConvolutionMap",
         {"connTable": CONNECTIONS, **WINDOW},
