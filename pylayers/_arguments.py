@@ -66,7 +66,7 @@ def _snapshot(value: Any, max_bytes: float, copies: dict[int, Any], depth: int) 
         twin = type(value)(map(inner, value))
     elif isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
         twin = value._make(map(inner, value))
-    elif type(value) in (dict, OrderedDict, defaultdict, Counter):
+    elif isinstance(value, dict) and type(value) in (dict, OrderedDict, defaultdict, Counter):
         twin = copy.copy(value)
         for key, item in value.items():
             twin[key] = inner(item)

@@ -119,7 +119,18 @@ class Reader:
         make: Any = self.classes[record["class"]]
         if not inspect.isclass(make):
             return make(*args, **kwargs)
+        if is_built_in(make) and issubclass(make, Module):
+            for value in (*record.get("args", []), *record.get("kwargs", {}).values()):
+                if isinstance(value, dict) and "object" in value:
+                    self._restore_early(self.objects[value["object"]], self.records[value["object"]])
         return self.builder.call_constructor(make, args, kwargs, discards_children=issubclass(make, Module))
+
+    def _restore_early(self, item: Any, record: dict[str, Any]) -> None:
+        """Restore what a wrapper's constructor checks in its argument, as in ``WeightNorm(Linear(2, 3).noBias())``."""
+        settings = {name: x for name, x in record.get("attributes", {}).items() if isinstance(x, (int, float, str))}
+        removed = {name: None for name, array in record.get("arrays", {}).items() if array is None}
+        self.builder.count(len(settings) + len(removed))
+        self._restore(item, record | {"attributes": settings, "arrays": removed})
 
     def _restore(self, item: Any, record: dict[str, Any]) -> None:
         for name, value in record.get("attributes", {}).items():

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import Recorded, arguments_to_save
+from .._arguments import Arguments, Recorded, arguments_to_save
 from .._kernels.arrays import is_dense
 from .._names import is_built_in
 from .._types import Array
-from ..nn import Criterion, Module
+from ..nn import Criterion, Identity, Module, MultiRNNCell
 from ..nn._core.parameters import identity
 from .atomic import replacing
 from .building import MAX_DEPTH
@@ -94,12 +94,13 @@ class _Writer:
     def value(self, value: Any, place: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f"cannot save {place:.60}...: it holds itself, or has more than {MAX_DEPTH} levels")
-        if isinstance(value, Recorded) or built_in_name(type(value)):
+        cls: type = type(value)
+        if isinstance(value, Recorded) or built_in_name(cls):
             return {"object": self._object(value, place, depth)}
         if isinstance(value, np.generic) and value.dtype.kind in "fiubSU":
             value = value.item()
         entry = self._plain(value, place, depth)
-        if type(value) in _EXACT_TYPES or isinstance(value, (np.dtype, type)):
+        if cls in _EXACT_TYPES or isinstance(value, (np.dtype, type)):
             return entry
         return self._of_subclass(value, entry, place)
 
@@ -219,12 +220,28 @@ class _Writer:
             record["frozen"] = item._frozen
         record["attributes"] = named(public_attributes(item))
         args, kwargs = arguments_to_save(item) if isinstance(item, Recorded) else ((), _fields_of(item))
+        if isinstance(item, Module) and is_built_in(type(item)):
+            args, kwargs = _without_former_children(item, args, kwargs)
         record["args"] = self.value(list(args), _join(place, "args"), depth)
         record["kwargs"] = named(kwargs, _join(place, "args"))
         self._open_objects -= 1
         for key in [key for key, value in record.items() if not value]:
             del record[key]
         return index
+
+
+def _without_former_children(parent: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """A module that was given to the constructor and later replaced is left out, with its weights and its class."""
+    if isinstance(parent, MultiRNNCell):
+        return (list(parent.modules),), {}
+    if not parent.modules or not any(isinstance(value, Module) for value in (*args, *kwargs.values())):
+        return args, kwargs
+    held = set(map(id, [*parent.listModules(), *vars(parent).values()]))
+
+    def present(value: Any) -> Any:
+        return Identity() if isinstance(value, Module) and id(value) not in held else value
+
+    return tuple(map(present, args)), {name: present(value) for name, value in kwargs.items()}
 
 
 def public_attributes(item: Any) -> dict[str, Any]:

@@ -245,3 +245,26 @@ def test_bigdls_layers_pickle_under_their_public_module():
     new = pickle.dumps(pylayers.bigdl.CMul(3), 0)
     assert b"cpylayers.bigdl\nCMul" in new and b"_files" not in new
     assert type(pickle.loads(new.replace(b"pylayers.bigdl", b"pylayers._files.bigdl.layers"))) is pylayers.bigdl.CMul
+
+
+def test_an_argument_that_was_edited_before_the_call(path, rng):
+    pooling = nn.SpatialMaxPooling(2, 2, 1, 1)
+    pooling.dW = pooling.dH = 2
+    model = nn.Sequential(pooling, nn.SpatialMaxUnpooling(pooling), nn.WeightNorm(nn.Linear(4, 3).noBias()))
+    x = rng.standard_normal((1, 4, 4))
+    np.testing.assert_equal(outcome(round_trip(model, path), x), outcome(model, x))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.TimeDistributed,
+        nn.Bottle,
+        lambda inner: nn.RnnCell(2, 2, inner),
+        lambda inner: nn.MultiRNNCell([nn.GRU(2, 2, activation=inner)]),
+        lambda inner: nn.TransformerEncoderLayer(2, 1, 2, activation=inner),
+    ],
+)
+def test_a_child_that_was_replaced_is_left_out(wrap, path):
+    model = wrap(Stack([2])).replace(lambda module: nn.Linear(2, 2) if isinstance(module, Stack) else module)
+    assert repr(round_trip(model, path)) == repr(model)
