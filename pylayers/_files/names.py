@@ -13,7 +13,7 @@ from .._names import is_built_in
 _PACKAGES = {
     "nn": "pylayers.nn",
     "optim": "pylayers.optim",
-    "torch7": "pylayers._files.torch7.layers",
+    "torch7": "pylayers.torch7",
     "bigdl": "pylayers.bigdl",
 }
 

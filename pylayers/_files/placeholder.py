@@ -1,6 +1,6 @@
 """Stands for an object whose class pylayers does not have."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from .._names import public
@@ -17,13 +17,15 @@ class Placeholder(Module):
     #: What was saved, by name.
     fields: dict[Any, Any]
 
+    _peers: Sequence["Placeholder"] = ()  # all the placeholders of its model
+
     def __init__(self, className: str, modules: Iterable[Module] = ()) -> None:
         self.className, self.fields, self.modules = className, {}, list(modules)
-        self._unknown = [className]  # in the whole model
 
     def refuse(self) -> NoReturn:
+        unknown = ", ".join(_unknown_classes([self, *self._peers]))
         advice = f"pass load a function for each, as in classes={{{self.className!r}: lambda fields: ...}}"
-        raise ValueError(f"the model has classes that pylayers lacks: {', '.join(self._unknown)}; {advice}")
+        raise ValueError(f"the model has classes that pylayers lacks: {unknown}; {advice}")
 
     def updateOutput(self, input: Activity) -> Activity:
         self.refuse()
@@ -32,13 +34,28 @@ class Placeholder(Module):
         return self.className
 
 
-def unknown_classes(model: Module) -> list[str]:
-    return sorted({module.className for module in model.listModules() if isinstance(module, Placeholder)})
+def _unknown_classes(waiting: list[Any]) -> list[str]:
+    """The classes of the placeholders among these values, and of those in their fields, which may be cyclic."""
+    names, seen = set(), set()
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Placeholder):
+            names.add(value.className)
+            waiting.append(value.fields)
+        if isinstance(value, Module):
+            waiting += value.modules
+        elif isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
+    return sorted(names)
 
 
 def introduce_placeholders(model: Module) -> None:
-    """Let each one name all the others when it is run."""
-    unknown = unknown_classes(model)
-    for module in model.listModules():
-        if isinstance(module, Placeholder):
-            module._unknown = unknown
+    """Tell each placeholder of the others, so that the first to run can name every class that is missing."""
+    peers = [module for module in model.listModules() if isinstance(module, Placeholder)]
+    for placeholder in peers:
+        placeholder._peers = peers

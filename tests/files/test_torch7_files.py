@@ -12,6 +12,7 @@ from model_files import (
     DATA_FILES,
     MODEL_FILES,
     RECORDED,
+    TORCH7_FILES,
     Lua,
     Storage,
     Tensor,
@@ -24,7 +25,7 @@ from model_files import (
 from support import assert_close, run_python
 
 import pylayers
-from pylayers import nn
+from pylayers import nn, torch7
 from pylayers.testing import check_gradients
 
 ENCODINGS = [{}, {"long_size": 4}, {"mode": "ascii"}, {"device": "Cuda"}]
@@ -103,6 +104,25 @@ def test_an_ascii_file_checked_out_on_windows(load):
     assert load(serialize({"a\nb": np.arange(3.0)}, "ascii").replace(b"\n", b"\r\n"))["a\nb"].tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("ending", [b"\n", b"  \r\n\t\n"])
+def test_an_ascii_file_may_end_in_whitespace(ending, load):
+    assert load(serialize([np.arange(2.0)], "ascii") + ending)[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS, ids=str)
+def test_the_first_of_several_values_is_loaded(encoding, load):
+    shared = np.arange(3.0)
+    appended = b"".join(serialize(value, **encoding) for value in (shared, {"a": shared}, "end"))
+    # Written to one open file, a second mention is only the type and the index.
+    mention = b"4\n1\n" if encoding.get("mode") else np.array([4, 1], "<i4").tobytes()
+    for content in appended, serialize(shared, **encoding) + 2 * mention:
+        with pytest.warns(UserWarning, match="holds 3 values"):
+            assert load(content).tolist() == [0, 1, 2]
+    for content in appended[:-1], serialize(shared, **encoding) + b"leftover\n":
+        with pytest.raises(ValueError, match="after the end of its first value"):
+            load(content)
+
+
 def test_long_chains_of_tables(load):
     link = b"3\n%d\n1\n1\n1\n"
     chain = load(b"".join(link % i for i in range(1, 5001)) + b"1\n7\n")
@@ -122,6 +142,77 @@ def test_old_layouts(load, rng):
     want = (want - mean[:, None, None]) / np.sqrt(variance[:, None, None] + 1e-5)
     want = want.reshape(2, 4, 3, 2, 3, 2).max((3, 5)).sum((2, 3), keepdims=True) * 0.75
     assert_close(model.forward(x), want, 1e-12)
+
+
+def test_an_old_volumetric_full_convolution(load, rng):
+    weight, x = rng.standard_normal((3, 2, 3, 3, 3)), rng.standard_normal((1, 2, 3, 4, 5))
+    sizes = {"nInputPlane": 2, "nOutputPlane": 3, "kT": 3, "kW": 3, "kH": 3}
+    want = nn.VolumetricFullConvolution(2, 3, 3, 3, 3, 1, 1, 1, 1, 2, 0).noBias().double()
+    want = want.load_state_dict({"weight": weight.swapaxes(0, 1)})(x)
+    assert_close(load(lua("VolumetricFullConvolution", weight=weight, **sizes, pT=1, pW=2, pH=0))(x), want, 0)
+    new = lua("VolumetricFullConvolution", weight=weight.swapaxes(0, 1), **sizes, padT=1, padW=2, adjW=0)
+    assert_close(load(new)(x), want, 0)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("Dilated", {"dilationW": 2}), ("Full", {"dW": 2, "adjW": 1})])
+def test_cudnn_groups(name, settings, load, rng):
+    """Each group is a layer of its own, with a part of the weight."""
+    weight = rng.standard_normal((6, 2, 3, 3) if name == "Dilated" else (4, 3, 3, 3))
+    bias, x = rng.standard_normal(6), rng.standard_normal((2, 4, 6, 6))
+
+    def layer(weight, bias, groups):
+        sizes = {"nInputPlane": 2 * groups, "nOutputPlane": 3 * groups, "groups": groups}
+        return load(convolution(weight, f"cudnn.Spatial{name}Convolution", bias=bias, **sizes, **settings))
+
+    parts = zip(np.split(weight, 2), np.split(bias, 2), np.split(x, 2, 1), strict=True)
+    want, model = np.hstack([layer(w, b, 1)(planes) for w, b, planes in parts]), layer(weight, bias, 2)
+    assert_close([model(x), model(x[0])], [want, want[0]], 1e-12)
+    check_gradients(model, x)
+
+
+def test_what_average_pooling_makes_of_padding(load):
+    window = {"kW": 3, "kH": 3, "padW": 1, "padH": 1, "ceil_mode": False, "count_include_pad": False, "divide": True}
+    for package, corner in ("cudnn", 4 / 9), ("nn", 1):
+        pooling = load(lua(f"{package}.SpatialAveragePooling", **window))
+        assert pooling(np.ones((1, 3, 3)))[0, 0, 0] == pytest.approx(corner)
+    for package, corner in ("cudnn", 4 / 9), ("nn", 1):  # nn's has no padding
+        pooling = load(lua(f"{package}.VolumetricAveragePooling", kT=1, **window))
+        assert pooling(np.ones((1, 1, 3, 3)))[0, 0, 0, 0] == pytest.approx(corner)
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.parametrize("samples", [{}, {"randomSamples": np.full((1, 8, 2), 0.25)}])
+def test_fractional_pooling_keeps_its_windows_if_they_were_fixed(fixed, samples, load, rng):
+    sizes, x = {"poolSizeW": 2, "poolSizeH": 2, "outW": 7, "outH": 7}, rng.standard_normal((1, 8, 12, 12))
+    pooling = load(lua("SpatialFractionalMaxPooling", **sizes, **samples, newRandomPool=fixed))
+    assert np.array_equal(pooling(x), pooling(x)) == fixed
+    assert (pooling.randomSamples == 0.25).all() == (fixed and bool(samples))
+
+
+def test_fields_that_were_changed_after_construction(load):
+    assert load(lua("ReLU", threshold=1, val=-1))([0.5, 2]).tolist() == [-1, 2]
+    assert load(lua("Mean", dimension=2, squeeze=False))(np.ones((2, 3))).shape == (2, 1)
+    assert load(lua("cudnn.SpatialCrossMapLRN", size=5, K=2)).k == 2
+    assert load(lua("WhiteNoise", mean=0, std=1)).train
+    statistics = {"running_mean": np.zeros(1), "running_var": np.ones(1), "eps": 0}
+    assert load(lua("BatchNormalization", **statistics, affine=False, weight=np.full(1, 3.0)))([[2]]).tolist() == [[6]]
+    nll = lua("ClassNLLCriterion", sizeAverage=True, ignoreIndex=2)
+    loss = load(lua("CrossEntropyCriterion", nll=nll, sizeAverage=False, oldSizeAverage=True))
+    assert loss(np.zeros((3, 2)), [1, 1, 2]) == pytest.approx(2 * np.log(2))
+
+
+def test_a_method_that_a_script_replaced_gets_a_warning(load):
+    with pytest.warns(UserWarning, match=r"nn\.Tanh had a Lua function of its own for updateOutput"):
+        load(lua("Tanh", updateOutput=None))
+
+
+def test_an_unused_buffer_may_overrun_its_storage(load):
+    overrun = Tensor(np.ones(1), (2, 3), (3, 1))
+    known, unknown = load([lua("ReLU", output=overrun), lua("my.Layer", output=[overrun])])
+    assert known([-1, 2]).tolist() == [0, 2] and unknown.fields["output"][0].size == 0
+    for used in lua("Linear", weight=np.ones((6, 1)), bias=overrun), lua("my.Layer", bias=overrun), {"data": overrun}:
+        with pytest.raises(ValueError, match="outside its storage"):
+            load(used)
 
 
 def test_lp_pooling_from_2012(load):
@@ -155,6 +246,13 @@ def test_sum_and_abs_follow_torch7(load, tmp_path):
     assert [total(np.ones(shape)).shape for shape in [(3,), (1, 3), (2, 3), (1, 1, 3)]] == [(1,), (1,), (2,), (1, 1)]
     assert absolute([-2, 0, 2]).tolist() == [2, 0, 2]
     assert absolute.backward([-2, 0, 2], [1, 1, 1]).tolist() == [-1, 1, 1]
+
+
+def test_pickles_name_the_public_module_and_old_ones_load():
+    for name in torch7.__all__:
+        assert f"cpylayers.torch7\n{name}\n".encode() in pickle.dumps(getattr(torch7, name), 0)
+    for name in "Abs", "LogSoftMax", "SoftMax", "Sum", "TotalVariation":
+        assert pickle.loads(f"cpylayers._files.torch7.layers\n{name}\n.".encode()) is getattr(torch7, name)
 
 
 def test_classes_from_outside_nn(load, rng):
@@ -197,6 +295,12 @@ def test_unknown_classes_can_be_inspected_and_are_named_together(load, tmp_path)
     assert load(root, classes)([-1, 2]).tolist() == [0, 6]
     with pytest.raises(ValueError, match=r"nn\.Scale: your function in `classes` raised KeyError\('typo'\)"):
         load(root, {"nn.Scale": lambda fields: fields["typo"]})
+
+
+def test_classes_inside_placeholders_are_named_too(load):
+    outer = lua("my.Outer", parts={"net": lua("Sequential", lua("my.Inner", cell=lua("my.Cell")))})
+    with pytest.raises(ValueError, match=r"lacks: my\.Cell, my\.First, my\.Inner, my\.Outer;"):
+        load(lua("Sequential", lua("my.First"), outer))(np.ones(2))
 
 
 def test_in_place_aliasing_is_reported_only_where_it_mattered(load):
@@ -250,6 +354,10 @@ BAD_FILES = [
     (Tensor(ONE, (1,), (1,), 0), "outside its storage"),
     (Tensor(ONE, (3,), (2**63 - 1,)), "outside its storage"),
     (Tensor(np.ones(2), (2,), (-1,), 2), "strides"),
+    (Tensor(np.ones(0), (2, 0), (1, 1)), "sizes"),
+    (lua("ReLU", output=Tensor(np.ones(0), (2,), (1,))), "lacks a storage"),
+    ({None: 1}, "nil for a key"),
+    (lua("SeqLSTM", weight=np.ones((3, 8)), bias=np.ones(4)), "does not fit its bias"),
     (lua("Linear", weight=Tensor(ONE, (10**5, 10**5), (0, 0))), "far larger than the file"),
     (convolution(np.ones((1, 1, 1, 1)), kW=10**9), "far larger than the file"),
     (convolution(np.ones((1, 1, 1, 1)), kW=2), r"nn\.SpatialConvolution: expected weight of shape \(1, 1, 1, 2\)"),
@@ -274,6 +382,42 @@ def test_truncated_files_are_refused(name, load):
     for size in [*range(60, len(whole), 211), len(whole) - 1]:
         with pytest.raises(ValueError, match=r"file\.net: .*truncated"):
             load(whole[:size])
+
+
+def assert_no_prefix_loads(whole, sizes, path):
+    """`sizes` go downwards, so that one file serves for all."""
+    path.write_bytes(whole)
+    for size in sorted(set(sizes), reverse=True):
+        os.truncate(path, size)
+        with pytest.raises(ValueError, match="truncated" if size >= 4 else None):
+            pylayers.load(path)
+
+
+@pytest.mark.parametrize("path", TORCH7_FILES, ids=lambda path: path.name)
+def test_no_prefix_of_a_recorded_file_loads(path, tmp_path, rng):
+    whole = path.read_bytes()
+    size = len(whole)
+    sizes = range(size) if size < 1000 else [*range(200), *rng.integers(size, size=20), *range(size - 4, size)]
+    assert_no_prefix_loads(whole, sizes, tmp_path / "cut")
+
+
+def random_value(rng, depth=0):
+    """Zeros and ones abound, since they can pass for types, sizes and the upper halves of longs."""
+    kind, dtype = rng.integers(3 if depth == 0 else 0, 7 if depth < 2 else 5), rng.choice(["f4", "f8", "i8", "u1"])
+    if kind < 3:
+        return [1, "a", np.ones(0, dtype)][kind]
+    if kind < 5:
+        values = rng.integers(0, 2, rng.integers(1, 4, rng.integers(1, 4))).astype(dtype)
+        return values if kind == 3 else Storage(values.ravel())
+    items = [random_value(rng, depth + 1) for _ in range(rng.integers(1, 3))]
+    return [*items, 7] if kind == 5 else Lua("tds.Vec", items)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS[:3], ids=str)
+def test_no_prefix_of_a_random_file_loads(encoding, tmp_path, rng):
+    for _ in range(25):
+        whole = serialize(random_value(rng), **encoding)
+        assert_no_prefix_loads(whole, range(len(whole)), tmp_path / "cut")
 
 
 @pytest.mark.skipif(os.name != "posix" or "ASAN_OPTIONS" in os.environ, reason="needs a limit on address space")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import nn
+from ... import nn, torch7
 from ..._trees import map_leaves
 from ..._types import Shape
+from ..torch7.sequences import Unrolled
 from .arithmetic import is_unlike
 from .images import convolve
 from .tracing import Trace, Value, form, leaves, nearest
@@ -116,8 +117,8 @@ class _Unrolled:
         self.given = iter(given or ())
         self.states: list[State] = [[] for _ in self.cells]
 
-    def step(self, x: Value, present: Value | None = None) -> Value:
-        """Where `present` is 0, the states stay and the output is 0."""
+    def step(self, x: Value, present: Value | None = None, resets: bool = False) -> Value:
+        """Where `present` is 0, the output is 0, and the states stay or, with `resets`, become 0."""
         for cell, state in zip(self.cells, self.states, strict=True):
             step = nearest(_STEPS, cell)
             if not state:
@@ -125,7 +126,9 @@ class _Unrolled:
             new = step(cell, x, state)
             x = (new[0] if present is None else new[0] * present).like(state[0])
             for i, (value, old) in enumerate(zip(new, state, strict=True)):
-                state[i] = (value if present is None else value * present + old * (1 - present)).like(old)
+                if present is not None:
+                    value = value * present if resets else value * present + old * (1 - present)
+                state[i] = value.like(old)
         return x
 
 
@@ -160,16 +163,40 @@ def _stacked(trace: Trace, outputs: list[Value]) -> Value:
     return trace.op("Concat", *(output.op("Unsqueeze", [1]) for output in outputs), axis=1)
 
 
-@form(nn.Recurrent)
+@form(nn.Recurrent, torch7.ResettingRecurrent)
 def _recurrent(trace: Trace, m: Any, x: Value, y: Value) -> Value:
     x, cell = x.real(), _cell_of(m)
     if not m.maskZero and (native := _native(cell, x)):
         return native.transpose(1, 0, 2)
     unrolled, present, outputs = _Unrolled(cell), is_unlike(x, 0) if m.maskZero else None, []
+    resets = isinstance(m, torch7.ResettingRecurrent)
     for t in map(np.array, range(*x.fixed(1))):
         step = Value(trace, x.op("Gather", t, axis=1).name, [example[:, t] for example in x.examples])
-        outputs.append(unrolled.step(step, present and present.op("Gather", t, axis=1)))
+        outputs.append(unrolled.step(step, present and present.op("Gather", t, axis=1), resets))
     return _stacked(trace, outputs)
+
+
+@form(torch7.Sequencer)
+def _sequencer(trace: Trace, m: Any, x: Any, y: Any) -> Any:
+    if not isinstance(x, list) and x.shape[0] is None:
+        raise ValueError("it has no ONNX form for a free number of steps; give the example as a table of steps")
+    return trace.run(m._equivalent(isinstance(x, list)), x)
+
+
+@form(Unrolled)
+def _table_of_steps(trace: Trace, m: Any, x: list[Value], y: list[Value]) -> list[Value]:
+    sequences = trace.run(nn.Pack(axis=-2), x)
+    if sequences.ndim > 2:
+        return trace.run(nn.SplitTable(2), trace.child(m, 0, sequences))
+    return trace.run(nn.Sequential(nn.Unsqueeze(1), m.modules[0], nn.Select(1, 1), nn.SplitTable(1)), sequences)
+
+
+@form(torch7.MaskZero)
+def _mask_zero(trace: Trace, m: Any, x: Any, y: Any) -> Any:
+    first = leaves(x)[0].real()
+    batch = 1 if first.ndim > m.nInputDim else 0
+    present = is_unlike(first.reshape(lambda shape: (1, math.prod(shape[:batch]), -1)), 0)
+    return map_leaves(lambda out: out.real() * present.op("Reshape", [-1, *[1] * (out.ndim - 1)]), trace.child(m, 0, x))
 
 
 @form(nn.RecurrentDecoder)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from ... import nn
+from ... import nn, torch7
 from ..._trees import map_leaves
 from ...nn._core.arguments import resolve_axis
 from ...nn._shape.reshaping import Reshaping
@@ -111,7 +111,7 @@ def _copy(trace: Trace, m: Any, x: Value, y: Value) -> Value:
     return x.real() if is_real else x.op("Cast", to=helper.np_dtype_to_tensor_dtype(y.example.dtype))
 
 
-@form(nn.SelectTable, nn.NarrowTable, nn.FlattenTable, nn.ZipTable, nn.ZipTableOneToMany)
+@form(nn.SelectTable, nn.NarrowTable, nn.FlattenTable, nn.ZipTable, nn.ZipTableOneToMany, torch7.ReverseTable)
 def _regroup(trace: Trace, m: Any, x: Any, y: Any) -> Any:
     """The layer regroups the values' numbers."""
     values = leaves(x)

@@ -1,7 +1,8 @@
 """Finds in-place layers that, in Torch7, overwrote an array which something else read afterwards.
 
-Here ``inplace`` never changes a result, so such a model computes something else than it did. The model is run on
-symbols instead of arrays.
+Here ``inplace`` never changes a result, so such a model gives other results than it did. To find them, the model is
+run on symbols instead of arrays: an in-place layer marks the symbol of its input, and reading a marked symbol reports
+that layer. In ``ConcatTable(ReLU(inplace=True), Linear(...))``, the Linear reads what the ReLU has marked.
 """
 
 from __future__ import annotations
@@ -34,8 +35,9 @@ def harmful_overwrites(model: nn.Module) -> list[str]:
 
 
 def _overwrites(module: nn.Module) -> bool:
-    is_idle = isinstance(module, nn.Dropout) and module.v2 and not module.train
-    return bool(getattr(module, "inplace", False)) and not is_idle and type(module).__name__ != "CReLU"
+    changes_nothing = isinstance(module, nn.Dropout) and module.v2 and not module.train
+    overwrites_a_copy = isinstance(module, nn.CReLU)
+    return bool(getattr(module, "inplace", False)) and not changes_nothing and not overwrites_a_copy
 
 
 def _item(value: Any, index: int | str) -> Any:
@@ -45,6 +47,7 @@ def _item(value: Any, index: int | str) -> Any:
 
 
 def _read(value: Any, found: dict[str, None]) -> None:
+    """Add to `found`, an ordered set, the layers that have overwritten any part of `value`."""
     waiting, seen = [value], set()
     while waiting:
         value = waiting.pop()
@@ -56,11 +59,13 @@ def _read(value: Any, found: dict[str, None]) -> None:
 
 
 def _run(module: Any, x: Any, place: str, found: dict[str, None]) -> Any:
+    """The symbol, or list of symbols, that `module` gives for `x`. `place` is its position, for the message."""
+
     def child(position: int, value: Any) -> Any:
         return _run(module.modules[position], value, f"{place}{name}[{position}] > ", found)
 
     name, positions = type(module).__name__, range(len(module.modules))
-    if name == "Sequential":
+    if name in ("Sequential", "Sequencer"):  # a Sequencer treats every step alike
         for position in positions:
             x = child(position, x)
         return x
@@ -74,7 +79,8 @@ def _run(module: Any, x: Any, place: str, found: dict[str, None]) -> Any:
         if name.endswith("Table"):
             return x
     elif name == "SelectTable":
-        return _item(x, module.index if isinstance(module.index, str) else module.index - (module.index > 0))
+        counts_from_one = isinstance(module.index, int) and module.index > 0
+        return _item(x, module.index - 1 if counts_from_one else module.index)
     elif name == "Identity" or name in _VIEWS:
         return x
     _read(x, found)

@@ -6,8 +6,9 @@ from ... import nn
 from .fields import Fields
 from .parser import Table
 
-# What a node yields: the number of one of the graph's values, or a table of those that no module has seen yet.
-Yield = int | list[int]
+# A node's output, as the number of one of the Graph's values. A node without a module only gathers its sources into a
+# table, so its output is the list of their numbers.
+Output = int | list[int]
 
 
 def graph(fields: Fields) -> nn.Graph:
@@ -16,31 +17,31 @@ def graph(fields: Fields) -> nn.Graph:
     count = fields.get("nInputs") or len(start["children"].entries)
     fields.builder.count(count)
 
-    def apply(module: Any, given: Yield) -> int:
+    def apply(module: Any, given: Output) -> int:
         modules.append(module)
         result.sources.append(given if isinstance(given, list) else [given])
         return count + len(modules) - 1
 
-    def single(given: Yield) -> int:
+    def as_one_value(given: Output) -> int:
         return apply(nn.Identity(), given) if isinstance(given, list) else given
 
     # A node's `data` is its identity, and `mapindex` lists the data of its sources.
-    yields: dict[Table, Yield] = {start["data"]: list(range(count)) if count > 1 else 0}
+    outputs: dict[Table, Output] = {start["data"]: list(range(count)) if count > 1 else 0}
     for node in fields.raw["forwardnodes"].sequence():
         data = node.table.entries["data"]
-        if data in yields:
+        if data in outputs:
             continue
-        about = data.entries
-        fields.builder.count(len(about["mapindex"].entries))
-        sources = [yields[source] for source in about["mapindex"].sequence()] or [0]
-        given = sources[0] if len(sources) == 1 else list(map(single, sources))
-        if index := about.get("selectindex"):
+        entries = data.entries
+        fields.builder.count(len(entries["mapindex"].entries))
+        sources = [outputs[source] for source in entries["mapindex"].sequence()] or [0]
+        given = sources[0] if len(sources) == 1 else list(map(as_one_value, sources))
+        if index := entries.get("selectindex"):
             given = given[index - 1] if isinstance(given, list) else apply(nn.SelectTable(index), given)
-        elif about.get("module"):
-            given = apply(fields.convert(about["module"]), given)
-            if name := about.get("annotations", Table()).entries.get("name"):
+        elif entries.get("module"):
+            given = apply(fields.convert(entries["module"]), given)
+            if name := entries.get("annotations", Table()).entries.get("name"):
                 result.names[str(name)] = given
-        yields[data] = given
-    last = yields[fields.raw["outnode"].table.entries["data"]]
+        outputs[data] = given
+    last = outputs[fields.raw["outnode"].table.entries["data"]]
     result.nInputs, result.outputs = count, last if isinstance(last, list) else [last]
     return fields.holding(result, modules)

@@ -1,4 +1,7 @@
-"""Layers that only Torch7's files need: where our class of that name means something else, or we have none."""
+"""Layers that only Torch7's files need: where our class of that name means something else, or we have none.
+
+Pickles of the first release name this module, so these classes must stay importable from it.
+"""
 
 from __future__ import annotations
 
@@ -6,27 +9,30 @@ import builtins
 import math
 
 from ... import nn
+from ..._names import public
 from ..._types import Array
 from ...nn._core.arguments import number
 from ...nn._core.layer import Layer, expect_rank
 from ...ops._compute import accumulate, copy, elementwise, scaled, softmax, softmax_gradient
 
-__all__ = ["Abs", "LogSoftMax", "SoftMax", "Sum", "TotalVariation"]
 
-
+@public("pylayers.torch7")
 class Sum(nn.Sum):
-    """Counts and drops dimensions as `Mean` does: the result keeps at least one."""
+    """Torch7's Sum, which counts dimensions as :class:`~pylayers.nn.Mean` does. The result keeps at least one."""
 
     _axis_of, _lone = nn.Mean._axis_of, nn.Mean._lone
 
 
+@public("pylayers.torch7")
 class Abs(nn.Abs):
-    """The slope at 0 is 1."""
+    """Torch7's Abs, whose slope at 0 is 1."""
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        # The slope of nn.Abs at 0 is -1, so take the gradient of the mirror image.
         return super()._gradients(scaled(x, -1), scaled(dy, -1), scale, propagate)
 
 
+@public("pylayers.torch7")
 class SoftMax(nn.SoftMax):
     """cuDNN's instance mode: over the whole of each sample of ``([N,] C)`` or ``([N,] C, H, W)``."""
 
@@ -41,10 +47,12 @@ class SoftMax(nn.SoftMax):
         return softmax_gradient(self._rows(self._result), self._rows(dy), 1, self._logarithm).reshape(x.shape)
 
 
+@public("pylayers.torch7")
 class LogSoftMax(nn.LogSoftMax, SoftMax):
-    """The logarithm of this module's `SoftMax`."""
+    """The logarithm of cuDNN's instance-mode :class:`SoftMax`."""
 
 
+@public("pylayers.torch7")
 class TotalVariation(Layer):
     """Passes images on, and adds the gradient of ``strength / 2`` times the squared differences between neighbours."""
 
@@ -56,9 +64,10 @@ class TotalVariation(Layer):
         return x
 
     def _backward(self, x: Array, dy: Array) -> Array:
-        dx, most, rest = copy(dy), slice(-1), slice(1, None)
-        for neighbour in (..., most, rest), (..., rest, most):
-            difference = elementwise("add", x[..., most, most], scaled(x[neighbour], -1))
-            accumulate(dx[..., most, most], difference, self.strength)
+        dx, but_last, but_first = copy(dy), slice(-1), slice(1, None)
+        pixel, right, below = (..., but_last, but_last), (..., but_last, but_first), (..., but_first, but_last)
+        for neighbour in right, below:
+            difference = elementwise("add", x[pixel], scaled(x[neighbour], -1))
+            accumulate(dx[pixel], difference, self.strength)
             accumulate(dx[neighbour], difference, -self.strength)
         return dx

@@ -1,17 +1,25 @@
-"""Reads what ``torch.save`` wrote as plain data. Lua functions are skipped, and become None."""
+"""Reads what ``torch.save`` wrote as plain data. Lua functions are skipped, and become None.
+
+Each value starts with a number for its type. Tables, objects and functions then have an index, and their content only
+where that index first occurs, which is how sharing and cycles are stored. A tensor is its sizes, strides and offset,
+followed by its storage as an object of its own.
+
+A binary file does not say whether its longs have 8 bytes or 4, and has no length or checksum. So a reading is accepted
+only if it accounts for every byte, and finds nothing that Torch7 could not have written.
+"""
 
 import re
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import GeneratorType
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, NoReturn, TypeAlias
 
 import numpy as np
 
 from ..._types import Array
 from ..building import strided_view
-from .streams import AsciiStream, BinaryStream, Stream
+from .streams import AsciiStream, BinaryStream, Stream, Truncated
 
 # nngraph links its nodes in chains, so real files nest thousands of levels deep. That is why nothing here recurses.
 MAX_NESTING = 100_000
@@ -34,7 +42,7 @@ _DTYPES |= dict.fromkeys(["Cuda", "Cl"], np.dtype("f4"))
 _ARRAY_CLASS = re.compile(rf"torch\.({'|'.join(_DTYPES)})(Tensor|Storage)")
 _START = re.compile(rb"[\0-\x08]\0\0\0|[0-8]\r?\n")
 
-# Yields when it wants the file's next value, and returns what it made of them.
+# A generator that reads a value which holds others. Each `yield` evaluates to the next value in the file.
 Reading: TypeAlias = Generator[None, Any, Any]
 
 
@@ -70,25 +78,52 @@ class Key:
     value: Any
 
 
+@dataclass(eq=False)
+class Overrun:
+    """A tensor that reaches outside its storage. Torch7 writes one when a buffer's storage was shrunk to save space."""
+
+    dtype: np.dtype[Any]
+    message: str
+
+    def refuse(self) -> NoReturn:
+        raise ValueError(self.message)
+
+
 def is_torch7(start: bytes) -> bool:
     return _START.match(start) is not None
 
 
-def parse(path: Path) -> Any:
-    """The first value in the file."""
+def parse(path: Path) -> tuple[Any, int]:
+    """The first value in the file, which is what ``torch.load`` returns, and the number of values that follow it."""
     with path.open("rb") as file:
-        if file.read(2)[1]:
-            file.seek(0)
-            return _Parser(AsciiStream(file.read())).parse()
-        # Nothing says how wide a long is, but the wrong width fails at the first tensor.
-        failures = []
-        for long_size in (8, 4):
-            stream = BinaryStream(file, long_size)
-            try:
-                return _Parser(stream).parse()
-            except ValueError as error:
-                failures.append((stream.position, str(error)))
-        raise ValueError(max(failures, key=lambda failure: failure[0])[1])
+        is_ascii = file.read(2)[1] != 0  # a binary file starts with a small 4-byte integer
+        file.seek(0)
+        return _Parser(AsciiStream(file.read())).read_file() if is_ascii else _parse_binary(file)
+
+
+def _parse_binary(file: BinaryIO) -> tuple[Any, int]:
+    """Try 8-byte longs, and then 4-byte ones. If both fail, report the likelier reading's failure."""
+    wide = _Parser(BinaryStream(file, 8))
+    try:
+        return wide.read_file()
+    except ValueError as error:
+        if wide.has_tensor:  # which settles the width
+            raise
+        wide_error = error
+    narrow = _Parser(BinaryStream(file, 4))
+    try:
+        result = narrow.read_file()
+    except ValueError as error:
+        # A reading that only ran out of bytes is likelier than one that met nonsense; next, one that found a tensor.
+        if (isinstance(error, Truncated), narrow.has_tensor) > (isinstance(wide_error, Truncated), False):
+            raise
+        raise wide_error from None
+    if isinstance(wide_error, Truncated) and not narrow.has_tensor and narrow.end_of_first_length is not None:
+        # In a file that was cut short, the upper half of an 8-byte length passes for data that start with zeros.
+        file.seek(narrow.end_of_first_length)
+        if set(file.read(4)) == {0}:
+            raise wide_error
+    return result
 
 
 def _text(raw: bytes) -> str | bytes:
@@ -101,9 +136,35 @@ def _text(raw: bytes) -> str | bytes:
 class _Parser:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[int, Any] = {}  # by their index in the file
+        self.latest_kind = NIL
+        # Evidence of the width of a long:
+        self.has_tensor = False
+        self.end_of_first_length: int | None = None  # the position after that of a storage, tds.Hash or tds.Vec
 
-    def parse(self) -> Any:
+    def read_file(self) -> tuple[Any, int]:
+        first = self._value()
+        end_of_first = self.stream.position
+        try:
+            return first, self._skip_rest(shared_indices=True)
+        except ValueError as error:
+            self.stream.seek(end_of_first)
+            try:
+                return first, self._skip_rest(shared_indices=False)
+            except ValueError:
+                raise type(error)(f"{error}, after the end of its first value") from None
+
+    def _skip_rest(self, shared_indices: bool) -> int:
+        """Count the further values. Those written to one open file share indices; appended ones start again at 1."""
+        count = 0
+        while not self.stream.is_at_end():
+            if not shared_indices:
+                self.seen = {}
+            self._value()
+            count += 1
+        return count
+
+    def _value(self) -> Any:
         unfinished: list[Reading] = []
         while True:
             value = self._start()
@@ -125,7 +186,7 @@ class _Parser:
     def _start(self) -> Any:
         """The next value or, if it holds others, a `Reading` of it."""
         stream = self.stream
-        kind = stream.integer()
+        self.latest_kind = kind = stream.integer()
         if kind == STRING:
             return _text(stream.string())
         if kind == NUMBER:
@@ -157,6 +218,8 @@ class _Parser:
         flags: dict[Any, Any] = {}
         for position in range(1, count + 1):
             key = (yield) if keyed else position
+            if key is None and self.latest_kind == NIL:  # not a function, which is None too
+                self.stream.refuse("a table has nil for a key")
             key = Key(key) if isinstance(key, np.ndarray) else key
             (flags if isinstance(key, bool) else table.entries)[key] = yield
         for flag, value in flags.items():  # Python takes True for 1; the number wins
@@ -174,10 +237,10 @@ class _Parser:
         if match := _ARRAY_CLASS.fullmatch(instance.name):
             dtype = _DTYPES[match[1]]
             is_tensor = match[2] == "Tensor"
-            self.seen[index] = (yield from self._tensor(dtype)) if is_tensor else stream.array(dtype, *stream.longs(1))
+            self.seen[index] = (yield from self._tensor(dtype)) if is_tensor else stream.array(dtype, self._length())
             return self.seen[index]
         if instance.name in ("tds.Hash", "tds_hash", "tds.Vec"):
-            return (yield from self._table(index, stream.longs(1)[0], keyed=instance.name != "tds.Vec"))
+            return (yield from self._table(index, self._length(), keyed=instance.name != "tds.Vec"))
         self.seen[index] = instance
         if instance.name == "nn.GPU" or (instance.name == "nn.DataParallelTable" and version >= 2):
             yield  # the devices
@@ -187,21 +250,32 @@ class _Parser:
         instance.table = fields if isinstance(fields, Table) else fields.table
         return instance
 
-    def _tensor(self, dtype: np.dtype[Any]) -> Generator[None, Any, Array]:
+    def _length(self) -> int:
+        (length,) = self.stream.longs(1)
+        if self.end_of_first_length is None:
+            self.end_of_first_length = self.stream.position
+        return length
+
+    def _tensor(self, dtype: np.dtype[Any]) -> Generator[None, Any, Array | Overrun]:
         stream = self.stream
         rank = stream.integer()
         if not 0 <= rank <= MAX_RANK:
             stream.refuse(f"a tensor has {rank} dimensions")
         shape, steps, (offset,) = stream.longs(rank), stream.longs(rank), stream.longs(1)
-        if min([*shape, *steps], default=0) < 0:
+        # Torch7's empty tensor has no dimensions. Other programs that write this format give it one, of size 0.
+        is_empty = shape in ([], [0])
+        if not is_empty and (min(shape) < 1 or min(steps) < 0):
             stream.refuse(f"a tensor has the sizes {shape} and the strides {steps}")
+        if offset < 1:
+            stream.refuse(f"a tensor has the offset {offset}, which is outside its storage")
         storage = yield
-        if storage is not None and not _is_storage(storage, dtype):
+        if not (_is_storage(storage, dtype) or (is_empty and storage is None)):
             stream.refuse(f"a tensor of {dtype} lacks a storage of that type")
+        self.has_tensor = True
         try:
-            return strided_view(np.empty(0, dtype) if storage is None else storage, shape or [0], steps or [1], offset)
+            return np.empty(0, dtype) if is_empty else strided_view(storage, shape, steps, offset)
         except ValueError as error:
-            stream.refuse(str(error))
+            return Overrun(dtype, f"this Torch7 file is corrupt: {error}")
 
 
 def _is_storage(value: Any, dtype: np.dtype[Any]) -> bool:

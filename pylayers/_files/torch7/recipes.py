@@ -1,4 +1,7 @@
-"""How each Lua class becomes one of ours. Most are a row in a table of the fields that hold their arguments."""
+"""How each Lua class becomes one of ours. Most are a row in a table of the fields that hold their arguments.
+
+A recipe that returns None leaves the object to become a placeholder.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,20 +10,17 @@ import numpy as np
 
 from ... import nn
 from ..saved import Recipe, Recipes
-from . import layers
-from .fields import Fields
+from . import image_recipes, layers, recurrent_recipes
+from .fields import ALIASES, Fields
 from .graphs import graph
-
-_WINDOW = "kW kH dW dH padW padH"
-_VOLUME = "kT kW kH dT dW dH padT padW padH"
-_PLANES = "nInputPlane nOutputPlane"
+from .image_recipes import PLANES, VOLUME, WINDOW
 
 # The names of classes -> the fields that hold their constructor's arguments.
 _ARGUMENTS = {
     "CAddTensorTable CDivTable CMaxTable CMinTable CMulTable CSubTable Contiguous CosineDistance DotProduct Exp": "",
     "FlattenTable Identity Log LogSigmoid LogSoftMax MaskedSelect Mul Sigmoid SoftMax SoftMin SoftSign Square": "",
     "SpatialLogSoftMax SpatialSoftMax Tanh TanhShrink ZeroGrad ZipTable ZipTableOneToMany": "",
-    "CAddTable ReLU ReLU6": "inplace",
+    "CAddTable ReLU6": "inplace",
     "AddConstant MulConstant": "constant_scalar inplace",
     "Bilinear": "weight:1 weight:2 weight:0",
     "Clamp": "min_val max_val",
@@ -60,15 +60,12 @@ _ARGUMENTS = {
     "SparseLinear": "weight:1 weight:0 doGradInput",
     "SpatialAdaptiveAveragePooling SpatialAdaptiveMaxPooling": "W H",
     "SpatialContrastiveNormalization SpatialDivisiveNormalization": "nInputPlane kernel threshold thresval",
-    "SpatialConvolutionLocal": f"{_PLANES} iW iH {_WINDOW}",
+    "SpatialConvolutionLocal": f"{PLANES} iW iH {WINDOW}",
     "SpatialConvolutionMap SpatialFullConvolutionMap": "connTable kW kH dW dH",
-    "SpatialCrossMapLRN": "size alpha beta k",
-    "SpatialDepthWiseConvolution": f"{_PLANES} {_WINDOW}",
-    "SpatialDilatedConvolution": f"{_PLANES} {_WINDOW} dilationW dilationH",
-    "SpatialDilatedMaxPooling": f"{_WINDOW} dilationW dilationH",
+    "SpatialDepthWiseConvolution": f"{PLANES} {WINDOW}",
+    "SpatialDilatedMaxPooling": f"{WINDOW} dilationW dilationH",
     "SpatialDropout VolumetricDropout": "p stochastic_inference",
-    "SpatialFullConvolution": f"{_PLANES} {_WINDOW} adjW adjH",
-    "SpatialMaxPooling": _WINDOW,
+    "SpatialMaxPooling": WINDOW,
     "SpatialMaxUnpooling VolumetricMaxUnpooling": "pooling",
     "SpatialReflectionPadding SpatialReplicationPadding SpatialZeroPadding": "pad_l pad_r pad_t pad_b",
     "SpatialSubtractiveNormalization": "nInputPlane kernel",
@@ -82,11 +79,10 @@ _ARGUMENTS = {
     "TemporalSubSampling": "inputFrameSize kW dW",
     "Threshold": "threshold val inplace",
     "Unsqueeze": "pos numInputDims",
-    "VolumetricAveragePooling VolumetricMaxPooling": _VOLUME,
-    "VolumetricConvolution": f"{_PLANES} {_VOLUME}",
-    "VolumetricDilatedConvolution": f"{_PLANES} {_VOLUME} dilationT dilationW dilationH",
-    "VolumetricDilatedMaxPooling": f"{_VOLUME} dilationT dilationW dilationH",
-    "VolumetricFullConvolution": f"{_PLANES} {_VOLUME} adjT adjW adjH",
+    "VolumetricMaxPooling": VOLUME,
+    "VolumetricConvolution": f"{PLANES} {VOLUME}",
+    "VolumetricDilatedConvolution": f"{PLANES} {VOLUME} dilationT dilationW dilationH",
+    "VolumetricDilatedMaxPooling": f"{VOLUME} dilationT dilationW dilationH",
     "VolumetricReplicationPadding": "pleft pright ptop pbottom pfront pback",
     "WhiteNoise": "mean std",
     # Criteria, which checkpoints often hold.
@@ -107,30 +103,21 @@ _CONTAINERS = {
     "Concat DepthConcat": "dimension",
     "Parallel": "inputDimension outputDimension",
 }
-# Classes that are others by another name. Every cudnn class is its namesake in nn, unless it has a recipe.
-_ALIASES = {
-    "inn.SpatialCrossResponseNormalization": "nn.SpatialCrossMapLRN",
-    "inn.SpatialSameResponseNormalization": "nn.Sequential",
-    "nn.LinearNoBias": "nn.Linear",
-    "nn.Maxout": "nn.Sequential",
-    "nn.TemporalConvolutionFB": "nn.TemporalConvolution",
-}
-_RECIPES = Recipes(gModule=graph)  # the classes of nn are listed without that prefix
+_RECIPES = Recipes(
+    image_recipes.RECIPES | recurrent_recipes.RECIPES, gModule=graph
+)  # the classes of nn are listed without that prefix
 _recipe = _RECIPES.add
 
 
 def recipe_for(lua_class: str) -> Recipe | None:
-    name = _ALIASES.get(lua_class, lua_class)
+    """A class of cudnn has the recipe of its namesake in nn, unless it has its own."""
+    name = ALIASES.get(lua_class, lua_class)
     package, _, bare = name.partition(".")
     return _RECIPES.get(name) or (_RECIPES.get(bare) if package in ("nn", "cudnn") else None)
 
 
-def _namesake(fields: Fields) -> Any:
-    return getattr(nn, _ALIASES.get(fields.name, fields.name).partition(".")[2])
-
-
 def _plain(arguments: str, fields: Fields) -> Any:
-    return fields.build(_namesake(fields), arguments)
+    return fields.build(fields.namesake(), arguments)
 
 
 def _container(arguments: str, fields: Fields) -> Any:
@@ -149,15 +136,15 @@ _recipe("Bottle")(lambda f: f.make(nn.Bottle, f["modules"][0], f["nInputDim"], f
 _recipe("CAdd")(lambda f: f.make(nn.CAdd, *f["bias"].shape))
 _recipe("CMul")(lambda f: f.make(nn.CMul, *f["weight"].shape))
 _recipe("cudnn.ClippedReLU")(lambda f: f.make(nn.HardTanh, 0, f["ceiling"], f.get("inplace", False)))
-_recipe("CrossEntropyCriterion")(lambda f: f.of(f.raw["nll"]).build(nn.CrossEntropyCriterion, "weights sizeAverage"))
-_recipe("Decorator NaN")(lambda f: f.make(_namesake(f), f["modules"][0]))
+_recipe("cudnn.SpatialDivisiveNormalization")(lambda f: None)  # unrelated to nn's class of that name
+_recipe("Decorator NaN")(lambda f: f.make(f.namesake(), f["modules"][0]))
 _recipe("DontCast")(lambda f: f.make(nn.DontCast, f["modules"][0], f.get("castin", False), f.get("castout", False)))
 _recipe("nngraph.JustElement")(lambda f: nn.SelectTable(1))
 _recipe("nngraph.JustTable")(lambda f: nn.ConcatTable(nn.Identity()))
 _recipe("Reshape")(lambda f: f.make(nn.Reshape, *f["size"].tolist(), batchMode=f.get("batchMode")))
 _recipe("ShaveImage")(lambda f: f.make(nn.SpatialZeroPadding, *[-f["size"]] * 4))
 _recipe("Sum")(lambda f: f.build(layers.Sum, "dimension nInputDims sizeAverage squeeze"))
-_recipe("Mean")(lambda f: f.build(nn.Mean, "dimension nInputDims"))
+_recipe("Mean")(lambda f: f.build(nn.Mean, "dimension nInputDims squeeze"))
 _recipe("TotalVariation")(lambda f: f.build(layers.TotalVariation, "strength"))
 _recipe("Transpose")(lambda f: f.make(nn.Transpose, *f["permutations"]))
 _recipe("View")(lambda f: f.make(nn.View, *f["size"].tolist()))
@@ -166,13 +153,21 @@ _recipe("View")(lambda f: f.make(nn.View, *f["size"].tolist()))
 @_recipe("DataParallelTable DataParallel GPU Profile Serial")
 def _wrapper(fields: Fields) -> Any:
     """These only said where or how their first module ran; any others are its copies on further GPUs."""
-    return fields.holding(nn.Sequential(), [fields.convert(fields.raw["modules"].entries[1])])
+    return fields.holding(nn.Sequential(), [fields.convert(fields.children()[0])])
 
 
 @_recipe("MapTable")
 def _map_table(fields: Fields) -> Any:
     result = fields.make(nn.MapTable, fields["module"], fields.get("shared", True))
     return result if fields.get("shared", True) else fields.holding(result)
+
+
+@_recipe("ReLU")
+def _relu(fields: Fields) -> Any:
+    """nn's is a Threshold, and obeys those fields if a script has changed them."""
+    if fields.name == "nn.ReLU" and (fields.get("threshold") or fields.get("val")):
+        return fields.defaults(threshold=0, val=0).build(nn.Threshold, "threshold val inplace")
+    return fields.build(nn.ReLU, "inplace")
 
 
 @_recipe("Dropout")
@@ -182,71 +177,20 @@ def _dropout(fields: Fields) -> Any:
 
 @_recipe("Copy")
 def _copy(fields: Fields) -> Any:
+    """Its types are stored only as those of its two buffers."""
     is_double = [getattr(fields.raw.get(name), "dtype", None) == np.float64 for name in ("gradInput", "output")]
     return fields.make(nn.Copy, *("torch.DoubleTensor" if double else "torch.FloatTensor" for double in is_double))
 
 
-@_recipe("SpatialConvolution SpatialConvolutionMM")
-def _convolution(fields: Fields) -> Any:
-    if (padding := fields.get("padding")) is not None:
-        fields.raw.update(padW=padding, padH=padding)
-    groups = fields.defaults(padW=0, padH=0).get("groups", 1)
-    cls = _namesake(fields) if groups == 1 else nn.SpatialConvolution
-    return fields.build(cls, f"{_PLANES} {_WINDOW}" + " groups" * (groups != 1))
-
-
-@_recipe("cudnn.TemporalConvolution")
-def _cudnn_temporal_convolution(fields: Fields) -> Any:
-    """It ran as a spatial one, with time as the height."""
-    convolution, pad = fields.build(nn.TemporalConvolution, "inputFrameSize outputFrameSize kH dH"), fields.get("padH")
-    return nn.Sequential(nn.Padding(1, -pad, 2), nn.Padding(1, pad, 2), convolution) if pad else convolution
-
-
-@_recipe("SpatialAveragePooling inn.SpatialAveragePooling inn.SpatialMaxPooling")
-def _pooling(fields: Fields) -> Any:
-    if fields.name.startswith("inn."):
-        fields.raw["ceil_mode"] = True
-    # Before nn's class had the field `divide`, it gave sums.
-    return fields.defaults(divide=fields.name != "nn.SpatialAveragePooling").build(_namesake(fields), _WINDOW)
-
-
-@_recipe("SpatialSubSampling")
-def _sub_sampling(fields: Fields) -> Any:
-    """Early files have a weight for each cell of the window too, of which Torch7 reads only the start."""
-    fields.raw["weight"] = fields["weight"].reshape(-1)[: fields["nInputPlane"]]
-    return fields.build(nn.SpatialSubSampling, "nInputPlane kW kH dW dH")
-
-
-@_recipe("SpatialLPPooling")
-def _lp_pooling(fields: Fields) -> Any:
-    """Only its children know the power. In early files one of them has weights, which were never trained."""
-    return fields.holding(nn.Sequential()).freeze()
-
-
-@_recipe("SpatialFractionalMaxPooling VolumetricFractionalMaxPooling")
-def _fractional_pooling(fields: Fields) -> Any:
-    axes, kind = "WH" if "Spatial" in fields.name else "TWH", "out" if fields.get("outW") else "ratio"
-    result = fields.make(_namesake(fields), *(fields[what + axis] for what in ("poolSize", kind) for axis in axes))
-    if fields.get("newRandomPool") is False and fields.get("randomSamples") is not None:
-        result.fixPoolingRegions().randomSamples = fields["randomSamples"]
-    return result
-
-
-@_recipe("SpatialUpSamplingBilinear UpSampling")
-def _up_sampling(fields: Fields) -> Any:
-    sizes = {name: fields[name] for name in ("odepth", "oheight", "owidth") if fields.get(name)}
-    mode = [fields["mode"]] if fields.name == "nn.UpSampling" else []
-    return fields.make(_namesake(fields), fields.get("scale_factor"), *mode, **sizes)
-
-
 @_recipe("BatchNormalization SpatialBatchNormalization VolumetricBatchNormalization")
 def _batch_normalization(fields: Fields) -> Any:
-    fields.defaults(eps=1e-5, affine=fields.get("weight") is not None)
+    # Torch7 used the arrays that it had, whatever `affine` said.
+    fields.defaults(eps=1e-5).raw["affine"] = fields.get("weight") is not None or fields.get("bias") is not None
     if fields.get("running_var") is None:  # `running_std` is the reciprocal of the deviation, with eps inside the root
         inverse = fields["running_std"]
         with np.errstate(all="ignore"):
             fields.raw["running_var"] = (inverse.astype(np.float64) ** -2 - fields["eps"]).astype(inverse.dtype)
-    return fields.build(_namesake(fields), "running_mean:0 eps momentum affine")
+    return fields.build(fields.namesake(), "running_mean:0 eps momentum affine")
 
 
 @_recipe("InstanceNormalization")
@@ -257,7 +201,7 @@ def _instance_normalization(fields: Fields) -> Any:
 @_recipe("LayerNormalization")
 def _layer_normalization(fields: Fields) -> Any:
     """It was a Sequential: centre, subtract, normalise, rescale and, if affine, a gain and a bias."""
-    _, _, normalize, rescale, *affine = [fields.of(module) for module in fields.raw["modules"].sequence()]
+    _, _, normalize, rescale, *affine = [fields.of(module) for module in fields.children()]
     if affine:
         fields.raw.update(weight=affine[0]["weight"], bias=affine[1]["bias"])
     return fields.make(nn.LayerNormalization, round(rescale["constant_scalar"] ** 2), 0, normalize["eps"], bool(affine))
@@ -271,7 +215,7 @@ def _linear_weight_norm(fields: Fields) -> Any:
 @_recipe("WeightNorm")
 def _weight_norm(fields: Fields) -> Any:
     """The inner module was saved without its weight."""
-    inner, v = fields.raw["modules"].entries[1], fields["v"]
+    inner, v = fields.children()[0], fields["v"]
     inner.table.entries["weight"] = np.zeros_like(v).reshape(fields.get("weightSize", fields.get("viewOut")))
     module = fields.convert(inner)
     fields.raw["bias"] = module.bias
@@ -313,7 +257,7 @@ _recipe("cudnn.VolumetricLogSoftMax")(lambda f: nn.LogSoftMax(axis=-4))
 @_recipe("Inception")
 def _inception(fields: Fields) -> Any:
     """dpnn's wrapper of a DepthConcat, which also takes an image without a batch."""
-    inner = fields.of(fields.raw["modules"].entries[1] if "modules" in fields.raw else fields.raw["module"])
+    inner = fields.of(fields.children()[0] if "modules" in fields.raw else fields.raw["module"])
     return inner.holding(nn.DepthConcat(axis=-3))
 
 
@@ -333,9 +277,18 @@ def _mean_subtraction(fields: Fields) -> Any:
     return fields.make(nn.CAdd, *fields["bias"].shape).freeze()
 
 
+@_recipe("CrossEntropyCriterion")
+def _cross_entropy(fields: Fields) -> Any:
+    """Its inner criterion has the settings. A change to its own `sizeAverage` was passed on at the next forward."""
+    inner = fields.of(fields.raw["nll"])
+    if fields.get("sizeAverage") != fields.get("oldSizeAverage"):
+        inner.raw["sizeAverage"] = fields.get("sizeAverage")
+    return inner.build(nn.CrossEntropyCriterion, "weights sizeAverage ignoreIndex")
+
+
 @_recipe("MultiCriterion ParallelCriterion")
 def _criteria(fields: Fields) -> Any:
-    result = fields.build(_namesake(fields), "repeatTarget" * (fields.name == "nn.ParallelCriterion"))
+    result = fields.build(fields.namesake(), "repeatTarget" if fields.name == "nn.ParallelCriterion" else "")
     for criterion, weight in zip(fields["criterions"], fields.get("weights", []), strict=True):
         result.add(criterion, float(weight))
     return result

@@ -13,6 +13,11 @@ _INT, _DOUBLE = struct.Struct("<i"), struct.Struct("<d")
 _WORD = re.compile(rb"\s{0,64}(\S{1,64})\s")
 _TEXT_CHUNK = 1 << 16  # bytes converted at a time, which bounds the memory for their Python objects
 _ZEROS = b"0 " * _TEXT_CHUNK
+_ONLY_WHITESPACE = re.compile(rb"\s*\Z")
+
+
+class Truncated(ValueError):
+    """A reading ran past the end of the file."""
 
 
 class Stream(ABC):
@@ -30,6 +35,12 @@ class Stream(ABC):
     @abstractmethod
     def where(self) -> str: ...
 
+    def seek(self, position: int) -> None:
+        self.position = position
+
+    def is_at_end(self) -> bool:
+        return self.position == self.size
+
     def longs(self, count: int) -> list[int]:
         return self.array(np.dtype(np.int64), count).tolist()
 
@@ -44,7 +55,7 @@ class Stream(ABC):
             self.refuse("a size is negative")
         if count > self.size - self.position:
             found = f"at {self.where()} it needs {count} more bytes, and has {self.size - self.position}"
-            raise ValueError(f"this Torch7 file is truncated or corrupt: {found}")
+            raise Truncated(f"this Torch7 file is truncated or corrupt: {found}")
 
 
 class BinaryStream(Stream):
@@ -56,6 +67,9 @@ class BinaryStream(Stream):
 
     def where(self) -> str:
         return f"byte {self.position}"
+
+    def seek(self, position: int) -> None:
+        self.position = self.file.seek(position)
 
     def raw(self, count: int) -> bytes:
         self.need(count)
@@ -89,14 +103,17 @@ class AsciiStream(Stream):
     def where(self) -> str:
         return "line {}".format(self.text.count(b"\n", 0, max(self.position - 1, 0)) + 1)
 
-    def _refuse_the_end(self) -> NoReturn:
-        raise ValueError("this Torch7 file is truncated: a line is missing, or the last one lacks its line feed")
+    def is_at_end(self) -> bool:
+        return _ONLY_WHITESPACE.match(self.text, self.position) is not None
+
+    def _refuse_as_truncated(self) -> NoReturn:
+        raise Truncated("this Torch7 file is truncated: a line is missing, or the last one lacks its line feed")
 
     def _word(self, convert: Any, what: str) -> Any:
         match = _WORD.match(self.text, self.position)
         if match is None:
             if b"\n" not in self.text[self.position :].lstrip():
-                self._refuse_the_end()
+                self._refuse_as_truncated()
             self.refuse(f"expected {what}")
         self.position = match.end()
         try:
@@ -111,8 +128,9 @@ class AsciiStream(Stream):
         return self._word(float, "a number")
 
     def raw(self, count: int) -> bytes:
-        self.need(count + (count > 0))
-        start, self.position = self.position, self.position + count + (count > 0)
+        length = count + 1 if count > 0 else count  # an empty string has no line feed
+        self.need(length)
+        start, self.position = self.position, self.position + length
         if count and self.text[self.position - 1] != ord("\n"):
             self.refuse(f"a string is not of its stated length, {count}")
         return self.text[start : start + count]
@@ -120,11 +138,11 @@ class AsciiStream(Stream):
     def array(self, dtype: np.dtype[Any], count: int) -> Array:
         if dtype.itemsize == 1:
             return np.frombuffer(self.raw(count), dtype).copy()
-        self.need(2 * count)
+        self.need(2 * count)  # a digit and a separator each
         values, filled = np.empty(count, dtype), 0
         end = self.text.find(b"\n", self.position) + 1 if count else self.position
         if count and not end:
-            self._refuse_the_end()
+            self._refuse_as_truncated()
         while self.position < end:
             stop = self.text.find(b" ", self.position + _TEXT_CHUNK, end) + 1 or end
             start, self.position = self.position, stop
@@ -138,7 +156,7 @@ class AsciiStream(Stream):
         return values
 
     def _numbers(self, text: bytes, dtype: np.dtype[Any]) -> Array:
-        if _ZEROS.startswith(text):  # as the gradients often are, which make up half of a model
+        if _ZEROS.startswith(text):  # a shortcut for gradients, which are half of a model and often all zero
             return np.zeros((len(text) + 1) // 2, dtype)
         words = text.split()
         try:
