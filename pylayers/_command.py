@@ -18,6 +18,7 @@ from ._files.writer import save
 from .nn._core.parameters import identity
 
 _MAX_LISTED = 20  # entries of one table, besides those that are models or tables
+_MAX_PLACE = 200  # characters of a dotted place; deep tables would otherwise cost their depth squared
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,10 +98,11 @@ def _inspect(options: argparse.Namespace) -> None:
     """show the layers, the shapes of the parameters, and unknown classes"""
     root, unknown = _chosen(options), set()
     for place, value in _walk(root):
+        label = f"{place}: " if place else ""
         if not isinstance(value, nn.Module):
-            print(_printable(f"{place}: " * bool(place) + _brief(value)))
+            print(_printable(label + _brief(value)))
             continue
-        print(*map(_printable, _tree(value, f"{place}: " * bool(place), 0)), sep="\n")
+        print(*map(_printable, _tree(value, label, 0)), sep="\n")
         count = sum({identity(weight): weight.size for weight in value.parameters()[0]}.values())
         print(f"{count:,} parameters, in {'training' if value.train else 'evaluate'} mode")
         unknown |= {module.className for module in value.findModules(Placeholder)}  # type: ignore[attr-defined]
@@ -155,9 +157,10 @@ def _example(inputs: list[Any]) -> Any:
 
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
-    return list(
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, (list, tuple)) else ()
-    )
+    """The keys and values of a table; none for anything else."""
+    if isinstance(value, dict):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, (list, tuple)) else []
 
 
 def _walk(root: Any) -> Iterator[tuple[str, Any]]:
@@ -172,11 +175,13 @@ def _walk(root: Any) -> Iterator[tuple[str, Any]]:
             kept = [
                 item for i, item in enumerate(items) if i < _MAX_LISTED or isinstance(item[1], (nn.Module, dict, list))
             ]
-            kept += [("*", f"and {len(items) - len(kept)} more")] * (len(kept) < len(items))
-            waiting += [(f"{place[-200:]}.{key}" if place else str(key), item) for key, item in reversed(kept)]
+            if len(kept) < len(items):
+                kept.append(("*", f"and {len(items) - len(kept)} more"))
+            waiting += [(f"{place[-_MAX_PLACE:]}.{key}" if place else str(key), item) for key, item in reversed(kept)]
 
 
 def _chosen(options: argparse.Namespace) -> Any:
+    """The part of the file that ``--key`` names, or all of it."""
     value, rest = load(options.file, weights=options.weights), options.key
     while rest:
         items = {str(key): item for key, item in _items(value)}

@@ -175,5 +175,5 @@ def strided_view(storage: Array, shape: list[int], steps: list[int], offset: int
         raise ValueError(
             f"a tensor with sizes {shape}, strides {steps} and offset {offset} reaches outside its storage"
         )
-    strides = [min(step, len(storage)) * storage.itemsize for step in steps]  # that of a size of 1 may be anything
+    strides = [min(step, len(storage)) * storage.itemsize for step in steps]  # an axis of size 1 may claim any step
     return np.ndarray(shape, storage.dtype, storage, (offset - 1) * storage.itemsize, strides)
