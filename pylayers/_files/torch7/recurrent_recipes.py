@@ -33,7 +33,7 @@ def _has_values(fields: Fields, *names: str) -> bool:
 
 def _remembers(fields: Fields) -> bool:
     """Whether a forward continued from the last state of the one before, in any mode."""
-    return bool(fields.get("remember_states")) or fields.get("_remember", "neither") != "neither"
+    return bool(fields.get("remember_states")) or fields.get("_remember") not in (None, False, "neither")
 
 
 def _warn_of_lost_state(fields: Fields) -> None:
@@ -188,14 +188,18 @@ def _gru(fields: Fields) -> nn.Module | None:
 # Wrappers.
 
 
+def _inner(fields: Fields) -> Instance:
+    """The module inside a wrapper, which different classes and versions keep in different fields."""
+    return fields.raw.get("recurrentModule") or (fields.children() or [fields.raw["module"]])[0]
+
+
 def _wrapped(fields: Fields) -> Any:
-    return fields.convert((fields.children() or [fields.raw["module"]])[0])
+    return fields.convert(_inner(fields))
 
 
 @_recipe("nn.Sequencer")
 def _sequencer(fields: Fields) -> nn.Module:
-    inner = fields.of((fields.children() or [fields.raw["module"]])[0])
-    if _remembers(fields) and inner.get("step", 1) > 1:
+    if _remembers(fields) and fields.of(_inner(fields)).get("step", 1) > 1:
         _warn_of_lost_state(fields)
     return sequences.Sequencer(_wrapped(fields))
 
