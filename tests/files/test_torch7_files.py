@@ -347,6 +347,8 @@ BAD_FILES = [
     (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint"),
     (_zipped("model.t7"), "zip archive"),
     (b"hello", "not a pylayers, Torch7 or BigDL file"),
+    (b"1 \n7 \n", "line ends were changed"),
+    (b"2\n1\na", "lacks its line feed"),
     (b"3\n1\n2000000000\n", "truncated"),
     (b"3\n1\n1\n1\nx\n", "line 5: expected a number"),
     (b"".join(b"3\n%d\n1\n1\n1\n" % i for i in range(100_002)), "nested more than 100000"),

@@ -40,7 +40,7 @@ _ELEMENTS = {
 _DTYPES = {device + name: np.dtype(code) for device in ("", "Cuda") for name, code in _ELEMENTS.items()}
 _DTYPES |= dict.fromkeys(["Cuda", "Cl"], np.dtype("f4"))
 _ARRAY_CLASS = re.compile(rf"torch\.({'|'.join(_DTYPES)})(Tensor|Storage)")
-_START = re.compile(rb"[\0-\x08]\0\0\0|[0-8]\r?\n")
+_START = re.compile(rb"[\0-\x08]\0\0\0|[0-8] *[\r\n]")
 
 # A generator that reads a value which holds others. Each `yield` evaluates to the next value in the file.
 Reading: TypeAlias = Generator[None, Any, Any]

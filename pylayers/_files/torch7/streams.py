@@ -99,6 +99,8 @@ class AsciiStream(Stream):
         # Git on Windows puts a carriage return before every line feed, inside strings too.
         self.text = text.replace(b"\r\n", b"\n") if text[1:3] == b"\r\n" else text
         self.size = len(self.text)
+        if self.text[1:2] in (b" ", b"\r"):  # such changes cannot be told from the bytes of its strings
+            raise ValueError("it looks like an ascii Torch7 file whose line ends were changed; fetch the original")
 
     def where(self) -> str:
         return "line {}".format(self.text.count(b"\n", 0, max(self.position - 1, 0)) + 1)
@@ -129,6 +131,8 @@ class AsciiStream(Stream):
 
     def raw(self, count: int) -> bytes:
         length = count + 1 if count > 0 else count  # an empty string has no line feed
+        if count and self.position + count == self.size:
+            self._refuse_as_truncated()
         self.need(length)
         start, self.position = self.position, self.position + length
         if count and self.text[self.position - 1] != ord("\n"):
