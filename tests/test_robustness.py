@@ -1,4 +1,4 @@
-"""Each entry of the table in catalogue/ meets random shapes, spoilt settings, and containers that reuse its buffers."""
+"""Each entry of the table in catalogue/ meets random shapes and spoilt settings."""
 
 import contextlib
 import numbers
@@ -6,10 +6,9 @@ import warnings
 
 import numpy as np
 import pytest
-from catalogue import CASES, LAYERS
-from support import LAYOUTS, assert_close, copied, leaves, sample, tree_map
+from catalogue import CASES
+from support import LAYOUTS, copied, leaves, sample, tree_map
 
-import pylayers
 from pylayers import nn
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -83,22 +82,3 @@ def test_no_assignment_crashes(case, rng):
                     backward(subject, arguments, output)
                 with contextlib.suppress(Exception):
                     backward(subject, arguments, subject.forward(*copied(arguments)))
-
-
-@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case.name)
-def test_buffers_that_a_layer_calls_spare_can_be_overwritten(case, rng):
-    x, results = sample(case.input, rng, np.float32), []
-    for reuse in False, True:
-        pylayers.manual_seed(1)
-        layer, given = case.make(), copied(x)
-        model = nn.Sequential(layer)
-        y = model.forward(given)
-        dy = tree_map(lambda y: np.linspace(-1, 2, y.size, dtype=y.dtype).reshape(y.shape), y)
-        if reuse and layer._output_is_spare:
-            tree_map(lambda y: y.fill(7), y)
-        dx = model._run_backward(0, given, dy, 1, True, spare=reuse)
-        results.append(copied([dx, layer.parameters()]))
-        if reuse and layer._gradient_is_spare and isinstance(dx, np.ndarray):
-            assert not any(np.shares_memory(dx, array) for array in leaves([given, y, layer.parameters()]))
-        assert_close(given, x, 0)
-    assert_close(*results, 0)

@@ -15,10 +15,11 @@ from .._types import Activity, Array
 from ..nn import Module
 from ..nn._core.errors import REFUSALS
 from ..nn._core.layer import as_activity
+from ..nn._core.ownership import forward_lent
 from .fusion import fuse
 from .lowering import Segment, Weights
 from .operations import Call, Operation, Value, signature
-from .tracing import Tracer, Untraceable, run_alone
+from .tracing import Tracer, Untraceable
 
 
 class Plan:
@@ -93,13 +94,13 @@ class Predictor:
         x = _accept(input)
         plan = self._plan_for(x)
         if plan is None:
-            return run_alone(self._own(self._model), x)
+            return forward_lent(self._own(self._model), x)
         values = {plan.input: x} if type(x) is np.ndarray else dict(zip(leaves(plan.input), leaves(x), strict=True))
         for step in plan.steps:
             if isinstance(step, Segment):
                 step.run(values)
             elif not self._call(step, values):
-                return run_alone(self._own(self._model), x)
+                return forward_lent(self._own(self._model), x)
         return values[plan.output] if type(plan.output) is Value else map_leaves(values.__getitem__, plan.output)
 
     def explain(self, input: Activity = None) -> str:
@@ -137,7 +138,7 @@ class Predictor:
         except Untraceable:
             return None
         except REFUSALS:
-            run_alone(self._model, x)  # the model's own message has the layer's position
+            forward_lent(self._model, x)  # the model's own message has the layer's position
             raise
         finally:
             for module in self._model.listModules():
@@ -156,7 +157,9 @@ class Predictor:
         given = map_leaves(values.__getitem__, call.source)
         try:
             result = (
-                as_real(given, call.target.dtype) if call.module is None else run_alone(self._own(call.module), given)
+                as_real(given, call.target.dtype)
+                if call.module is None
+                else forward_lent(self._own(call.module), given)
             )
         except REFUSALS:
             return False

@@ -11,6 +11,7 @@ from .._trees import leaves, map_leaves
 from .._types import Activity, Array, Shape
 from ..nn._activations.pointwise import Pointwise
 from ..nn._convolution.standard import Convolving, OverFrames
+from ..nn._core.ownership import forward_lent
 from ..nn._pooling.windows import Pooling
 from ..nn._shape.reshaping import Reshaping
 from .operations import Affine, Alias, Call, Chain, Join, Link, Operation, Pool, SoftMax, Value, Weighted, signature
@@ -25,15 +26,6 @@ _PROBE = 2.0**200  # so large that a shift takes no digits from the scale, and e
 
 class Untraceable(Exception):
     """Something other than arrays and tables passes between the layers."""
-
-
-def run_alone(module: nn.Module, x: Activity) -> Activity:
-    """Run a module as a container would, which leaves `x` as it is."""
-    module._given_spare = False
-    try:
-        return module.forward(x)
-    finally:
-        module._given_spare = None
 
 
 def _is_known(module: nn.Module) -> bool:
@@ -84,10 +76,10 @@ class Tracer:
             return self._trace(join, [self._trace(child, x) for child in module.modules])
         given = map_leaves(self._arrays.__getitem__, x)
         if known and isinstance(module, nn.Graph):
-            run_alone(module, given)  # it checks its wiring and its tables
+            forward_lent(module, given)  # it checks its wiring and its tables
             return self._trace_graph(module, x)
 
-        result = run_alone(module, given if known else map_leaves(np.copy, given))
+        result = forward_lent(module, given if known else map_leaves(np.copy, given))
         if known and kind in _PASS_ON:
             passed = {id(self._arrays[value]): value for value in leaves(x)}
             if all(id(array) in passed for array in leaves(result)):

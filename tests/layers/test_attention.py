@@ -107,3 +107,21 @@ def test_the_character_model_learns(kind, tmp_path):
         f"import runpy, sys; sys.argv = {arguments}; runpy.run_path({str(script)!r}, None, '__main__')"
     )
     assert "the quick brown fox. the quick" in printed
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
+def test_a_mask_of_integers_counts_as_booleans(dtype, rng):
+    x, mask = rng.standard_normal((2, 3, 4), np.float32), np.array([[1, 1, 0], [1, 0, 0]], dtype)
+    encoder, attention = nn.TransformerEncoderLayer(4, 2, 8, 0), nn.Attention(4, 2)
+    results = []
+    for given in mask, mask.astype(bool):
+        table = [x, x, given[:, None, None]]
+        results.append([encoder([x, given])[0], encoder.backward([x, given], [x, None])[0]])
+        results[-1] += [attention(table), attention.backward(table, x)[0]]
+    assert_close(*results, 0)
+    with pytest.raises(TypeError, match="a mask of 0 and 1, got 2"):
+        encoder([x, mask * 2])
+    with pytest.raises(ValueError, match="got an array of float64"):
+        encoder([x, mask.astype(float)])
+    with pytest.raises(ValueError, match=r"a mask of shape \(2, 3\), got shape \(3, 2\)"):
+        encoder([x, mask.T])

@@ -51,7 +51,7 @@ def test_frozen_batch_normalization_uses_and_keeps_its_running_statistics(rng):
     assert_close(layer.running_mean, twin.running_mean, 0)
 
 
-def test_batch_normalization_overwrites_only_a_spare_gradient(rng):
+def test_batch_normalization_overwrites_only_a_donated_gradient(rng):
     x, dy = channels_last(rng.standard_normal((4, 5, 6, 7), np.float32)), rng.standard_normal((4, 5, 6, 7), np.float32)
     first, last, given = nn.SpatialBatchNormalization(5), nn.SpatialBatchNormalization(5), channels_last(dy)
     model = nn.Sequential(first, last)

@@ -13,6 +13,7 @@ from ..._types import Array
 from ...ops._compute import copy, elementwise, scaled
 from .._core.arguments import flag, number
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .pointwise import Pointwise
 
 __all__ = ["Abs", "AddConstant", "Exp", "Log", "MulConstant", "Negative", "Power", "Sqrt", "Square"]
@@ -48,7 +49,7 @@ class Power(Layer):
     :math:`|p \log x|` units in the last place.
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, p: builtins.float) -> None:
         self.pow = number("p", p)
@@ -78,7 +79,7 @@ def power_function(p: float) -> tuple[str, tuple[float, ...]]:
 class MulConstant(Layer):
     """:math:`k x`, for a number `k` that is not learned."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, k: builtins.float, inplace: bool = False) -> None:
         self.constant_scalar, self.inplace = number("k", k), flag("inplace", inplace)
@@ -101,7 +102,7 @@ class Negative(MulConstant):
 class AddConstant(Layer):
     """:math:`x + k`, for a `k` that is not learned: a number, or a vector as long as the last dimension."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, k: Any, inplace: bool = False) -> None:
         self.constant_scalar = as_real(k, np.dtype(np.float64)).copy() if np.ndim(k) else number("k", k)

@@ -8,6 +8,7 @@ from ..._types import Array
 from ...ops._compute import elementwise
 from .._core.arguments import LAST
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import AlongDimension, halves
 from .pointwise import Pointwise
 
@@ -38,7 +39,7 @@ class SiLU(Pointwise, operator="silu"):
 class GatedLinearUnit(AlongDimension, Layer):
     """The first half of a dimension, by default the last, times the sigmoid of the second half."""
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, dimension: int = LAST, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=-1)

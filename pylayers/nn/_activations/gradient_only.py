@@ -9,6 +9,7 @@ from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, scaled
 from .._core.arguments import flag, number
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import zeros_like
 from .._shape.reshaping import Identity
 
@@ -18,7 +19,7 @@ __all__ = ["GradientReversal", "L1Penalty", "ZeroGrad"]
 class GradientReversal(Layer):
     r"""Multiplies the gradient by :math:`-\lambda`."""
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, lambda_: builtins.float = 1) -> None:
         self.setLambda(lambda_)
@@ -49,7 +50,7 @@ class L1Penalty(Layer):
     is that of the penalty alone.
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, L1weight: builtins.float, sizeAverage: bool = False, provideOutput: bool = True) -> None:
         self.l1weight, self.loss = number("L1weight", L1weight), 0.0

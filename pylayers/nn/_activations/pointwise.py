@@ -10,6 +10,7 @@ from ..._runtime.dispatch import kernels
 from ..._types import Array
 from .._core.arguments import flag, number
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 
 class Pointwise(Layer):
@@ -18,12 +19,16 @@ class Pointwise(Layer):
     _refuses_by_shape = True
     _schema: ClassVar[ops.Schema]
     _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
-    _gradient_is_spare = True
 
     def __init_subclass__(cls, operator: str = "", settings: tuple[str, ...] = ()) -> None:
         super().__init_subclass__()
         if operator:
             cls._schema, cls._setting_names = ops.schema(operator), settings
+
+    @property
+    def _donates(self) -> int:  # type: ignore[override]
+        reads_output = self._saved is None or self._saved[1]
+        return GRAD_INPUT if reads_output else OUTPUT | GRAD_INPUT
 
     def _configure(self, *values: Any, inplace: bool = False) -> None:
         for name, argument, value in zip(self._setting_names, self._schema.arguments, values, strict=True):
@@ -45,13 +50,12 @@ class Pointwise(Layer):
         y = kernels[x.itemsize].elementwise.apply(schema.name, (x,), settings, x if in_place else None)
         from_output = in_place or schema.gradient_needs == "output"
         self._saved = settings, from_output
-        self._output_is_spare = not from_output and self._gradient_is_spare
         return y
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if not propagate:
             return None
         settings, from_output = self._saved
-        out = dy if (self.inplace or self._given_spare) and self._may_overwrite_gradient(dy) else None
+        out = dy if self._may_overwrite_gradient(dy) else None
         name: Any = self._schema.gradient
         return kernels[dy.itemsize].elementwise.apply(name, (self._result if from_output else x, dy), settings, out)

@@ -11,6 +11,7 @@ from ...ops._compute import accumulate, elementwise, elementwise_sum, sum_to
 from ...ops._random import uniform
 from .._core.arguments import flag, number, resolve_axis, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import halves
 from .pointwise import Pointwise
 from .squashing import HardTanh
@@ -72,7 +73,7 @@ class PReLU(Layer):
     """
 
     parameterNames = ("weight",)
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, nOutputPlane: int = 0) -> None:
         self.nOutputPlane = whole("nOutputPlane", nOutputPlane, 0)
@@ -111,7 +112,7 @@ class RReLU(Layer):
     In training each element draws its slope uniformly from `l` to `u`. In evaluation the slope is their mean.
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, l: builtins.float = 1 / 8, u: builtins.float = 1 / 3, inplace: bool = False) -> None:  # noqa: E741
         self.lower, self.upper, self.inplace = l, u, flag("inplace", inplace)
@@ -146,7 +147,7 @@ class CReLU(Layer):
     array([0., 2., 1., 0.])
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, nInputDims: int, inplace: bool = False) -> None:
         self.nInputDims, self.inplace = whole("nInputDims", nInputDims, 1), flag("inplace", inplace)

@@ -4,13 +4,14 @@ from ..._types import Array
 from ...ops._compute import scaled, softmax, softmax_gradient
 from .._core.arguments import resolve_axis, whole
 from .._core.layer import Layer, expect_rank
+from .._core.ownership import GRAD_INPUT
 
 __all__ = ["LogSoftMax", "SoftMax", "SoftMin", "SpatialLogSoftMax", "SpatialSoftMax"]
 
 
 class Normalizing(Layer):
     _logarithm = False
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, *, axis: int | None = None) -> None:
         self.axis = None if axis is None else whole("axis", axis)

@@ -15,8 +15,8 @@ from ..._types import Activity, Array, Shape
 from ...ops._compute import contiguous, copy, elementwise, fill, sum_to, zeros
 from .._containers.container import Parent
 from .._core.arguments import flag, number, whole
-from .._core.gradient_sum import GradientSum
 from .._core.layer import as_activity
+from .._core.ownership import RELAYED, GradientSum
 from .._dense.linear import Linear
 
 __all__ = ["Attention"]
@@ -26,15 +26,26 @@ _FEW_KEYS = 256  # up to this many, storing the weights for the backward pass is
 _BIAS_COPIES = 4  # partial sums of the gradient of a bias that the batch shares, so that threads can divide the work
 
 
-def _chance_to_keep(name: str, value: Any) -> float:
+def chance_to_keep(name: str, value: Any) -> float:
     if not 0 < number(name, value) <= 1:
         raise ValueError(f"expected {name}, the chance to keep a unit, above 0 and at most 1, got {value}")
     return float(value)
 
 
-def _check_sequence(x: Any, size: int) -> None:
+def check_sequence(x: Any, size: int) -> None:
     if not isinstance(x, np.ndarray) or x.ndim != 3 or x.shape[2] != size:
         raise ValueError(f"expected a sequence of shape (N, T, {size}), got {shape_of(x)}")
+
+
+def as_mask(mask: Array) -> Array:
+    """Booleans, from those or from the integers 0 and 1, which is how tokenizers give a mask."""
+    if mask.dtype.kind not in "biu":
+        raise ValueError(f"expected a mask of booleans or of the integers 0 and 1, got an array of {mask.dtype}")
+    if mask.dtype.kind != "b" and (others := mask[(mask < 0) | (mask > 1)]).size:
+        raise TypeError(
+            f"expected an array of {mask.dtype} to be a mask of 0 and 1, got {others[0]}; a bias has floats"
+        )
+    return mask.astype(bool, copy=False)
 
 
 class Attention(Parent):
@@ -45,12 +56,12 @@ class Attention(Parent):
     cut into `numHeads` heads of ``d`` consecutive features. `modules` holds the four :class:`Linear` layers in that
     order, which have biases if `withBias`. `attentionDropout` is the chance to **keep** a weight.
 
-    ``bias`` broadcasts to ``(N, numHeads, Tq, Tk)``. A boolean one is a mask, true where a query may see a key, and has
-    no gradient; for padding, pass ``is_real[:, None, None, :]``. With `causal`, the last query sees all the keys, and
-    each earlier one a key fewer. A query that sees no key gives no weight to any.
+    ``bias`` broadcasts to ``(N, numHeads, Tq, Tk)``. One of booleans, or of the integers 0 and 1, is a mask, true where
+    a query may see a key, and has no gradient; for padding, pass ``is_real[:, None, None, :]``. With `causal`, the last
+    query sees all the keys, and each earlier one a key fewer. A query that sees no key gives no weight to any.
     """
 
-    _output_is_spare = True
+    _donates = RELAYED
 
     def __init__(
         self,
@@ -65,7 +76,7 @@ class Attention(Parent):
         if self.hiddenSize % self.numHeads:
             raise ValueError(f"expected hiddenSize to be a multiple of numHeads, got {hiddenSize} and {numHeads}")
         self.attentionDropout, self.causal = (
-            _chance_to_keep("attentionDropout", attentionDropout),
+            chance_to_keep("attentionDropout", attentionDropout),
             flag("causal", causal),
         )
         withBias = flag("withBias", withBias)
@@ -81,22 +92,22 @@ class Attention(Parent):
         return super()._accept_gradient(conform(gradOutput, self._result), x)
 
     def _scores_shape(self, x: Array, y: Array, bias: Array | None) -> Shape:
-        _check_sequence(x, self.hiddenSize)
-        _check_sequence(y, self.hiddenSize)
+        check_sequence(x, self.hiddenSize)
+        check_sequence(y, self.hiddenSize)
         if len(x) != len(y):
             raise ValueError(f"expected x and y of one batch size, got shapes {x.shape} and {y.shape}")
         shape = (len(x), self.numHeads, x.shape[1], y.shape[1])
-        if bias is not None:
-            if bias.ndim > 4 or any(n not in (1, m) for n, m in zip(bias.shape[::-1], shape[::-1], strict=False)):
-                raise ValueError(f"expected a bias that broadcasts to {shape}, got {bias.shape}")
-            if bias.dtype.kind in "iu":
-                raise TypeError(f"expected a bias of floats or a mask of booleans, got an array of {bias.dtype}")
+        given = () if bias is None else bias.shape
+        if len(given) > 4 or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
+            raise ValueError(f"expected a bias that broadcasts to {shape}, got {given}")
         return shape
 
     def _forward(self, input: Activity) -> Array:
         x, y, bias = _operands(input)
+        if bias is not None and bias.dtype.kind in "iu":
+            bias = as_mask(bias)
         shape = self._scores_shape(x, y, bias)
-        chance = _chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
+        chance = chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
         q, k, v = (contiguous(self._run(position, source)) for position, source in enumerate((x, y, y)))
         scores_bias = None if bias is None else _additive(bias, shape, q.dtype)
         kernel, stored = kernels[q.itemsize].attention, None
@@ -122,13 +133,12 @@ class Attention(Parent):
             kernels[q.itemsize].attention.backward(q, k, v, djoined, dq, dk, dv, dbias, *settings)
         else:
             dq, dk, dv = fill(dq, 0), fill(dk, 0), fill(dv, 0)
-        dx = GradientSum()
-        dsource = GradientSum() if isinstance(input, list) else dx
+        dx = GradientSum(self)
+        dsource = GradientSum(self) if isinstance(input, list) else dx
         for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
-            total.add(self._run_backward(position, source, d, scale, propagate), self.modules[position])
-        self._gradient_is_spare = dx.is_spare and self._is_built_in and not isinstance(input, list)
+            total.add(self._run_backward(position, source, d, scale, propagate))
         if not propagate or not isinstance(input, list):
-            return dx.value
+            return dx.result()
         return [dx.value, dsource.value, None if dbias is None else sum_to(dbias, input[2].shape)][: len(input)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from .._containers.sequential import Sequential
 from .._core.arguments import flag, number, whole
 from .._core.layer import Layer, as_activity
 from .._core.module import Module
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._dense.linear import Linear
 from .._dropout.dropout import Dropout
 from .._normalization.features import LayerNormalization
-from .attention import Attention, _chance_to_keep, _check_sequence
+from .attention import Attention, as_mask, chance_to_keep, check_sequence
 
 __all__ = ["FeedForwardNetwork", "PositionalEncoding", "TransformerEncoderLayer"]
 
@@ -34,11 +35,22 @@ class FeedForwardNetwork(Sequential):
         self, hiddenSize: int, filterSize: int, reluDropout: builtins.float = 1, *, activation: Module | None = None
     ) -> None:
         super().__init__()
-        chance = _chance_to_keep("reluDropout", reluDropout)
+        chance = chance_to_keep("reluDropout", reluDropout)
         self.add(Linear(hiddenSize, filterSize)).add(ReLU(inplace=True) if activation is None else activation)
         if chance < 1:
             self.add(Dropout(1 - chance, inplace=True))
         self.add(Linear(filterSize, hiddenSize))
+
+
+class _Half(NamedTuple):
+    """Where the parts of one residual block are in `modules`."""
+
+    branch: int
+    dropout: int
+    norm: int
+
+
+_ATTENTION, _FEED_FORWARD = _Half(0, 1, 2), _Half(3, 4, 5)
 
 
 class TransformerEncoderLayer(Parent):
@@ -48,15 +60,13 @@ class TransformerEncoderLayer(Parent):
     chance to **drop**: there, among the attention weights, and inside the feed-forward network. `eps` is added to the
     variance. `modules` holds the attention, its dropout and its norm, and then the same for the other half.
 
-    For padded batches, the input is ``[x, mask]``, with a boolean ``(N, T)`` that is true at the real steps. The output
-    is then ``[y, mask]``, ready for the next layer.
+    For padded batches, the input is ``[x, mask]``, with a mask of ``(N, T)`` that is true, or 1, at the real steps. The
+    output is then ``[y, mask]``, ready for the next layer.
 
     >>> encoder = nn.Sequential(nn.PositionalEncoding(), nn.TransformerEncoderLayer(16, 4, 64))
     >>> encoder.forward(np.ones((2, 5, 16))).shape
     (2, 5, 16)
     """
-
-    _ATTENTION, _FEED_FORWARD = 0, 3  # where each half starts among the modules
 
     def __init__(
         self,
@@ -84,40 +94,38 @@ class TransformerEncoderLayer(Parent):
     def _accept(self, input: Activity) -> Activity:
         input = as_activity(input)
         x = input[0] if isinstance(input, list) and len(input) == 2 else input
-        _check_sequence(x, self.hiddenSize)
-        if x is not input and (shape_of(input[1]) != x.shape[:2] or input[1].dtype != bool):
-            raise ValueError(f"expected a boolean mask of shape {x.shape[:2]}, got shape {shape_of(input[1])}")
+        check_sequence(x, self.hiddenSize)
+        if x is not input:
+            if shape_of(input[1]) != x.shape[:2]:
+                raise ValueError(f"expected a mask of shape {x.shape[:2]}, got shape {shape_of(input[1])}")
+            return [x, as_mask(input[1])]
         return input
 
-    def _half(self, start: int, x: Array, mask: Array | None) -> tuple[Array, Any]:
-        inner = self._run(start + 2, x) if self.normFirst else x
+    def _half(self, half: _Half, x: Array, mask: Array | None) -> tuple[Array, Any]:
+        inner = self._run(half.norm, x) if self.normFirst else x
         given = inner if mask is None else [inner, inner, mask[:, None, None, :]]
-        branch = self._run(start, given)
-        dropped = self._run(start + 1, branch, self.modules[start]._output_is_spare)
-        out = dropped if self.modules[start + 1]._output_is_spare else None
-        total = elementwise("add", dropped, as_real(x, dropped.dtype), out=out)
-        return total if self.normFirst else self._run(start + 2, total), (x, given, branch, total)
+        branch = self._run(half.branch, given)
+        dropped = self._run(half.dropout, branch, donate=True)
+        total = elementwise("add", dropped, as_real(x, dropped.dtype), out=self._reuse(dropped))
+        return total if self.normFirst else self._run(half.norm, total), (x, given, branch, total)
 
-    def _half_backward(self, start: int, saved: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Any:
+    def _half_backward(self, half: _Half, saved: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Any:
         x, given, branch, total = saved
-        dtotal = dy if self.normFirst else self._run_backward(start + 2, total, dy, scale, True)
-        dropout = self.modules[start + 1]
+        dtotal = dy if self.normFirst else self._run_backward(half.norm, total, dy, scale, True)
+        dropout = self.modules[half.dropout]
         is_idle = type(dropout) is Dropout and dropout.p == 0 and not dropout.keepGradInput  # it would only copy
-        d = dtotal if is_idle else self._run_backward(start + 1, branch, dtotal, scale, True)
-        d = self._run_backward(start, given, d, scale, propagate or self.normFirst)
+        d = dtotal if is_idle else self._run_backward(half.dropout, branch, dtotal, scale, True)
+        d = self._run_backward(half.branch, given, d, scale, propagate or self.normFirst)
         if isinstance(d, list):
             d = elementwise("add", d[0], d[1])
         if self.normFirst:
-            d = self._run_backward(start + 2, x, d, scale, propagate)
-        if not propagate:
-            return None
-        source = self.modules[start + 2 * self.normFirst]
-        return elementwise("add", d, dtotal, out=d if source._gradient_is_spare and not source.keepGradInput else None)
+            d = self._run_backward(half.norm, x, d, scale, propagate)
+        return elementwise("add", d, dtotal, out=self._reuse(d)) if propagate else None
 
     def _forward(self, input: Activity) -> Activity:
         x, mask = input if isinstance(input, list) else (input, None)
-        x, first = self._half(self._ATTENTION, x, mask)
-        y, second = self._half(self._FEED_FORWARD, x, None)
+        x, first = self._half(_ATTENTION, x, mask)
+        y, second = self._half(_FEED_FORWARD, x, None)
         self._saved = first, second
         return y if mask is None else [y, mask.copy()]
 
@@ -129,8 +137,8 @@ class TransformerEncoderLayer(Parent):
         return super()._accept_gradient(conform(gradOutput[0], self._result[0]), x)
 
     def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        dy = self._half_backward(self._FEED_FORWARD, self._saved[1], dy, scale, True)
-        dx = self._half_backward(self._ATTENTION, self._saved[0], dy, scale, propagate)
+        dy = self._half_backward(_FEED_FORWARD, self._saved[1], dy, scale, True)
+        dx = self._half_backward(_ATTENTION, self._saved[0], dy, scale, propagate)
         return [dx, None] if propagate and isinstance(input, list) else dx
 
 
@@ -139,7 +147,7 @@ class PositionalEncoding(Layer):
     feature :math:`2i`, and the cosine to feature :math:`2i + 1`.
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
     _table: tuple[Any, Array] | None = None  # with what it was made for
 
     def __init__(self, base: builtins.float = 10000) -> None:

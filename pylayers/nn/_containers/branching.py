@@ -6,8 +6,9 @@ import builtins
 
 from ..._kernels.arrays import shape_of
 from ..._types import Activity
-from .._core.gradient_sum import GradientSum
+from .._core.ownership import RELAYED
 from .container import Container
+from .fan_out import FanIn, FanOut
 
 __all__ = ["ConcatTable", "ParallelTable"]
 
@@ -24,15 +25,16 @@ class Branching(Container):
 class ConcatTable(Branching):
     """Gives the same input to each module, and returns the table of their outputs."""
 
+    _donates = RELAYED
+
     def _forward(self, x: Activity) -> list[Activity]:
-        return [self._run(position, x) for position in range(len(self.modules))]
+        return list(map(FanOut(self, x).run, range(len(self.modules))))
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        total = GradientSum()
-        for position, child in enumerate(self.modules):
-            total.add(self._run_backward(position, x, dy[position], scale, propagate), child)
-        self._gradient_is_spare = total.is_spare and self._is_built_in
-        return total.value
+        total = FanIn(self, x)
+        for position, gradient in enumerate(dy):
+            total.run(position, gradient, scale, propagate)
+        return total.result()
 
 
 class ParallelTable(Branching):

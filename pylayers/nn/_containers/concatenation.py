@@ -8,22 +8,23 @@ from ..._kernels.arrays import as_real, conform, empty_like
 from ..._types import Activity, Array, Shape
 from ...ops._product import as_table
 from .._core.arguments import check_dimension, resolve_axis
-from .._core.gradient_sum import GradientSum
+from .._core.ownership import GRAD_INPUT, OUTPUT, RELAYED
 from .._core.rearranging import AlongDimension, Window, along, assemble, join
 from .container import Container
+from .fan_out import FanIn, FanOut
 
 __all__ = ["Concat", "DepthConcat", "Parallel"]
 
 
 class Joining(Container):
-    _output_is_spare = True
+    _donates = OUTPUT | RELAYED
     _centred = False
 
     def _axis_in(self, shape: Shape) -> int:
         raise NotImplementedError
 
     def _join(self, outputs: list[Activity]) -> Array:
-        self._input_shape = None  # the children have moved on, whatever happens now
+        self._input_shape = None  # the children have run, so a refusal here voids the earlier forward
         if not outputs:
             raise ValueError("expected at least one module")
         arrays = as_table(outputs)
@@ -50,14 +51,13 @@ class Concat(AlongDimension, Joining):
         return str(self.dimension) if self.axis is None else f"axis={self.axis}"
 
     def _forward(self, x: Activity) -> Array:
-        return self._join([self._run(position, x) for position in range(len(self.modules))])
+        return self._join(list(map(FanOut(self, x).run, range(len(self.modules)))))
 
     def _gradients(self, x: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        total = GradientSum()
-        for position, child in enumerate(self.modules):
-            total.add(self._run_backward(position, x, dy[self._saved[position]], scale, propagate), child)
-        self._gradient_is_spare = total.is_spare and self._is_built_in
-        return total.value
+        total = FanIn(self, x)
+        for position in range(len(self.modules)):
+            total.run(position, dy[self._saved[position]], scale, propagate)
+        return total.result()
 
 
 class DepthConcat(Concat):
@@ -79,7 +79,7 @@ class Parallel(Joining):
     (5,)
     """
 
-    _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(
         self,

@@ -2,72 +2,33 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Iterator
 from typing import Any, Self, overload
 
 from ..._types import Activity
 from .._core.arguments import whole
-from .._core.errors import REFUSALS, name_position
 from .._core.layer import Layer
 from .._core.module import Module
+from .._core.ownership import CALLED_DIRECTLY, Owner
 
 __all__ = ["Container"]
 
 
-class Parent(Layer):
+class Parent(Layer, Owner):
     """A built-in module that runs other modules, always through `_run` and `_run_backward`."""
 
     modules: list[Module]
+    _runs_children = True
 
     def _accept(self, input: Activity) -> Activity:
         return input
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
-        if self._given_spare is None:  # the outermost container checks for all
+        if self._argument_access == CALLED_DIRECTLY:  # the outermost container checks for all
             modules = self.listModules()
             if len(set(map(id, modules))) < len(modules):
                 _refuse_repeats(modules)
         return gradOutput
-
-    def _run(self, position: int, x: Activity, spare: bool = False) -> Activity:
-        """Run a child forwards. `spare` says that nothing else needs `x`."""
-        child = self.modules[position]
-        child._given_spare = spare
-        try:
-            return child.forward(x)
-        except BaseException as error:
-            self._input_shape = None  # some children have moved on, so the earlier forward is lost too
-            if isinstance(error, REFUSALS):
-                name_position(error, self, position, child)
-            raise
-        finally:
-            child._given_spare = None
-
-    def _run_backward(
-        self,
-        position: int,
-        x: Activity,
-        dy: Activity,
-        scale: builtins.float | None,
-        propagate: bool,
-        spare: bool = False,
-    ) -> Activity:
-        """Run a child backwards, with `scale` and `propagate` as in `_gradients`, and drop its gradInput."""
-        child = self.modules[position]
-        child._given_spare = spare and child._takes_spare
-        try:
-            if scale is not None:
-                dx = child.backward(x, dy, scale, propagateBack=propagate or child.keepGradInput)
-            else:
-                dx = child.updateGradInput(x, dy) if propagate else None
-            child.gradInput = dx if child.keepGradInput else None
-            return dx if propagate else None
-        except REFUSALS as error:
-            name_position(error, self, position, child)
-            raise
-        finally:
-            child._given_spare = None
 
 
 def _refuse_repeats(modules: list[Module]) -> None:

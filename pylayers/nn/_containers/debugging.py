@@ -11,8 +11,9 @@ from ..._types import Activity
 from ...ops._compute import elementwise_sum
 from .._core.arguments import whole
 from .._core.module import Module
+from .._core.ownership import NOTHING
 from .._shape.reshaping import Identity
-from .decorators import Decorator, _floats
+from .decorators import Decorator, float_arrays
 
 __all__ = ["NaN", "PrintSize", "Profile"]
 
@@ -23,6 +24,7 @@ class NaN(Decorator):
     The message shows `id`, by default a running number.
     """
 
+    _donates = NOTHING
     _ids = itertools.count(1)
 
     def __init__(self, module: Module, id: int | str | None = None) -> None:
@@ -52,7 +54,7 @@ class NaN(Decorator):
 
 
 def _has_nan(value: Activity) -> bool:
-    return any(elementwise_sum("is_nan", array) for array in _floats(value))
+    return any(elementwise_sum("is_nan", array) for array in float_arrays(value))
 
 
 class Profile(Decorator):

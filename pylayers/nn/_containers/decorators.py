@@ -15,6 +15,7 @@ from ...ops._compute import reshaped
 from .._core.arguments import flag, whole
 from .._core.layer import as_activity
 from .._core.module import Module
+from .._core.ownership import RELAYED
 from .._shape.conversion import type_name
 from .container import Container
 
@@ -23,6 +24,8 @@ __all__ = ["Bottle", "Decorator", "DontCast"]
 
 class Decorator(Container):
     """Behaves as the module that it wraps. It is the base for classes that add something to any module."""
+
+    _donates = RELAYED
 
     def __init__(self, module: Module) -> None:
         super().__init__()
@@ -33,20 +36,16 @@ class Decorator(Container):
             raise ValueError(f"{type(self).__name__}: expected a single module, got a second")
         return super().insert(module, index)
 
-    def _run(self, position: int, x: Activity, spare: bool = False) -> Activity:
+    def _run(self, position: int, x: Activity, donate: bool = False) -> Activity:
         if len(self.modules) != 1:
             raise ValueError(f"expected a single module, got {len(self.modules)}")
-        return super()._run(position, x, spare)
+        return super()._run(position, x, donate)
 
     def _forward(self, x: Activity) -> Activity:
-        y = self._run(0, x, bool(self._given_spare) and self._is_built_in)
-        self._output_is_spare = self[0]._output_is_spare and self._is_built_in
-        return y
+        return self._run(0, x, donate=True)
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        dx = self._run_backward(0, x, dy, scale, propagate, bool(self._given_spare) and self._is_built_in)
-        self._gradient_is_spare = self[0]._gradient_is_spare and not self[0].keepGradInput and self._is_built_in
-        return dx
+        return self._run_backward(0, x, dy, scale, propagate, donate=True)
 
 
 class Bottle(Decorator):
@@ -75,20 +74,20 @@ class Bottle(Decorator):
             self._saved = None
             return super()._forward(x)
         merged = _reshaped(x, (math.prod(leading), *x.shape[len(leading) :]))
-        y = super()._forward(merged)
+        y = super()._forward(self._derived(merged, x))
         if not isinstance(y, np.ndarray) or y.ndim != self.nOutputDim or len(y) != len(merged):
             self._input_shape = None
             wanted = f"{self.nOutputDim} dimensions and a batch of {len(merged)}"
             raise ValueError(f"expected the module to return {wanted}, got shape {shape_of(y)}")
         self._saved = merged, y.shape
-        return y.reshape(leading + y.shape[1:])
+        return self._derived(y.reshape(leading + y.shape[1:]), y)
 
     def _gradients(self, x: Array, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         if self._saved is None:
             return super()._gradients(x, dy, scale, propagate)
         merged, shape = self._saved
-        dx = super()._gradients(merged, reshaped(dy, shape), scale, propagate)
-        return None if dx is None else dx.reshape(x.shape)
+        dx = super()._gradients(merged, self._derived(reshaped(dy, shape), dy), scale, propagate)
+        return None if dx is None else self._derived(dx.reshape(x.shape), dx)
 
 
 def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
@@ -117,23 +116,23 @@ class DontCast(Decorator):
 
     def _forward(self, x: Activity) -> Activity:
         inner = _converted(x, np.dtype(self.moduleType)) if self.castin else x
-        y = super()._forward(inner)
+        y = super()._forward(self._derived(inner, x))
         self._saved = inner, y
-        return _converted(y, _type_of(x)) if self.castout else y
+        return self._derived(_converted(y, _type_of(x)), y) if self.castout else y
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         inner, y = self._saved
-        dx = super()._gradients(inner, conform(dy, y), scale, propagate)
-        return _converted(dx, _type_of(x)) if self.castin else dx
+        dx = super()._gradients(inner, self._derived(conform(dy, y), dy), scale, propagate)
+        return self._derived(_converted(dx, _type_of(x)), dx) if self.castin else dx
 
 
-def _floats(value: Activity) -> list[Array]:
+def float_arrays(value: Activity) -> list[Array]:
     return [as_real(leaf) for leaf in leaves(value) if leaf is not None and np.asarray(leaf).dtype.kind == "f"]
 
 
 def _type_of(value: Activity) -> np.dtype[Any]:
-    return next((array.dtype for array in _floats(value)), get_default_dtype())
+    return next((array.dtype for array in float_arrays(value)), get_default_dtype())
 
 
 def _converted(value: Activity, dtype: np.dtype[Any]) -> Activity:
-    return map_leaves(lambda leaf: as_real(leaf, dtype) if _floats(leaf) else leaf, value)
+    return map_leaves(lambda leaf: as_real(leaf, dtype) if float_arrays(leaf) else leaf, value)

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 
 from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
-from .._core.gradient_sum import GradientSum
 from .._core.module import Module
 from .._core.node import Node, as_nodes, in_order
+from .._core.ownership import RELAYED
 from .container import Container
+from .fan_out import FanIn, FanOut
 
 __all__ = ["Graph", "gModule"]
 
@@ -47,6 +48,7 @@ class Graph(Container):
     #: The value of each node that has a name.
     names: dict[str, int]
 
+    _donates = RELAYED
     _checked: Any = None  # a copy of the wiring that `_uses` counts
     _uses: Counter[int]
 
@@ -91,19 +93,21 @@ class Graph(Container):
     def _forward(self, x: Activity) -> Activity:
         self._check_wiring()
         values = [x] if self.nInputs == 1 else list(_table(x, self.nInputs, "a table"))
-        spare = [False] * self.nInputs
+        shared: dict[int, FanOut] = {}
         self._input_shape = None  # until every child has run
         for position, sources in enumerate(self.sources):
             value = sources[0]
-            if len(sources) == 1:
-                values.append(self._run(position, values[value], spare[value] and self._uses[value] == 1))
-            else:
+            if len(sources) > 1:
                 values.append(self._run(position, [values[source] for source in sources]))
-            spare.append(self.modules[position]._output_is_spare)
+            elif self._uses[value] == 1:
+                values.append(self._run(position, values[value], donate=value >= self.nInputs))
+            else:
+                if value not in shared:
+                    shared[value] = FanOut(self, values[value])
+                values.append(shared[value].run(position))
         for value, length in self.splits:
             _table(values[value], length, f"split({length}) to get a table")
         self._saved = values[self.nInputs :]
-        self._output_is_spare = len(self.outputs) == 1 and spare[self.outputs[0]] and self._is_built_in
         return _gather(values, self.outputs)
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
@@ -119,21 +123,19 @@ class Graph(Container):
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         count, wanted = self.nInputs, self._wanted(propagate)
         values = [*([x] if count == 1 else x), *self._saved]
-        totals = [GradientSum() for _ in values]
+        totals = [FanIn(self, value) for value in values]
         _scatter(totals, self.outputs, dy)
-        if len(self.outputs) == 1:
-            totals[self.outputs[0]].is_spare = bool(self._given_spare)
         for position in reversed(range(len(self.modules))):
-            total, sources, module = totals.pop(), self.sources[position], self.modules[position]
-            if total.value is None or not wanted[count + position]:
+            gradient, sources = totals.pop().result(), self.sources[position]
+            if gradient is None or not wanted[count + position]:
                 continue
-            # As in Sequential, a module that would only hand a spare array on to the caller must copy it.
-            spare = total.is_spare and (min(sources) >= count or module._gradient_is_spare)
             onward = any(wanted[source] for source in sources)
-            dx = self._run_backward(position, _gather(values, sources), total.value, scale, onward, spare)
-            _scatter(totals, sources, dx, module)
-        self._gradient_is_spare = count == 1 and totals[0].is_spare and self._is_built_in
-        return _gather([total.value for total in totals], range(count)) if propagate else None
+            if len(sources) == 1:
+                totals[sources[0]].run(position, gradient, scale, onward, donate=True)
+            else:
+                table = _gather(values, sources)
+                _scatter(totals, sources, self._run_backward(position, table, gradient, scale, onward, donate=True))
+        return _gather([total.result() for total in totals], range(count)) if propagate else None
 
 
 gModule = Graph
@@ -150,10 +152,10 @@ def _gather(values: list[Activity], chosen: Sequence[int]) -> Activity:
     return values[chosen[0]] if len(chosen) == 1 else [values[value] for value in chosen]
 
 
-def _scatter(totals: list[GradientSum], chosen: list[int], gradient: Activity, source: Module | None = None) -> None:
+def _scatter(totals: list[FanIn], chosen: list[int], gradient: Activity) -> None:
     """The gradient of `_gather`."""
     if len(chosen) == 1:
-        totals[chosen[0]].add(gradient, source)
+        totals[chosen[0]].add(gradient)
     elif gradient is not None:
         for value, item in zip(chosen, gradient, strict=True):
             totals[value].add(item)

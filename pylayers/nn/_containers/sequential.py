@@ -8,6 +8,7 @@ from ..._kernels.arrays import conform
 from ..._types import Activity
 from .._core.errors import REFUSALS
 from .._core.layer import as_activity
+from .._core.ownership import RELAYED
 from .container import Container
 
 __all__ = ["Sequential"]
@@ -26,21 +27,20 @@ class Sequential(Container):
     (5, 2)
     """
 
+    _donates = RELAYED
+
     def _forward(self, x: Activity) -> Activity:
         outputs: list[Activity] = []
-        spare, earlier_shape = False, self._input_shape
+        earlier_shape = self._input_shape
         for position, child in enumerate(self.modules):
             try:
-                x = self._run(position, x, spare)
+                x = self._run(position, x, donate=position > 0)
             except REFUSALS:
-                if position == 0 and child._input_shape is not None:  # nothing has moved on
+                if position == 0 and child._input_shape is not None:  # no child has run: the earlier forward stands
                     self._input_shape = earlier_shape
                 raise
             outputs.append(x)
-            self._saved = outputs  # at once, so that each old output is free as soon as its layer has a new one
-            spare = child._output_is_spare
-        if self._is_built_in:
-            self._output_is_spare = spare
+            self._saved = outputs  # at once, so that each old output is freed as soon as its layer has a new one
         return x
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
@@ -51,13 +51,6 @@ class Sequential(Container):
             raise ValueError("its modules have changed since the latest forward")
         while not propagate and first < len(modules) - 1 and not modules[first]._needs_backward():
             first += 1
-        spare = bool(self._given_spare)
         for position in range(len(modules) - 1, first - 1, -1):
-            child = modules[position]
-            # A first child that would only hand the spare array on must copy it, since the result is the caller's.
-            spare = spare and (position > 0 or child._gradient_is_spare or self._given_spare is not None)
-            dy = self._run_backward(position, inputs[position], dy, scale, propagate or position > first, spare)
-            spare = child._gradient_is_spare and not child.keepGradInput
-        if self._is_built_in:
-            self._gradient_is_spare = spare
+            dy = self._run_backward(position, inputs[position], dy, scale, propagate or position > first, donate=True)
         return dy if propagate else None

@@ -14,6 +14,7 @@ from ...ops._compute import accumulate, contiguous, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = [
     "SpatialConvolution",
@@ -32,7 +33,7 @@ class Convolving(Layer):
 
     _refuses_by_shape = True
     _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def _set_window(self, **settings: Any) -> None:
         for name, value in settings.items():

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, is_dense, shape_of
-from ..._names import is_built_in
+from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, shape_of
 from ..._runtime.random import generator
 from ..._trees import arrays_in, map_leaves
 from ..._types import Activity, Array, Shape
 from .errors import REFUSALS, name_layer
 from .module import Module
+from .ownership import CALLED_DIRECTLY, DONATED, Borrower, is_writable, without_aliases
 from .parameters import gradient_name
 
 # Set while layers are rebuilt from a file, which has their values. It is told the shape of each array and the layer
@@ -39,7 +39,7 @@ def untouched_zeros(size: int, dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
-class Layer(Module):
+class Layer(Module, Borrower):
     """A built-in module defines `_forward`, `_backward` and, if it has parameters, `_accumulate`.
 
     They get their input from `_accept`, and a `dy` with the shape and type of the output. Arrays may have any strides,
@@ -47,13 +47,11 @@ class Layer(Module):
     needs in `_saved`; the output is kept in `_result`. A layer whose two gradients share work defines `_gradients`.
     """
 
-    inplace = False
     _refuses_by_shape = False  # `_forward` never refuses an input for its values
     _result: Activity = None
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
-    _takes_spare = True
-    _is_built_in = True
+    _runs_children = False  # it is an `Owner`
     _is_overridden = False  # a subclass has public passes of its own
     _given_shape: Any = None  # of the input of those passes, which may hand the built-in ones something else
 
@@ -61,9 +59,6 @@ class Layer(Module):
         super().__init_subclass__()
         passes = "updateOutput", "updateGradInput", "accGradParameters"
         cls._is_overridden = any(getattr(cls, name) is not getattr(Layer, name) for name in passes)
-        cls._is_built_in = is_built_in(cls)
-        if not cls._is_built_in:  # nothing is known of what a user's subclass keeps
-            cls._output_is_spare = cls._gradient_is_spare = cls._takes_spare = False
 
     def _accept(self, input: Activity) -> Activity:
         """Convert the input. By default it is one array."""
@@ -103,6 +98,8 @@ class Layer(Module):
             elif self._refuses_by_shape:
                 # Nothing more can be refused, so free the old output's memory: it may still be in the cache.
                 self.output = self._result = self._input_shape = None
+            if self._runs_children:
+                self._owned_buffer = x if self._argument_access == DONATED and self._is_built_in else None
             self.output = self._result = y = self._forward(x)
             self._input_shape = shape
         except REFUSALS as error:
@@ -140,11 +137,21 @@ class Layer(Module):
                 scale = None
             dy = self._accept_gradient(gradOutput, x)
             if propagate:
-                self.gradInput = None  # as with the output
+                self.gradInput = None  # so that the new one can reuse its memory
+            if self._runs_children:
+                return self._gradients_of_children(x, dy, scale, propagate)
             return self._gradients(x, dy, scale, propagate)
         except REFUSALS as error:
             name_layer(error, self)
             raise
+
+    def _gradients_of_children(self, x: Any, dy: Any, scale: builtins.float | None, propagate: bool) -> Activity:
+        self._owned_buffer = dy if self._argument_access == DONATED else None
+        dx = self._gradients(x, dy, scale, propagate)
+        if self._argument_access != CALLED_DIRECTLY:
+            return dx
+        self._owned_buffer = None
+        return without_aliases(dx) if type(dx) is list else dx
 
     def updateGradInput(self, input: Activity, gradOutput: Activity) -> Activity:
         self.gradInput = gradInput = self._backpropagate(input, gradOutput, None, True)
@@ -165,14 +172,6 @@ class Layer(Module):
         if self.keepGradInput or self._is_overridden or (self._dtype is not None and not self._frozen):
             return True
         return any(module._needs_backward() for module in self.modules)
-
-    def _may_overwrite(self, array: Array) -> bool:
-        """Whether to put the output in the input's place."""
-        return self.inplace and self._given_spare is not False and _is_writable(array)
-
-    def _may_overwrite_gradient(self, dy: Array) -> bool:
-        """A container's spare gradOutput is reused even without the hint, since no one else will see it."""
-        return bool(self.inplace if self._given_spare is None else self._given_spare) and _is_writable(dy)
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
         is_blank = declare(shape, self)
@@ -203,7 +202,7 @@ class Layer(Module):
             array = as_real(value, self._dtype)
             if array.shape != shape:
                 raise ValueError(f"expected {name} of shape {shape}, got {array.shape}")
-            setattr(self, name, array if _is_writable(array) else array.copy())
+            setattr(self, name, array if is_writable(array) else array.copy())
         for name, _ in self._gradient_names:
             if name not in (self._shapes or ()) and getattr(self, name) is not None and self._is_built_in:
                 raise ValueError(f"this layer was made without a {name}")
@@ -225,11 +224,6 @@ def usual_flops(module: Module, x: Activity, y: Activity) -> int:
     inputs = [] if getattr(module, "inplace", False) else arrays_in(x)
     made = [out for out in arrays_in(y) if not any(np.may_share_memory(out, given) for given in inputs)]
     return 0 if module.modules else sum(out.size for out in made)
-
-
-def _is_writable(array: Array) -> bool:
-    # An array that is not dense may be broadcast, with many elements in one place.
-    return array.flags.writeable and is_dense(array)
 
 
 def as_activity(value: Activity) -> Activity:

@@ -11,11 +11,13 @@ import numpy as np
 
 from ..._arguments import Recorded
 from ..._kernels.arrays import shape_of
+from ..._names import is_built_in
 from ..._types import Activity, Array
 from ...ops._compute import clear
 from . import updates as _updates
 from .errors import REFUSALS, name_layer
 from .node import Node, holds_nodes
+from .ownership import CALLED_DIRECTLY, NOTHING
 from .parameters import (
     Flat,
     Partners,
@@ -33,8 +35,8 @@ from .state import assign_state, named_arrays
 
 __all__ = ["Module"]
 
-_NOTHING = object()
-_TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved")
+_NO_INPUT = object()
+_TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved", "_owned_buffer")
 
 
 class Module(Recorded):
@@ -73,17 +75,19 @@ class Module(Recorded):
     _keeps_type = False  # float() and double() leave this module and those inside it alone
     _flat: Flat | None = None
     _partners: Partners | None = None  # everything that share() has linked with this module
-    # Set by a container while it runs this module: whether the array that it passes may be overwritten.
-    _given_spare: bool | None = None
-    _takes_spare = False  # whether a gradOutput is ever offered as spare
-    # Whether the output is a new array that backward will not read, and whether the gradInput is a new array.
-    _output_is_spare = False
-    _gradient_is_spare = False
+    _is_built_in: ClassVar[bool] = False
+    # Which arrays may be overwritten: see ownership.py.
+    _donates = NOTHING
+    _argument_access = CALLED_DIRECTLY
+    _owned_buffer: Array | None = None
 
     def __init__(self) -> None:
         pass
 
     def __init_subclass__(cls) -> None:
+        cls._is_built_in = is_built_in(cls)
+        if not cls._is_built_in:  # nothing is known of which arrays a user's subclass keeps
+            cls._donates = NOTHING
         cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
         flattened = [name for pair in cls._gradient_names for name in pair]
         cls._tracked_names = (*flattened, *cls.bufferNames)
@@ -116,10 +120,10 @@ class Module(Recorded):
             raise
         return output
 
-    def __call__(self, input: Activity = _NOTHING, *more: Node) -> Activity:
+    def __call__(self, input: Activity = _NO_INPUT, *more: Node) -> Activity:
         if type(input) is np.ndarray and not more:
             return self.forward(input)
-        if input is _NOTHING:
+        if input is _NO_INPUT:
             return self.inputs()
         return self.inputs(input, *more) if more or holds_nodes(input) else self.forward(input)
 

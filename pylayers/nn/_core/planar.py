@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from ..._types import Array
 from .layer import Layer
+from .ownership import GRAD_INPUT, OUTPUT
 
 _AXES = {1: "frames", 2: "height, width", 3: "time, height, width"}
 
@@ -15,7 +16,7 @@ class PlanarLayer(Layer):
 
     _refuses_by_shape = True
     _rank: ClassVar[int] = 2  # the number of axes in a plane
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def _forward_planes(self, x: Array) -> Array:
         raise NotImplementedError

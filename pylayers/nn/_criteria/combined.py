@@ -15,9 +15,9 @@ from ...ops._compute import elementwise, elementwise_sum, scaled, zeros
 from .._core.arguments import number
 from .._core.criterion import Criterion
 from .._core.errors import REFUSALS, name_position
-from .._core.gradient_sum import GradientSum
 from .._core.layer import Layer, as_activity
 from .._core.module import Module
+from .._core.ownership import GRAD_INPUT, GradientSum
 
 __all__ = ["ActivityRegularization", "CriterionTable", "ModuleCriterion", "MultiCriterion", "ParallelCriterion"]
 
@@ -219,7 +219,7 @@ class ActivityRegularization(Layer):
     Forward sets `loss` to the penalty.
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, l1: builtins.float, l2: builtins.float) -> None:
         self.l1, self.l2, self.loss = number("l1", l1), number("l2", l2), 0.0

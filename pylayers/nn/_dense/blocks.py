@@ -13,6 +13,7 @@ from .._containers.container import Parent
 from .._containers.sequential import Sequential
 from .._core.arguments import flag, number, whole
 from .._core.module import Module
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._reductions.reductions import Max, Normalize
 from .._shape.reshaping import View
 from .linear import Linear
@@ -28,7 +29,7 @@ class Highway(Parent):
     if there is one.
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, size: int, withBias: bool = True, activation: Module | None = None) -> None:
         if activation is not None and not isinstance(activation, Module):
@@ -56,14 +57,12 @@ class Highway(Parent):
         d_gate = elementwise("sigmoid_gradient", gate, elementwise("gap_times", transformed, x, dy))
         d_hidden = elementwise("multiply", gate, dy)
         if len(self.modules) > 2:
-            d_hidden = self._run_backward(2, hidden, d_hidden, scale, True, spare=True)
+            d_hidden = self._run_backward(2, hidden, self._own(d_hidden), scale, True, donate=True)
         dx = self._run_backward(0, x, d_gate, scale, propagate)
         through_hidden = self._run_backward(1, x, d_hidden, scale, propagate)
-        return (
-            elementwise("highway_carry_gradient", elementwise("add", dx, through_hidden), gate, dy)
-            if propagate
-            else None
-        )
+        if not propagate:
+            return None
+        return elementwise("highway_carry_gradient", elementwise("add", dx, through_hidden), gate, dy)
 
 
 class Maxout(Sequential):

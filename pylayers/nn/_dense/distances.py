@@ -16,6 +16,7 @@ from ...ops._compute import accumulate, copy, elementwise, elementwise_sum, matm
 from ...ops._rows import Cosines, Directions, gather, scatter_add, squared_distances
 from .._core.arguments import flag, number, positive, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.vectors import as_vector_pair, expect_features
 
 __all__ = ["Cosine", "CosineDistance", "Euclidean", "Kmeans", "PairwiseDistance", "WeightedEuclidean"]
@@ -79,7 +80,7 @@ class Cosine(Layer):
     counts as at least 1e-12.
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
         self._add_parameter("weight", (whole("outputSize", outputSize, 1), whole("inputSize", inputSize, 1)))
@@ -111,7 +112,7 @@ class Euclidean(Layer):
     """
 
     parameterNames: ClassVar[Sequence[str]] = ("weight",)
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
         for name in self.parameterNames:

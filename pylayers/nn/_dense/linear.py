@@ -9,6 +9,7 @@ from ..._types import Array
 from ...ops._compute import accumulate_rows, matmul, rows
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["Linear"]
 
@@ -21,7 +22,7 @@ class Linear(Layer):
     """
 
     _refuses_by_shape = True
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, inputDimension: int, outputDimension: int, bias: bool = True) -> None:
         inputs, outputs = whole("inputDimension", inputDimension, 1), whole("outputDimension", outputDimension, 1)

@@ -15,6 +15,7 @@ from ...ops._compute import matmul, rows, sum_axis, zeros
 from ...ops._rows import gather, scatter_add
 from .._core.arguments import as_indices, flag, positive, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.vectors import expect_features
 
 __all__ = ["LookupTable", "PartialLinear"]
@@ -35,7 +36,7 @@ class LookupTable(Layer):
     (2, 3, 16)
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(
         self,
@@ -123,7 +124,7 @@ class PartialLinear(Layer):
     (2, 3)
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, inputSize: int, outputSize: int, bias: bool = True, *, zeroBased: bool = False) -> None:
         self._add_parameter("weight", (whole("outputSize", outputSize, 1), whole("inputSize", inputSize, 1)))

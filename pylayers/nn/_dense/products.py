@@ -15,6 +15,7 @@ from ...ops._product import as_table
 from ...ops._rows import matrix_vector, outer_products, row_dots
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
+from .._core.ownership import OUTPUT
 from .._core.vectors import as_pair, as_vector_pair
 
 __all__ = ["MM", "MV", "Bilinear", "CrossProduct", "DotProduct"]
@@ -30,7 +31,7 @@ class MM(Layer):
     `transA` and `transB` transpose the matrices first.
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, transA: bool = False, transB: bool = False) -> None:
         self.transA, self.transB = flag("transA", transA), flag("transB", transB)
@@ -58,7 +59,7 @@ class MM(Layer):
 class MV(Layer):
     """The product of a table of a matrix ``([N,] I, J)``, transposed first with `trans`, and a vector ``([N,] J)``."""
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, trans: bool = False) -> None:
         self.trans = flag("trans", trans)
@@ -85,7 +86,7 @@ class MV(Layer):
 class DotProduct(Layer):
     """The dot products of the rows of a table of two arrays, from ``([N,] D)`` to ``(N,)``; N is 1 for vectors."""
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def _accept(self, input: Activity) -> list[Array]:
         return as_vector_pair(input)
@@ -104,7 +105,7 @@ class CrossProduct(Layer):
     the D that the input must have.
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, numTensor: int = 0, embeddingSize: int = 0) -> None:
         self.numTensor, self.embeddingSize = whole("numTensor", numTensor), whole("embeddingSize", embeddingSize)
@@ -141,7 +142,7 @@ class Bilinear(Layer):
     uniform within :math:`\pm 1 / \sqrt{\text{inputDimension1}}`.
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, inputDimension1: int, inputDimension2: int, outputDimension: int, bias: bool = True) -> None:
         inputs = whole("inputDimension1", inputDimension1, 1), whole("inputDimension2", inputDimension2, 1)

@@ -29,6 +29,7 @@ from ...ops._compute import (
 )
 from .._core.arguments import flag, sizes
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["Add", "CAdd", "CMul", "Mul", "SReLU", "Scale"]
 
@@ -67,7 +68,7 @@ class Scaling(Layer):
     """x * weight + bias, where either may be missing."""
 
     _refuses_by_shape = True
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     _fitted = staticmethod(_fitted)
 
@@ -112,10 +113,10 @@ class Scaling(Layer):
         return self._backward(x, dy) if propagate else None
 
     def _backward(self, x: Array, dy: Array) -> Array:
-        spare = self._may_overwrite_gradient(dy)
+        in_place = self._may_overwrite_gradient(dy)
         if self.weight is None:
-            return dy if spare else copy(dy)
-        return elementwise("multiply", dy, self._fitted(self.weight, dy), out=dy if spare else None)
+            return dy if in_place else copy(dy)
+        return elementwise("multiply", dy, self._fitted(self.weight, dy), out=dy if in_place else None)
 
     def _accumulate(self, x: Array, dy: Array, scale: builtins.float) -> None:
         if self.bias is not None:
@@ -190,7 +191,7 @@ class SReLU(Layer):
     """
 
     parameterNames = ("tLeft", "aLeft", "tRight", "aRight")
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     tLeft: Array
     aLeft: Array

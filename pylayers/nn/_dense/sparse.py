@@ -14,6 +14,7 @@ from ...ops._compute import accumulate, accumulate_rows, copy, matmul, rows
 from ...ops._rows import gather, row_dots, scatter_add
 from .._core.arguments import as_indices, flag, number, whole
 from .._core.layer import Layer
+from .._core.ownership import OUTPUT
 
 __all__ = ["IndexLinear", "SparseLinear"]
 
@@ -63,7 +64,7 @@ class SparseLinear(Layer):
     (2,)
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(
         self, inputDimension: int, outputDimension: int, doGradInput: bool = False, *, zeroBased: bool = False
@@ -137,7 +138,7 @@ class IndexLinear(Layer):
     (2, 2)
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(
         self,

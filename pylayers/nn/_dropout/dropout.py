@@ -9,6 +9,7 @@ from ..._types import Array, Shape
 from ...ops._compute import bernoulli, elementwise, scaled
 from .._core.arguments import flag, number
 from .._core.layer import Layer, expect_rank
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["Dropout", "SpatialDropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "VolumetricDropout"]
 
@@ -16,7 +17,7 @@ __all__ = ["Dropout", "SpatialDropout", "SpatialDropout1D", "SpatialDropout2D", 
 class Masked(Layer):
     """A layer that multiplies its input and its gradient by one factor: a random array, or a number."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def _factor(self, x: Array) -> Array | builtins.float:
         raise NotImplementedError
@@ -48,14 +49,14 @@ class Dropout(Masked):
 
     def setp(self, p: builtins.float) -> Self:
         """Change the probability of dropping."""
-        self.p = _probability("p", p)
+        self.p = probability("p", p)
         return self
 
     def _mask_shape(self, x: Array) -> Shape:
         return x.shape
 
     def _factor(self, x: Array) -> Array | builtins.float:
-        kept, shape = 1 - _probability("p", self.p), self._mask_shape(x)
+        kept, shape = 1 - probability("p", self.p), self._mask_shape(x)
         if kept < 1 and (self.train or self.stochastic_inference):
             return bernoulli(shape, x.dtype, kept, 1 / kept if self.v2 else 1)
         return 1 if self.v2 else kept
@@ -125,7 +126,7 @@ class SpatialDropout3D(VolumetricDropout):
         self._set_format(format)
 
 
-def _probability(name: str, value: float) -> float:
+def probability(name: str, value: float) -> float:
     if not 0 <= number(name, value) < 1:
         raise ValueError(f"expected {name} of at least 0 and below 1, got {value}")
     return float(value)

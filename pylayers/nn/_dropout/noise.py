@@ -10,8 +10,9 @@ from ...ops._compute import copy, elementwise
 from ...ops._random import normal
 from .._core.arguments import number
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._tables.arithmetic import PairLayer
-from .dropout import Masked, _probability
+from .dropout import Masked, probability
 
 __all__ = ["GaussianDropout", "GaussianNoise", "GaussianSampler", "WhiteNoise"]
 
@@ -20,17 +21,17 @@ class GaussianDropout(Masked):
     """In training, multiplies each element by normal noise of mean 1 and variance ``rate / (1 - rate)``."""
 
     def __init__(self, rate: builtins.float) -> None:
-        self.rate = _probability("rate", rate)
+        self.rate = probability("rate", rate)
 
     def _factor(self, x: Array) -> Array | builtins.float:
-        rate = _probability("rate", self.rate)
+        rate = probability("rate", self.rate)
         return normal(x.shape, x.dtype, 1, math.sqrt(rate / (1 - rate))) if self.train else 1
 
 
 class WhiteNoise(Layer):
     """In training, adds normal noise to each element. Evaluation adds the `mean`."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, mean: builtins.float = 0, stdev: builtins.float = 0.1) -> None:
         if not number("the standard deviation", stdev) >= 0:
@@ -60,7 +61,7 @@ class GaussianSampler(PairLayer):
     The sample is the mean plus scaled standard noise, so both get gradients, as a variational autoencoder needs.
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def _forward(self, x: list[Array]) -> Array:
         mean, log_variance = x

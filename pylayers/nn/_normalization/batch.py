@@ -14,6 +14,7 @@ from ..._types import Array
 from ...ops._compute import dense, laid_out_like
 from .._core.arguments import flag, number, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["BatchNormalization", "SpatialBatchNormalization", "VolumetricBatchNormalization"]
 
@@ -34,7 +35,7 @@ class BatchNormalization(Layer):
     running_mean: Array
     running_var: Array
     nDim: ClassVar[int] = 2
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(
         self,

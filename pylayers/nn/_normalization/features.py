@@ -12,6 +12,7 @@ from ..._types import Array
 from ...ops._compute import accumulate_rows, contiguous, fill, laid_out_like, rows, zeros
 from .._core.arguments import flag, number, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["GroupNorm", "LayerNormalization", "RMSNorm"]
 
@@ -22,7 +23,7 @@ _BLOCK_ROWS = 64  # share a partial sum of the parameters' gradients
 class FeatureNorm(Layer):
     """Holds a gain and a bias for each feature, either of which may be absent."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
     _initial_bias = 0.0
 
     def _configure(self, size: int, eps: builtins.float, *parameters: str) -> None:

@@ -13,6 +13,7 @@ from ...ops._compute import accumulate, elementwise, sum_axis
 from ...ops._resampling import filtered, resample, resample_axis
 from .._containers.sequential import Sequential
 from .._core.arguments import number, whole
+from .._core.ownership import GRAD_INPUT
 from .._core.planar import PlanarLayer, by
 
 __all__ = [
@@ -31,7 +32,7 @@ def _add_product(target: Array, a: Array, b: Array) -> Array:
 class ResponseNormalization(PlanarLayer):
     """x * (k + alpha * sums) ** -beta, where the sums are of the squares in a window."""
 
-    _output_is_spare = False
+    _donates = GRAD_INPUT
 
     def _coefficients(self) -> tuple[builtins.float, ...]:
         raise NotImplementedError
@@ -169,7 +170,7 @@ class SpatialDivisiveNormalization(KernelNormalization):
     divided by the part of the kernel inside. A divisor up to `threshold` becomes `thresval`, by default the same.
     """
 
-    _output_is_spare = False
+    _donates = GRAD_INPUT
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from ...ops._pooling import Method, pool_gradient
 from ...ops._resampling import resample_axis, window_sums
 from .._core.arguments import flag, positive, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT
 from .windows import SlidingPooling
 
 __all__ = ["FeatureLPPooling", "SpatialLPPooling", "SpatialSubSampling", "TemporalSubSampling"]
@@ -47,7 +48,7 @@ class SpatialLPPooling(SumPooling):
     The steps default to the window's size. A window of zeros has a gradient of zero.
     """
 
-    _output_is_spare = False
+    _donates = GRAD_INPUT
 
     def __init__(
         self, nInputPlane: int, pnorm: builtins.float, kW: int, kH: int, dW: int | None = None, dH: int | None = None
@@ -69,7 +70,7 @@ class FeatureLPPooling(Layer):
     The input is ``(features, ...)`` or, with `batch_mode`, ``(batch, features, ...)``.
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, width: int, stride: int, power: builtins.float, batch_mode: bool = False) -> None:
         self.width, self.stride = whole("width", width, 1), whole("stride", stride, 1)

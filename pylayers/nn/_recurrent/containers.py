@@ -17,6 +17,7 @@ from .._containers.container import Container, Parent
 from .._core.arguments import flag, whole
 from .._core.errors import REFUSALS, name_position
 from .._core.module import Module
+from .._core.ownership import GRAD_INPUT
 from .._tables.arithmetic import CAddTable
 from .batch_norm import BatchNormParams, RealSteps, normalization_for
 from .cells import CompiledCell
@@ -127,7 +128,7 @@ class Recurrent(CellRunner):
     >>> h, c = lstm.getHiddenState()
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, batchNormParams: BatchNormParams | None = None, maskZero: bool = False) -> None:
         if batchNormParams is not None and not isinstance(batchNormParams, BatchNormParams):

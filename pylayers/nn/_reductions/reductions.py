@@ -14,6 +14,7 @@ from ...ops._sum import mean_factor
 from .._activations.arithmetic import power_function
 from .._core.arguments import FIRST, check_dimension, flag, number, resolve_axis, whole
 from .._core.layer import Layer, expect_rank
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension
 
 __all__ = ["Max", "Mean", "Min", "Normalize", "Sum"]
@@ -31,7 +32,7 @@ class Sum(Layer):
     """
 
     _refuses_by_shape = True
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ def _extreme_gradient(x: Array, axis: int, y: Array, dy: Array) -> Array:
 
 class Extreme(AlongDimension, Layer):
     _sign: ClassVar[int]
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, dimension: int = FIRST, nInputDims: int | None = None, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, nInputDims, 1)
@@ -161,7 +162,7 @@ class Normalize(Layer):
     array([0.6, 0.8])
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(self, p: builtins.float, eps: builtins.float = 1e-10, *, axis: int | None = None) -> None:
         if not (number("p", p) > 0 and number("eps", eps) >= 0):

@@ -11,6 +11,7 @@ from ..._types import Array, Shape
 from ...ops._compute import copy, fill
 from ...ops._resampling import Rule, Taps, reflected, replicated, zero_padded
 from .._core.arguments import flag, number, one_of, resolve_axis, whole, whole_numbers
+from .._core.ownership import OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, join
 from .base import Resampling
 
@@ -139,7 +140,7 @@ class Padding(AlongDimension, Rearranging):
     array([1., 9., 9., 2., 3.])
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(
         self,

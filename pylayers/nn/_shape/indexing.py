@@ -12,6 +12,7 @@ from ..._types import Activity, Array
 from ...ops._compute import contiguous, dense, elementwise, fill, laid_out_like, sum_to, zeros
 from .._core.arguments import as_indices, flag, number, whole
 from .._core.layer import Layer
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, expect_table, zeros_like
 
 __all__ = ["Index", "MaskedSelect", "Masking", "OneHot"]
@@ -38,7 +39,7 @@ def _take_gradient(x: Array, axis: int, indices: Array, dy: Array) -> Array:
 
 
 class Picking(Rearranging):
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def _accept(self, input: Activity) -> list[Array]:
         expect_table(input, 2)
@@ -95,7 +96,7 @@ class OneHot(Rearranging):
            [1., 0., 0.]], dtype=float32)
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, outputSize: int, *, zeroBased: bool = False) -> None:
         self.outputSize, self.zeroBased = whole("outputSize", outputSize, 1), flag("zeroBased", zeroBased)
@@ -116,7 +117,7 @@ class OneHot(Rearranging):
 class Masking(Layer):
     """Zeroes each step of ``(N, T, ...)`` that equals `maskValue` throughout, and its gradient."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, maskValue: builtins.float = 0) -> None:
         self.maskValue = number("maskValue", maskValue)

@@ -10,6 +10,7 @@ from ..._kernels.arrays import as_real, empty, empty_like
 from ..._types import Array
 from ...ops._compute import accumulate, copy, sum_axis, sum_to
 from .._core.arguments import FIRST, sizes, whole
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, join, new_axis, zeros_like
 
 __all__ = ["Constant", "ExpandSize", "Replicate", "Tile"]
@@ -25,7 +26,7 @@ class Replicate(AlongDimension, Rearranging):
            [2., 2., 2.]])
     """
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def __init__(
         self, nFeature: int, dimension: int = FIRST, nInputDims: int | None = None, *, axis: int | None = None
@@ -61,7 +62,7 @@ class ExpandSize(Rearranging):
 class Tile(AlongDimension, Rearranging):
     """Joins `copies` of the input along one of its dimensions."""
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, dimension: int = FIRST, copies: int = 2, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=1)
@@ -84,7 +85,7 @@ class Constant(Rearranging):
     If the input has more than `nInputDims` dimensions, the first is a batch, and each sample gets the value.
     """
 
-    _output_is_spare = _gradient_is_spare = True
+    _donates = OUTPUT | GRAD_INPUT
 
     def __init__(self, value: Any, nInputDims: int | None = None) -> None:
         self.value = np.atleast_1d(as_real(value, np.dtype(np.float64))).copy()

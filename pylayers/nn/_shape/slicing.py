@@ -4,6 +4,7 @@ from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import copy, fill
 from .._core.arguments import FIRST, flag, whole
+from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, position_of
 
 __all__ = ["Narrow", "Reverse", "Select"]
@@ -12,7 +13,7 @@ __all__ = ["Narrow", "Reverse", "Select"]
 class Slicing(AlongDimension, Rearranging):
     """A layer that is described by the stretch of one dimension that it keeps."""
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def _stretch(self, size: int) -> tuple[int, int]:
         raise NotImplementedError

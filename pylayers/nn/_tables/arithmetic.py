@@ -13,6 +13,7 @@ from ...ops._compute import accumulate, copy, elementwise, scaled, sum_axis, sum
 from ...ops._product import as_table, multiply_table, result_like, table_gradients
 from .._core.arguments import check_dimension, flag, resolve_axis
 from .._core.layer import Layer
+from .._core.ownership import OUTPUT
 from .._core.rearranging import expect_table, stack, unstack, zeros_like
 
 __all__ = [
@@ -40,7 +41,7 @@ class TableLayer(Layer):
 class CAddTable(TableLayer):
     """The sum of a table of arrays. With `inplace` the result may take the first array's place."""
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = flag("inplace", inplace)
@@ -48,7 +49,7 @@ class CAddTable(TableLayer):
     def _forward(self, x: list[Array]) -> Array:
         out = result_like(x)
         # Beyond two arrays, a later one could be the first again.
-        if len(x) == 2 and x[0].shape == out.shape and self._given_spare is None and self._may_overwrite(x[0]):
+        if len(x) == 2 and x[0].shape == out.shape and self._may_overwrite(x[0]):
             out = x[0]
         if len(x) == 1:
             return copy(x[0], out)
@@ -75,7 +76,7 @@ class CMulTable(TableLayer):
     [array([30.,  0.]), array([ 0., 20.]), array(0.)]
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def _forward(self, x: list[Array]) -> Array:
         return multiply_table(x)
@@ -104,7 +105,7 @@ class PairLayer(TableLayer):
 class CSubTable(PairLayer):
     """The first of two arrays minus the second."""
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def _forward(self, x: list[Array]) -> Array:
         return elementwise("add_scaled", *x, settings=(-1,), out=result_like(x))
@@ -187,7 +188,7 @@ class MixtureTable(Layer):
 
     dimension: int | None
     axis: int | None
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, dimension: int | None = None, *, axis: int | None = None) -> None:
         self.dimension, self.axis = (None, None) if dimension is axis is None else check_dimension(dimension, axis)

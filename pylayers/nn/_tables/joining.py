@@ -3,6 +3,7 @@
 from ..._kernels.arrays import as_real, empty_like, shape_of
 from ..._types import Activity, Array
 from ...ops._product import as_table
+from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, assemble, join, new_axis, stack, unstack
 
 __all__ = ["BifurcateSplitTable", "JoinTable", "Pack", "SplitTable"]
@@ -15,7 +16,7 @@ class JoinTable(AlongDimension, Rearranging):
     (4, 5)
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, dimension: int | None = None, nInputDims: int | None = None, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, nInputDims)
@@ -37,7 +38,7 @@ class Pack(AlongDimension, Rearranging):
     As in BigDL, a negative `dimension` counts in the input, so -1 inserts before the last, unlike ``axis=-1``.
     """
 
-    _output_is_spare = True
+    _donates = OUTPUT
 
     def __init__(self, dimension: int | None = None, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis)
@@ -60,7 +61,7 @@ class Pack(AlongDimension, Rearranging):
 class Splitting(AlongDimension, Rearranging):
     """A layer that is described by the pieces into which it cuts one dimension."""
 
-    _gradient_is_spare = True
+    _donates = GRAD_INPUT
 
     def _pieces(self, size: int) -> list[int] | list[slice]:
         raise NotImplementedError

@@ -5,8 +5,8 @@ from typing import Any
 from ..._trees import leaves, map_leaves
 from ..._types import Activity
 from .._core.arguments import flag, whole
-from .._core.gradient_sum import GradientSum
 from .._core.layer import as_activity
+from .._core.ownership import GradientSum
 from .._core.rearranging import Rearranging, check_index, expect_table, position_of, zeros_like
 
 __all__ = ["FlattenTable", "NarrowTable", "SelectTable", "ZipTable", "ZipTableOneToMany"]
@@ -38,6 +38,12 @@ class SelectTable(Regrouping):
             found = f"the keys {list(input)}" if isinstance(input, dict) else type(input).__name__
             raise ValueError(f"expected a dict with the key {self.index!r}, got {found}")
         return as_activity(input)
+
+    def _has_item(self, length: int) -> bool:
+        """Whether a list of this length has the item to select."""
+        if isinstance(self.index, str):
+            return False
+        return -length <= self.index < 0 or 0 <= self.index - (not self.zeroBased) < length
 
     def _forward(self, x: Activity) -> Activity:
         key: Any = self.index
