@@ -6,7 +6,6 @@ from ... import ops
 from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import elementwise
-from .._core.arguments import LAST
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import AlongDimension, halves
@@ -41,7 +40,7 @@ class GatedLinearUnit(AlongDimension, Layer):
 
     _donates = GRAD_INPUT
 
-    def __init__(self, dimension: int = LAST, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = -1, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=-1)
 
     def _forward(self, x: Array) -> Array:

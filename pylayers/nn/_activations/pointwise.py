@@ -17,6 +17,7 @@ class Pointwise(Layer):
     """The layer for an operator of `pylayers.ops`, whose schema decides when it can run in place."""
 
     _refuses_by_shape = True
+    _donates = GRAD_INPUT
     _schema: ClassVar[ops.Schema]
     _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
 
@@ -24,11 +25,6 @@ class Pointwise(Layer):
         super().__init_subclass__()
         if operator:
             cls._schema, cls._setting_names = ops.schema(operator), settings
-
-    @property
-    def _donates(self) -> int:  # type: ignore[override]
-        reads_output = self._saved is None or self._saved[1]
-        return GRAD_INPUT if reads_output else OUTPUT | GRAD_INPUT
 
     def _configure(self, *values: Any, inplace: bool = False) -> None:
         for name, argument, value in zip(self._setting_names, self._schema.arguments, values, strict=True):
@@ -50,6 +46,8 @@ class Pointwise(Layer):
         y = kernels[x.itemsize].elementwise.apply(schema.name, (x,), settings, x if in_place else None)
         from_output = in_place or schema.gradient_needs == "output"
         self._saved = settings, from_output
+        if self._is_built_in:
+            self._donates = GRAD_INPUT if from_output else OUTPUT | GRAD_INPUT
         return y
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:

@@ -8,7 +8,7 @@ from ..._kernels.arrays import shape_of
 from ..._types import Activity
 from .._core.ownership import RELAYED
 from .container import Container
-from .fan_out import FanIn, FanOut
+from .fan_out import run_all, run_all_backward
 
 __all__ = ["ConcatTable", "ParallelTable"]
 
@@ -28,13 +28,10 @@ class ConcatTable(Branching):
     _donates = RELAYED
 
     def _forward(self, x: Activity) -> list[Activity]:
-        return list(map(FanOut(self, x).run, range(len(self.modules))))
+        return run_all(self, x)
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
-        total = FanIn(self, x)
-        for position, gradient in enumerate(dy):
-            total.run(position, gradient, scale, propagate)
-        return total.result()
+        return run_all_backward(self, x, dy, scale, propagate)
 
 
 class ParallelTable(Branching):

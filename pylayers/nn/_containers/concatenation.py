@@ -11,7 +11,7 @@ from .._core.arguments import check_dimension, resolve_axis
 from .._core.ownership import GRAD_INPUT, OUTPUT, RELAYED
 from .._core.rearranging import AlongDimension, Window, along, assemble, join
 from .container import Container
-from .fan_out import FanIn, FanOut
+from .fan_out import run_all, run_all_backward
 
 __all__ = ["Concat", "DepthConcat", "Parallel"]
 
@@ -51,13 +51,11 @@ class Concat(AlongDimension, Joining):
         return str(self.dimension) if self.axis is None else f"axis={self.axis}"
 
     def _forward(self, x: Activity) -> Array:
-        return self._join(list(map(FanOut(self, x).run, range(len(self.modules)))))
+        return self._join(run_all(self, x))
 
     def _gradients(self, x: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        total = FanIn(self, x)
-        for position in range(len(self.modules)):
-            total.run(position, dy[self._saved[position]], scale, propagate)
-        return total.result()
+        gradients = [dy[self._saved[position]] for position in range(len(self.modules))]
+        return run_all_backward(self, x, gradients, scale, propagate)
 
 
 class DepthConcat(Concat):

@@ -26,7 +26,7 @@ def _only_selects(child: Module) -> TypeGuard[SelectTable]:
 
 
 class FanOut:
-    """Runs children of `parent` forwards on `value`."""
+    """Runs children of `parent` forwards on the table `value`."""
 
     def __init__(self, parent: Owner, value: Activity) -> None:
         self.parent, self.value = parent, value
@@ -34,7 +34,7 @@ class FanOut:
 
     def run(self, position: int) -> Activity:
         child = self.parent.modules[position]
-        if not isinstance(self.value, (list, tuple)) or not _only_selects(child):
+        if not _only_selects(child):
             return self.parent._run(position, self.value)
         if self._table is None or not child._has_item(len(self._table)):
             item = self.parent._run(position, self.value)  # which also refuses a bad table or index
@@ -46,7 +46,7 @@ class FanOut:
 
 
 class FanIn(GradientSum):
-    """Runs those children backwards, and adds up the gradient of `input`."""
+    """The gradient of the table `input`, which children of `parent` read."""
 
     def __init__(self, parent: Owner, input: Activity) -> None:
         super().__init__(parent)
@@ -55,8 +55,7 @@ class FanIn(GradientSum):
 
     def run(self, position: int, dy: Activity, scale: float | None, propagate: bool, donate: bool = False) -> None:
         child = self.parent.modules[position]
-        is_table = isinstance(self.input, (list, tuple))
-        if is_table and _only_selects(child) and dy is not None and shape_of(dy) == shape_of(child._result):
+        if _only_selects(child) and dy is not None and shape_of(dy) == shape_of(child._result):
             if propagate:
                 self._of_items.setdefault(child._saved, GradientSum()).add(conform(dy, child._result))
         else:
@@ -67,3 +66,22 @@ class FanIn(GradientSum):
             sums, self._of_items = self._of_items, {}
             self.add([sums[i].value if i in sums else zeros_like(as_activity(x)) for i, x in enumerate(self.input)])
         return super().result()
+
+
+def run_all(parent: Owner, x: Activity) -> list[Activity]:
+    """The output of each child for the same input."""
+    run = FanOut(parent, x).run if isinstance(x, (list, tuple)) else None
+    return [run(position) if run else parent._run(position, x) for position in range(len(parent.modules))]
+
+
+def run_all_backward(
+    parent: Owner, x: Activity, gradients: list[Activity], scale: float | None, propagate: bool
+) -> Activity:
+    """The gradient of `run_all`."""
+    total = FanIn(parent, x) if isinstance(x, (list, tuple)) else GradientSum(parent)
+    for position, dy in enumerate(gradients):
+        if type(total) is FanIn:
+            total.run(position, dy, scale, propagate)
+        else:
+            total.add(parent._run_backward(position, x, dy, scale, propagate))
+    return total.result()

@@ -12,7 +12,7 @@ from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
 from .._core.module import Module
 from .._core.node import Node, as_nodes, in_order
-from .._core.ownership import RELAYED
+from .._core.ownership import RELAYED, GradientSum
 from .container import Container
 from .fan_out import FanIn, FanOut
 
@@ -101,6 +101,8 @@ class Graph(Container):
                 values.append(self._run(position, [values[source] for source in sources]))
             elif self._uses[value] == 1:
                 values.append(self._run(position, values[value], donate=value >= self.nInputs))
+            elif not isinstance(values[value], (list, tuple)):
+                values.append(self._run(position, values[value]))
             else:
                 if value not in shared:
                     shared[value] = FanOut(self, values[value])
@@ -123,18 +125,18 @@ class Graph(Container):
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         count, wanted = self.nInputs, self._wanted(propagate)
         values = [*([x] if count == 1 else x), *self._saved]
-        totals = [FanIn(self, value) for value in values]
+        totals = [FanIn(self, value) if isinstance(value, (list, tuple)) else GradientSum(self) for value in values]
         _scatter(totals, self.outputs, dy)
         for position in reversed(range(len(self.modules))):
             gradient, sources = totals.pop().result(), self.sources[position]
             if gradient is None or not wanted[count + position]:
                 continue
             onward = any(wanted[source] for source in sources)
-            if len(sources) == 1:
-                totals[sources[0]].run(position, gradient, scale, onward, donate=True)
+            if len(sources) == 1 and type(total := totals[sources[0]]) is FanIn:
+                total.run(position, gradient, scale, onward, donate=True)
             else:
-                table = _gather(values, sources)
-                _scatter(totals, sources, self._run_backward(position, table, gradient, scale, onward, donate=True))
+                given = _gather(values, sources)
+                _scatter(totals, sources, self._run_backward(position, given, gradient, scale, onward, donate=True))
         return _gather([total.result() for total in totals], range(count)) if propagate else None
 
 
@@ -152,7 +154,7 @@ def _gather(values: list[Activity], chosen: Sequence[int]) -> Activity:
     return values[chosen[0]] if len(chosen) == 1 else [values[value] for value in chosen]
 
 
-def _scatter(totals: list[FanIn], chosen: list[int], gradient: Activity) -> None:
+def _scatter(totals: list[GradientSum], chosen: list[int], gradient: Activity) -> None:
     """The gradient of `_gather`."""
     if len(chosen) == 1:
         totals[chosen[0]].add(gradient)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -20,13 +21,6 @@ from ..._types import Array, Shape
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 
 
-class Default(int):
-    """The default of a `dimension` in a signature, which `check_dimension` can tell from the same number passed."""
-
-
-FIRST, SECOND, LAST = Default(1), Default(2), Default(-1)
-
-
 def sizes(name: str, values: tuple[Any, ...], minimum: int = 0) -> Shape:
     """Sizes given one by one, or as a single sequence."""
     if len(values) == 1 and np.ndim(values[0]) == 1:
@@ -39,14 +33,23 @@ def check_dimension(dimension: Any, axis: Any, default: int | None = None) -> tu
     if axis is not None:
         if dimension != default:
             raise ValueError(f"expected either dimension or axis, got dimension={dimension} and axis={axis}")
-        if dimension is not None and not isinstance(dimension, Default):
-            warn(f"expected either dimension or axis, got both; dimension={dimension} is ignored for axis={axis}")
         return default, whole("axis", axis)
     if dimension is None:
         raise TypeError("expected a dimension or an axis")
     if whole("dimension", dimension) == 0:
         raise ValueError("dimensions count from 1; for the first one as NumPy counts, use axis=0")
     return int(dimension), None
+
+
+def warn_of_ignored_dimension(layer: Any) -> None:
+    """Where `dimension` has a default, only the recorded call shows that it was passed beside an `axis`."""
+    if layer.axis is None or layer.dimension is None:
+        return
+    args, kwargs = layer._arguments
+    positional = list(inspect.signature(layer.__init__).parameters)[: len(args)]
+    if "dimension" in kwargs or "dimension" in positional:
+        ignored = f"dimension={layer.dimension} is ignored for axis={layer.axis}"
+        warn(f"{type(layer).__name__}: expected either dimension or axis, got both; {ignored}")
 
 
 def resolve_axis(shape: Shape, dimension: int, axis: int | None = None, nInputDims: int | None = None) -> int:

@@ -51,7 +51,6 @@ class Layer(Module, Borrower):
     _result: Activity = None
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers
-    _runs_children = False  # it is an `Owner`
     _is_overridden = False  # a subclass has public passes of its own
     _given_shape: Any = None  # of the input of those passes, which may hand the built-in ones something else
 

@@ -78,6 +78,7 @@ class Module(Recorded):
     _is_built_in: ClassVar[bool] = False
     # Which arrays may be overwritten: see ownership.py.
     _donates = NOTHING
+    _runs_children = False  # it is an `Owner`
     _argument_access = CALLED_DIRECTLY
     _owned_buffer: Array | None = None
 

@@ -28,7 +28,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import ndarray
 
 from ..._kernels.arrays import as_real, is_dense
 from ..._trees import map_arrays, map_leaves
@@ -79,7 +79,10 @@ class Owner:
         self._owned_buffer = None
         try:
             y = child.forward(x)
-            if type(y) is np.ndarray and (child._donates & OUTPUT or (y is child._owned_buffer and _relays(child))):
+            donated = child._donates & OUTPUT
+            if child._runs_children:
+                donated = _take_back(child, y) or donated
+            if donated and type(y) is ndarray:
                 self._owned_buffer = y
             return y
         except BaseException as error:
@@ -88,7 +91,7 @@ class Owner:
                 name_position(error, self, position, child)
             raise
         finally:
-            child._argument_access, child._owned_buffer = CALLED_DIRECTLY, None
+            child._argument_access = CALLED_DIRECTLY
 
     def _run_backward(
         self, position: int, x: Activity, dy: Activity, scale: float | None, propagate: bool, donate: bool = False
@@ -106,20 +109,21 @@ class Owner:
                 dx = child.backward(x, dy, scale, propagateBack=propagate or child.keepGradInput)
             else:
                 dx = child.updateGradInput(x, dy) if propagate else None
+            donated = child._donates & GRAD_INPUT
+            if child._runs_children:
+                donated = _take_back(child, dx) or donated
             if child.keepGradInput:
                 child.gradInput = dx
-                return dx if propagate else None
-            child.gradInput = None
-            if type(dx) is np.ndarray and (
-                child._donates & GRAD_INPUT or (dx is child._owned_buffer and _relays(child))
-            ):
-                self._owned_buffer = dx
+            else:
+                child.gradInput = None
+                if donated and type(dx) is ndarray:
+                    self._owned_buffer = dx
             return dx if propagate else None
         except REFUSALS as error:
             name_position(error, self, position, child)
             raise
         finally:
-            child._argument_access, child._owned_buffer = CALLED_DIRECTLY, None
+            child._argument_access = CALLED_DIRECTLY
 
     def _own(self, array: Array) -> Array:
         """Take ownership of an array that this module has just computed."""
@@ -140,8 +144,10 @@ class Owner:
         return array
 
 
-def _relays(parent: Module) -> bool:
-    return bool(parent._donates & RELAYED)
+def _take_back(parent: Module, result: Activity) -> int:
+    """End the ownership of a parent whose pass is over. Nonzero if it gives up `result` that way."""
+    owned, parent._owned_buffer = parent._owned_buffer, None
+    return parent._donates & RELAYED if result is owned else NOTHING
 
 
 def forward_lent(module: Module, x: Activity) -> Activity:
@@ -175,9 +181,11 @@ class GradientSum:
     It adds in place where `owner` owns a term, so give it each gradient before the next child runs.
     """
 
+    value: Activity = None
+    _is_owned = False
+
     def __init__(self, owner: Owner | None = None) -> None:
-        self.value: Activity = None
-        self._owner, self._is_owned = owner, False
+        self._owner = owner
 
     def add(self, gradient: Activity) -> None:
         if gradient is None:

@@ -12,7 +12,7 @@ from ..._kernels.arrays import as_real, empty_like, shape_of
 from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
 from ...ops._compute import copy, fill
-from .arguments import check_dimension, resolve_axis, whole
+from .arguments import check_dimension, resolve_axis, warn_of_ignored_dimension, whole
 from .layer import Layer
 
 Window = tuple[Any, ...]  # an index that gives a view
@@ -33,6 +33,7 @@ class AlongDimension:
 
     def _set_dimension(self, dimension: Any, axis: Any, nInputDims: Any = None, default: int | None = None) -> None:
         self.dimension, self.axis = check_dimension(dimension, axis, default)
+        warn_of_ignored_dimension(self)
         self.nInputDims = None if nInputDims is None else whole("nInputDims", nInputDims)
 
     def _axis_in(self, shape: Shape) -> int:

@@ -11,7 +11,7 @@ from ..._kernels.arrays import as_real, empty
 from ..._names import is_built_in
 from ..._types import Activity, Array
 from ...ops._compute import scaled, zeros
-from .._core.arguments import SECOND, check_dimension, number, resolve_axis
+from .._core.arguments import check_dimension, number, resolve_axis, warn_of_ignored_dimension
 from .._core.criterion import Criterion
 from .._core.errors import REFUSALS, name_position
 
@@ -43,11 +43,12 @@ class TimeDistributedCriterion(SequenceCriterion):
     """
 
     def __init__(
-        self, criterion: Criterion, sizeAverage: bool = False, dimension: int = SECOND, *, axis: int | None = None
+        self, criterion: Criterion, sizeAverage: bool = False, dimension: int = 2, *, axis: int | None = None
     ) -> None:
         super().__init__(criterion)
         self.sizeAverage = bool(sizeAverage)
         self.dimension, self.axis = check_dimension(dimension, axis, 2)
+        warn_of_ignored_dimension(self)
 
     def _steps(self, x: Array, target: Activity) -> tuple[int, list[tuple[Array, Array]], builtins.float]:
         """The axis of time, the slices along it, and the weight of each."""

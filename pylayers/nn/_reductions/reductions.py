@@ -12,7 +12,7 @@ from ..._types import Activity, Array
 from ...ops._compute import dense, elementwise, fill, laid_out_like, spread, sum_axis
 from ...ops._sum import mean_factor
 from .._activations.arithmetic import power_function
-from .._core.arguments import FIRST, check_dimension, flag, number, resolve_axis, whole
+from .._core.arguments import check_dimension, flag, number, resolve_axis, warn_of_ignored_dimension, whole
 from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension
@@ -36,7 +36,7 @@ class Sum(Layer):
 
     def __init__(
         self,
-        dimension: int = FIRST,
+        dimension: int = 1,
         nInputDims: int = -1,
         sizeAverage: bool = False,
         squeeze: bool = True,
@@ -44,6 +44,7 @@ class Sum(Layer):
         axis: int | None = None,
     ) -> None:
         self.dimension, self.axis = check_dimension(dimension, axis, 1)
+        warn_of_ignored_dimension(self)
         self.nInputDims = -1 if nInputDims is None else whole("nInputDims", nInputDims)
         self.sizeAverage, self.squeeze = flag("sizeAverage", sizeAverage), flag("squeeze", squeeze)
 
@@ -91,7 +92,7 @@ class Mean(Sum):
     """
 
     def __init__(
-        self, dimension: int = FIRST, nInputDims: int = -1, squeeze: bool = True, *, axis: int | None = None
+        self, dimension: int = 1, nInputDims: int = -1, squeeze: bool = True, *, axis: int | None = None
     ) -> None:
         super().__init__(dimension, nInputDims, True, squeeze, axis=axis)
 
@@ -124,7 +125,7 @@ class Extreme(AlongDimension, Layer):
     _sign: ClassVar[int]
     _donates = GRAD_INPUT
 
-    def __init__(self, dimension: int = FIRST, nInputDims: int | None = None, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = 1, nInputDims: int | None = None, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, nInputDims, 1)
 
     def _forward(self, x: Array) -> Array:

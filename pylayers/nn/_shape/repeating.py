@@ -9,7 +9,7 @@ import numpy as np
 from ..._kernels.arrays import as_real, empty, empty_like
 from ..._types import Array
 from ...ops._compute import accumulate, copy, sum_axis, sum_to
-from .._core.arguments import FIRST, sizes, whole
+from .._core.arguments import sizes, whole
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, join, new_axis, zeros_like
 
@@ -29,7 +29,7 @@ class Replicate(AlongDimension, Rearranging):
     _donates = GRAD_INPUT
 
     def __init__(
-        self, nFeature: int, dimension: int = FIRST, nInputDims: int | None = None, *, axis: int | None = None
+        self, nFeature: int, dimension: int = 1, nInputDims: int | None = None, *, axis: int | None = None
     ) -> None:
         self.nfeatures = whole("nFeature", nFeature, 1)
         self._set_dimension(dimension, axis, nInputDims, 1)
@@ -64,7 +64,7 @@ class Tile(AlongDimension, Rearranging):
 
     _donates = OUTPUT | GRAD_INPUT
 
-    def __init__(self, dimension: int = FIRST, copies: int = 2, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = 1, copies: int = 2, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=1)
         self.copies = whole("copies", copies, 1)
 

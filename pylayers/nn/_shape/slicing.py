@@ -3,7 +3,7 @@
 from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import copy, fill
-from .._core.arguments import FIRST, flag, whole
+from .._core.arguments import flag, whole
 from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, position_of
 
@@ -98,7 +98,7 @@ class Select(Slicing):
 class Reverse(AlongDimension, Rearranging):
     """Reverses a dimension. The output is a view, so `inplace` has nothing to save."""
 
-    def __init__(self, dimension: int = FIRST, inplace: bool = False, *, axis: int | None = None) -> None:
+    def __init__(self, dimension: int = 1, inplace: bool = False, *, axis: int | None = None) -> None:
         self._set_dimension(dimension, axis, default=1)
         self.inplace = flag("inplace", inplace)
 
