@@ -1,17 +1,25 @@
-# Each target sets up what it needs in .venv. To build one instruction set only: make test PYLAYERS_BUILD_ISA=x86-64-v3
+# Each target sets up what it needs in .venv. docs/platforms.rst describes the targets and their variables.
 
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 SUITES := $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py | grep -v chart.py)
 
-.PHONY: demo test bench docs lint sanitize build clean
+# The instruction sets to build: the caller's choice, or else the target's.
+ISA = $(or $(PYLAYERS_BUILD_ISA),$(PYLAYERS_ISA),$(USUAL_ISA))
+USUAL_ISA = all
+demo test docs sanitize test-oldest: USUAL_ISA = native
 
-demo: build .venv/has-examples
+# Beyond four workers, each one's collecting of the tests costs more than it saves.
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test bench docs lint sanitize test-oldest build clean
+
+demo: build .venv/has-sklearn
 	$(BIN)/python examples/digits.py
 
-test: build .venv/has-test
-	$(BIN)/python -m pytest -q $(ARGS)
+test: build .venv/has-test $(EXTRAS:%=.venv/has-%)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 bench: build .venv/has-bench
 	rm -rf build/benchmarks
@@ -29,17 +37,34 @@ lint: .venv/has-lint
 	$(BIN)/cython-lint $$(find pyx -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
-# The tests on a second build, with bounds checks, AddressSanitizer and UBSan. It needs GCC.
+# A second build, in build/$(1)/lib, made with the Python $(2). The tests then keep the checkout off their path.
+build_apart = PYLAYERS_BUILD_ISA=$(ISA) PYLAYERS_BUILD_STAGE=build/$(1)/cython \
+	$(2) setup.py -q build --build-base build/$(1) --build-lib build/$(1)/lib
+
+# With bounds checks, AddressSanitizer and UBSan. It needs GCC.
+sanitize: export PYLAYERS_SANITIZE = 1
 sanitize: .venv/has-test
-	PYLAYERS_SANITIZE=1 $(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
-	cd build/sanitize/lib && PYLAYERS_SANITIZE=1 PYTHONPATH=$$PWD \
+	$(call build_apart,sanitize,$(BIN)/python)
+	PYTHONPATH=$(CURDIR)/build/sanitize/lib PYTHONSAFEPATH=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
-		$(BIN)/python -m pytest -q --capture=sys -o pythonpath=$(CURDIR)/tests $(CURDIR)/tests $(ARGS)
+		$(BIN)/python $(PYTEST) -o pythonpath=tests --capture=sys $(ARGS)
+
+# Built and tested with each lower bound of pyproject.toml as an exact version. NumPy has one bound for each step.
+# The warning is one that pytest gives about the oldest scikit-learn's checks.
+OLDEST := $(CURDIR)/build/oldest/venv/bin/python
+install_oldest = $(OLDEST) -c '$(REQUIREMENTS)' $(1) | sed 's/>=/==/' | $(OLDEST) $(PIP_INSTALL) -r /dev/stdin
+
+test-oldest:
+	$(PYTHON) -m venv build/oldest/venv
+	$(call install_oldest,build)
+	$(call build_apart,oldest,$(OLDEST))
+	$(call install_oldest,core test bigdl onnx sklearn mpi spark)
+	PYTHONPATH=$(CURDIR)/build/oldest/lib PYTHONSAFEPATH=1 $(OLDEST) $(PYTEST) -o pythonpath=tests -rfEs \
+		-W "ignore:Passing a non-Collection iterable to parametrize" $(ARGS)
 
 build: .venv/has-build
-	@echo "Building the kernels; the first time takes a few minutes."
-	$(BIN)/python setup.py -q build_ext --inplace
+	PYLAYERS_BUILD_ISA=$(ISA) $(BIN)/python setup.py -q build_ext --inplace
 
 clean:
 	rm -rf build dist docs/_build pylayers/_kernels/*.so pylayers/_kernels/baseline pylayers/_kernels/x86_64_*
@@ -48,12 +73,14 @@ clean:
 	$(PYTHON) -m venv .venv
 	echo "$(CURDIR)" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/pylayers.pth"
 
-# What the build, the package and one of its extras require. `pip install -e` would compile everything again each time.
+# Prints the requirements of the given groups: build, core, or an extra. `pip install -e` would compile everything again.
 REQUIREMENTS := import sys, tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); project = toml["project"]; \
-	extra = project["optional-dependencies"].get(sys.argv[1], []); \
-	print(*toml["build-system"]["requires"], *project["dependencies"], *extra, sep="\n")
+	groups = dict(project["optional-dependencies"], build=toml["build-system"]["requires"], core=project["dependencies"]); \
+	print(*(line for name in sys.argv[1:] for line in groups[name]), sep="\n")
+PIP_INSTALL := -m pip install -q --disable-pip-version-check
 
 .venv/has-%: pyproject.toml .venv/pyvenv.cfg
-	$(BIN)/python -c '$(REQUIREMENTS)' $* > $@.txt
-	$(BIN)/python -m pip install -q --disable-pip-version-check -r $@.txt
+	@echo "Installing what '$*' needs in .venv"
+	@$(BIN)/python -c '$(REQUIREMENTS)' build core $* > $@.txt
+	@$(BIN)/python $(PIP_INSTALL) -r $@.txt
 	@touch $@

@@ -3,14 +3,20 @@
 The folders of pyx/ sort the sources by family. The build lays them side by side in one package, so a kernel cimports
 any other as `.name`, and pyx/runtime/ as `..name`.
 
-PYLAYERS_BUILD_ISA  instruction sets to build, separated by commas (default: all that this architecture has)
-PYLAYERS_SANITIZE   1 for bounds checks, AddressSanitizer and UBSan
+PYLAYERS_BUILD_ISA    `all` (the default), `native` (the best for this processor), or names separated by commas
+PYLAYERS_BUILD_STAGE  the folder for generated sources, which a build with another Cython must not share
+PYLAYERS_SANITIZE     1 for bounds checks, AddressSanitizer and UBSan
 """
 
+import functools
+import gc
+import itertools
 import os
 import platform
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -22,6 +28,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
+from setuptools.modified import newer_group
 
 PYX = Path("pyx")
 RUNTIME = PYX / "runtime"
@@ -36,9 +43,13 @@ ISA_FLAGS = {
     # Not shipped: it runs the 64-byte vector code without AVX-512. At -O3 that would take minutes to compile.
     "x86-64-v3-wide": ["-march=x86-64-v3", "-DVECTOR_BYTES=64", "-O1"],
 }
+X86_SETS = ["baseline", "x86-64-v3", "x86-64-v4"]
 SANITIZE = os.environ.get("PYLAYERS_SANITIZE") == "1"
-STAGE = Path("build", "cython-checked" if SANITIZE else "cython")
+STAGE = Path(os.environ.get("PYLAYERS_BUILD_STAGE") or ("build/cython-checked" if SANITIZE else "build/cython"))
 JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Cython's syntax trees live until a module is done. At Python's default of 700 new objects between collections of
+# garbage, a third of the translation goes into searching them in vain.
+OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 # Never -ffast-math: it drops NaN and, once linked, flushes denormals for the whole process.
 COMPILE_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-ffp-contract=fast"]
@@ -61,14 +72,26 @@ DIRECTIVES = {
 }
 
 
+def native_instruction_set() -> str:
+    """The set that the import will pick on this processor."""
+    source = '#include "cpu.h"\nint main() { return !HAS_V3 ? 0 : !HAS_V4 ? 1 : 2; }'
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    probe = write(STAGE / "native.c", source).with_suffix("")
+    subprocess.run([*compiler, f"-I{RUNTIME}", f"{probe}.c", "-o", probe], check=True)
+    return X86_SETS[subprocess.run([probe]).returncode]
+
+
+@functools.cache
 def instruction_sets() -> list[str]:
-    if chosen := os.environ.get("PYLAYERS_BUILD_ISA"):
-        if unknown := set(chosen.split(",")) - set(ISA_FLAGS):
-            raise SystemExit(f"PYLAYERS_BUILD_ISA: {sorted(unknown)} is not among {list(ISA_FLAGS)}")
-        return chosen.split(",")
-    target = sysconfig.get_platform()
-    is_x86 = "x86_64" in target and platform.machine() == "x86_64"
-    return ["baseline", "x86-64-v3", "x86-64-v4"] if is_x86 else ["baseline"]
+    chosen = os.environ.get("PYLAYERS_BUILD_ISA") or "all"
+    if chosen == "native":
+        return [native_instruction_set()]
+    if chosen == "all":
+        is_x86 = "x86_64" in sysconfig.get_platform() and platform.machine() == "x86_64"
+        return X86_SETS if is_x86 else ["baseline"]
+    if unknown := set(chosen.split(",")) - set(ISA_FLAGS):
+        raise SystemExit(f"PYLAYERS_BUILD_ISA: expected all, native or some of {list(ISA_FLAGS)}, got {unknown}")
+    return chosen.split(",")
 
 
 def write(path: Path, text: str) -> Path:
@@ -133,7 +156,8 @@ def extensions() -> list[Extension]:
         modules += stage(FAMILIES, f"{PACKAGE}.{dtype}", **context)
     options = {"compiler_directives": DIRECTIVES, "shared_utility_qualified_name": shared}
     builds = []
-    for module in cythonize(modules, nthreads=JOBS, include_path=[str(STAGE)], quiet=True, **options):
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    for module in cythonize(modules, nthreads=JOBS, include_path=[str(STAGE)], **options):
         drop_opening_barriers(Path(module.sources[0]))
         dtype, _, name = module.name.removeprefix(f"{PACKAGE}.").rpartition(".")
         if not dtype:
@@ -146,7 +170,7 @@ def extensions() -> list[Extension]:
 
 
 class BuildKernels(build_ext):
-    """Compile in parallel, with OpenMP where the compiler has it."""
+    """Compile in parallel, with OpenMP where the compiler has it, and show progress."""
 
     def has_openmp(self) -> bool:
         with tempfile.TemporaryDirectory() as folder:
@@ -165,15 +189,47 @@ class BuildKernels(build_ext):
                 extension.extra_link_args.append("-fopenmp")
         else:
             print("WARNING: this compiler has no OpenMP, so pylayers will run on ONE thread.", file=sys.stderr)
+        # The longest sources go first, so that no core is left alone with one at the end.
+        self.extensions.sort(key=lambda extension: os.path.getsize(extension.depends[0]), reverse=True)
+        self.outdated = [extension.name for extension in self.extensions if self.is_outdated(extension)]
+        self.numbers = itertools.count(1)
         self.parallel = JOBS
         super().build_extensions()
 
+    def is_outdated(self, extension: Extension) -> bool:
+        inputs = extension.sources + extension.depends
+        return self.force or newer_group(inputs, self.get_ext_fullpath(extension.name), missing="newer")
+
+    def build_extension(self, extension: Extension) -> None:
+        if extension.name in self.outdated:
+            print(f"[{next(self.numbers)}/{len(self.outdated)}] Compiling {extension.name}\n", end="", flush=True)
+        super().build_extension(extension)
+
     def copy_extensions_to_source(self) -> None:
-        for isa in set(ISA_FLAGS) - set(instruction_sets()):  # or the import might pick a stale build
-            shutil.rmtree(Path(*PACKAGE.split("."), isa.replace("-", "_")), ignore_errors=True)
         for extension in self.extensions:
             Path(*extension.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()
+
+    def run(self) -> None:
+        super().run()
+        self.remove_leftovers(Path() if self.inplace or self.editable_mode else Path(self.build_lib))
+
+    def remove_leftovers(self, root: Path) -> None:
+        """Remove the modules that only an earlier build made, or the import would pick them and a wheel ship them.
+
+        A build in place copies from build/, which keeps every instruction set: asking for one again compiles nothing.
+        """
+        current = {extension.name for extension in self.extensions}
+        package = root.joinpath(*PACKAGE.split("."))
+        for path in list(package.rglob("*.so")):
+            name = ".".join([*path.parent.relative_to(root).parts, path.name.partition(".")[0]])
+            if name not in current:
+                path.unlink()
+        for path in list(root.glob("pylayers/**/*.py")):
+            if not path.relative_to(root).exists():
+                path.unlink()
+        for isa in set(ISA_FLAGS) - set(instruction_sets()):
+            shutil.rmtree(package / isa.replace("-", "_"), ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,6 @@
 """Which instruction sets this processor and its operating system support."""
 
-cdef extern from *:
-    """
-    #ifdef __x86_64__
-    #define HAS(feature) __builtin_cpu_supports(feature)
-    #else
-    #define HAS(feature) 0
-    #endif
-    #define HAS_V3 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"))
-    #define HAS_V4 (HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512cd"))
-    """
+cdef extern from "cpu.h":
     bint HAS_V3, HAS_V4
 
 
