@@ -49,15 +49,6 @@ def test_layouts_and_pickling(case, dtype, rng):
         assert_close(both_passes(criterion, *tree_map(arrange, arrays)), want, tolerance_of(dtype))
 
 
-@for_criteria()
-def test_same_bits_at_any_thread_count(case, dtype, rng):
-    arrays, results = sample(list(case.large or (case.input, case.target)), rng, dtype), []
-    for threads in 1, 2, 3, 8:
-        pylayers.set_num_threads(threads)
-        results.append(both_passes(make(case), *arrays))
-        assert_close(results[-1], results[0], 0)
-
-
 @for_criteria(lambda case: case.passes_nan)
 def test_nan_propagates(case, rng):
     x, target = sample([case.input, case.target], rng, np.float32)

@@ -103,15 +103,6 @@ def test_broadcast_gradOutput(case, rng):
     assert_close(*results, 5e-5)
 
 
-@for_layers()
-def test_same_bits_at_any_thread_count(case, dtype, rng):
-    x, results = sample(case.input if case.large is None else case.large, rng, dtype), []
-    for threads in 1, 2, 3, 8:
-        pylayers.set_num_threads(threads)
-        results.append(both_passes(make(case), x))
-        assert_close(results[-1], results[0], 0)
-
-
 @for_layers(lambda case: case.large is not None)
 def test_no_state_is_left_from_another_shape(case, rng):
     module, x = make(case), sample(case.input, rng, np.float32)

@@ -72,9 +72,9 @@ CASES = [
     Case(lambda: nn.Bottle(nn.Sum(3), 3, 2), (2, 3, 4, 5), lambda m, x: x.sum(-1), empty=(0, 3, 4, 5)),
     Case(lambda: nn.Bottle(nn.Linear(4, 2)), (2, 3, 4), lambda m, x: linear(m[0], x), large=(3, 4)),
     Case(lambda: nn.Decorator(nn.Linear(4, 2)), (3, 4), lambda m, x: linear(m[0], x), refuses=((3, 5),)),
-    Case(lambda: nn.DontCast(nn.Tanh(), True, moduleType="float64"), (3, 4), lambda m, x: np.tanh(x)),
+    Case(lambda: nn.DontCast(nn.Tanh(), True, moduleType="float64"), (3, 4), lambda m, x: np.tanh(x), large=(301, 257)),
     Case(lambda: nn.NaN(nn.Linear(4, 2)), (3, 4), lambda m, x: linear(m[0], x), passes_nan=False),
-    Case(lambda: nn.Profile(nn.ReLU(True), 10**6), (3, 4), lambda m, x: np.maximum(x, 0)),
+    Case(lambda: nn.Profile(nn.ReLU(True), 10**6), (3, 4), lambda m, x: np.maximum(x, 0), large=(301, 257)),
     Case(two_by_two, [(5, 4), (5, 3)], two_by_two_reference, empty=[(0, 4), (0, 3)], refuses=((5, 4), [(5, 4)] * 3)),
     moving(nn.PrintSize, (2, 3), lambda x: x),
 ]

@@ -90,9 +90,29 @@ def masked_likelihood(c, x, labels):
 
 CASES = [
     Case(nn.MSECriterion, (3, 4, 5), lambda c, x, t: ((x - t) ** 2).mean(), (3, 4, 5), large=((301, 257), (301, 257))),
-    Case(lambda: nn.MSECriterion(False), (4, 1), lambda c, x, t: ((x[:, 0] - t) ** 2).sum(), (4,), refuses=((4, 4),)),
-    Case(nn.BCECriterion, uniform(0.1, 0.9, (3, 4)), binary, uniform(0, 1, (3, 4)), refuses=(uniform(1.1, 2, (3, 4)),)),
-    Case(lambda: nn.BCECriterion([1.0, 2, 3, 4], False), uniform(0.1, 0.9, (3, 4)), binary, integers(0, 1, (3, 4))),
+    Case(
+        lambda: nn.MSECriterion(False),
+        (4, 1),
+        lambda c, x, t: ((x[:, 0] - t) ** 2).sum(),
+        (4,),
+        large=((20011, 1), (20011,)),
+        refuses=((4, 4),),
+    ),
+    Case(
+        nn.BCECriterion,
+        uniform(0.1, 0.9, (3, 4)),
+        binary,
+        uniform(0, 1, (3, 4)),
+        large=(chances(LARGE), chances(LARGE)),
+        refuses=(uniform(1.1, 2, (3, 4)),),
+    ),
+    Case(
+        lambda: nn.BCECriterion([1.0, 2, 3, 4], False),
+        uniform(0.1, 0.9, (3, 4)),
+        binary,
+        integers(0, 1, (3, 4)),
+        large=(chances((5003, 4)), integers(0, 1, (5003, 4))),
+    ),
     Case(lambda: nn.ClassNLLCriterion([1.0, 2, 3]), (5, 3), likelihood, integers(1, 3, 5), refuses=((4, 3), (5, 4))),
     Case(
         lambda: nn.CrossEntropyCriterion(zeroBased=True),
@@ -117,19 +137,27 @@ CASES = [
     pointwise(lambda: nn.MarginCriterion(0.5), lambda x, t: hinge(0.5 - x * t), target=signs),
     pointwise(nn.SoftMarginCriterion, lambda x, t: np.logaddexp(0, -x * t), target=signs),
     pointwise(lambda: nn.HingeEmbeddingCriterion(0.5), lambda x, t: np.where(t > 0, x, hinge(0.5 - x)), target=signs),
-    Case(nn.L1Cost, SMALL, lambda c, x, t: abs(x).sum()),
+    Case(nn.L1Cost, SMALL, lambda c, x, t: abs(x).sum(), large=(LARGE, None)),
     Case(
         lambda: nn.MultiLabelSoftMarginCriterion(WEIGHTS, False),
         SMALL,
         lambda c, x, t: (WEIGHTS * (np.logaddexp(0, x) - t * x)).sum(),
         integers(0, 1, SMALL),
+        large=((3001, 7), integers(0, 1, (3001, 7))),
     ),
-    Case(lambda: nn.WeightedMSECriterion(WEIGHTS), SMALL, lambda c, x, t: ((x - WEIGHTS * t) ** 2).mean(), SMALL),
+    Case(
+        lambda: nn.WeightedMSECriterion(WEIGHTS),
+        SMALL,
+        lambda c, x, t: ((x - WEIGHTS * t) ** 2).mean(),
+        SMALL,
+        large=((3001, 7), (3001, 7)),
+    ),
     Case(
         nn.SpatialAutoCropMSECriterion,
         (2, 3, 2),
         lambda c, x, t: ((x - t[:, 1:4, 1:3]) ** 2).mean(),
         (2, 6, 4),
+        large=((9, 50, 60), (9, 54, 62)),
         refuses=((2, 7, 2), (1, 3, 2), (6, 4)),
     ),
     Case(
@@ -137,6 +165,7 @@ CASES = [
         uniform(0.1, 1.5, SMALL),
         lambda c, x, t: (t * np.log(t / np.minimum(x, 1))).sum() / len(x),
         chances(SMALL),
+        large=(chances(LARGE), chances(LARGE)),
     ),
     Case(
         lambda: nn.SpatialClassNLLCriterion([1.0, 2, 3]),
@@ -189,15 +218,29 @@ CASES = [
         [(9,), (9, 1)],
         lambda c, x, t: hinge(0.5 - t * (x[0] - x[1][:, 0])).mean(),
         signs(9),
+        large=([(20011,)] * 2, signs(20011)),
         refuses=([(9,), (8,)], (2, 9)),
     ),
-    Case(nn.DistanceRatioCriterion, PAIR, lambda c, x, t: np.logaddexp(0, x[0] - x[1]).sum() / 5, refuses=([SMALL],)),
-    Case(nn.L1HingeEmbeddingCriterion, [(7,)] * 2, lambda c, x, t: abs(x[0] - x[1]).sum(), integers(1, 1, ())),
+    Case(
+        nn.DistanceRatioCriterion,
+        PAIR,
+        lambda c, x, t: np.logaddexp(0, x[0] - x[1]).sum() / 5,
+        large=([LARGE] * 2, None),
+        refuses=([SMALL],),
+    ),
+    Case(
+        nn.L1HingeEmbeddingCriterion,
+        [(7,)] * 2,
+        lambda c, x, t: abs(x[0] - x[1]).sum(),
+        integers(1, 1, ()),
+        large=([(20011,)] * 2, integers(1, 1, ())),
+    ),
     Case(
         lambda: nn.L1HingeEmbeddingCriterion(30),
         [(7,)] * 2,
         lambda c, x, t: 30 - abs(x[0] - x[1]).sum(),
         integers(-1, -1, ()),
+        large=([(20011,)] * 2, integers(-1, -1, ())),
     ),
     Case(
         lambda: nn.CosineEmbeddingCriterion(0.1),
@@ -207,12 +250,18 @@ CASES = [
         large=([LARGE] * 2, signs(301)),
         refuses=([(18, 3)] * 2,),
     ),
-    Case(nn.KLDCriterion, PAIR, lambda c, x, t: (x[0] ** 2 + np.exp(x[1]) - 1 - x[1]).sum() / 10),
+    Case(
+        nn.KLDCriterion,
+        PAIR,
+        lambda c, x, t: (x[0] ** 2 + np.exp(x[1]) - 1 - x[1]).sum() / 10,
+        large=([LARGE] * 2, None),
+    ),
     Case(
         nn.GaussianCriterion,
         PAIR,
         lambda c, x, t: (np.log(2 * np.pi) + x[1] + (t - x[0]) ** 2 / np.exp(x[1])).sum() / 2,
         SMALL,
+        large=([LARGE] * 2, LARGE),
         refuses=([(7, 5)] * 2,),
     ),
     Case(
@@ -236,6 +285,7 @@ CASES = [
         SMALL,
         lambda c, x, t: ((x - t) ** 2 / 2 + abs(x - t)).mean(),
         SMALL,
+        large=(LARGE, LARGE),
         refuses=((7, 5),),
     ),
     Case(
@@ -243,6 +293,7 @@ CASES = [
         [PAIR, (3,)],
         lambda c, x, t: (x[0][0] ** 2 + np.exp(x[0][1]) - 1 - x[0][1]).sum() + abs(x[1] - t[1]).mean(),
         [None, (3,)],
+        large=([[LARGE] * 2, LARGE], [None, LARGE]),
         refuses=([PAIR], [PAIR, (4,)]),
     ),
     Case(
@@ -250,6 +301,7 @@ CASES = [
         SMALL,
         lambda c, x, t: ((np.tanh(x) - abs(t)) ** 2).mean(),
         SMALL,
+        large=(LARGE, LARGE),
     ),
     Case(
         lambda: nn.CriterionTable(nn.ClassNLLCriterion()),
@@ -257,12 +309,20 @@ CASES = [
         lambda m, x: -x[0][:, 0].mean(),
         refuses=([(3, 4)], [(3, 4), integers(1, 1, 2)]),
     ),
-    Case(lambda: nn.ActivityRegularization(0.1, 0.2), (3, 4), lambda m, x: x, differentiable=False, returns_view=True),
+    Case(
+        lambda: nn.ActivityRegularization(0.1, 0.2),
+        (3, 4),
+        lambda m, x: x,
+        large=LARGE,
+        differentiable=False,
+        returns_view=True,
+    ),
     Case(
         lambda: nn.TimeDistributedCriterion(nn.MSECriterion()),
         (3, 4, 5),
         lambda c, x, t: 4 * ((x - t) ** 2).mean(),
         (3, 4, 5),
+        large=((301, 4, 57), (301, 4, 57)),
         refuses=((3, 5, 5), (3, 4, 6), (3,)),
     ),
     Case(

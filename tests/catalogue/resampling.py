@@ -40,7 +40,13 @@ def shuffled(m, x):
 
 CASES = [
     moving(lambda: nn.Padding(1, 2, 1, -1), (2, 3), lambda x: np.insert(x, [3, 3], -1, 1), large=(301, 257)),
-    moving(lambda: nn.Padding(2, -1, index=3), (2, 4, 3), lambda x: np.insert(x, 2, 0, 1), refuses=((2, 1),)),
+    moving(
+        lambda: nn.Padding(2, -1, index=3),
+        (2, 4, 3),
+        lambda x: np.insert(x, 2, 0, 1),
+        large=(9, 40, 57),
+        refuses=((2, 1),),
+    ),
     Case(lambda: nn.SpatialZeroPadding(1, 2, 0, -1), SHAPE, padded("constant", (0, -1), (1, 2)), **IMAGES),
     Case(lambda: nn.SpatialReflectionPadding(3, -1, 1, 2), SHAPE, padded("reflect", (1, 2), (3, -1)), **LAST),
     Case(lambda: nn.SpatialReplicationPadding(2), (2, 3, 19), padded("edge", (2, 2), (2, 2)), **IMAGES),

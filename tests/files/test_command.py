@@ -81,6 +81,9 @@ def test_errors_are_one_line(command):
     assert "expected a .npy file" in command("run", LENET, LENET, "-o", "y.npy", status=1)
     home = Path(pylayers.__file__).parents[1]
     done = subprocess.run(
-        [sys.executable, "-Wignore", "-m", "pylayers", "run"], capture_output=True, text=True, cwd=home
+        [sys.executable, "-Wignore:pylayers was built without OpenMP", "-m", "pylayers", "run"],
+        capture_output=True,
+        text=True,
+        cwd=home,
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

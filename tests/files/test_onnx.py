@@ -26,7 +26,7 @@ def exported(tmp_path):
 
     def export(model, example):
         pylayers.export_onnx(model, tmp_path / "model.onnx", example)
-        onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+        onnx.checker.check_model(str(tmp_path / "model.onnx"), full_check=True)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
