@@ -29,6 +29,7 @@ EXCEPTIONS = {
     ("_files.torch7.fields", "_files.torch7.conversion"),
     ("_training.checkpoint", "_training.run"),
     ("nn._core.node", "nn._core.module"),
+    ("nn._core.ownership", "nn._core.module"),
     ("nn._core.parameters", "nn._core.module"),
     ("nn._core.state", "nn._core.module"),
     ("nn._core.updates", "nn._core.module"),
