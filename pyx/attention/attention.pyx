@@ -1,8 +1,9 @@
 """Scaled dot-product attention, one head and one block of queries at a time.
 
-Only a block's weights exist at any moment, and the backward pass computes them again, so memory is linear in the
-length of the sequences. For short ones, the caller may offer room to store them instead. Queries, keys, values and
-their gradients are (batch, steps, heads * depth).
+A head's keys and values are packed once. Then each block of queries takes three steps while it is in the cache: a
+product gives its scores, a softmax turns those into weights, and a second product applies them to the values. With 512
+queries and keys, a thread holds 66 x 512 weights instead of 512 x 512. The backward pass computes the weights again, so
+memory is linear in the length of the sequences; for short ones, the caller may offer room to store them instead.
 """
 
 from cython.parallel cimport prange, threadid
@@ -27,74 +28,62 @@ from .simd cimport (
     real,
     restore_denormals,
     splat,
-    sqrt,
     store,
     vec,
 )
 
 cdef enum:
-    MOST_QUERIES = 72  # in a block
-    BLOCKS_PER_TASK = 8  # of the forward pass; each task packs the keys and values for itself
+    # In a block: twelve register tiles, whose weights for several hundred keys still fit the second-level cache.
+    MOST_QUERIES = 12 * TILE_ROWS
+    # Each task of the forward pass packs the keys and values for itself, which this many blocks repay.
+    BLOCKS_PER_TASK = 8
 
-# A view of (batch, heads, queries, keys); its keys are contiguous.
-cdef struct Bias:
-    real* data
-    Py_ssize_t batch_step, head_step, query_step
-
-cdef struct Problem:
-    Py_ssize_t heads, queries, keys, depth, width
+cdef struct Job:
+    Attention a  # in the backward pass, its y is the output's gradient
     Py_ssize_t block, row_step  # a block's queries, and the distance between the rows of its weights
-    bint causal
-    double chance  # of keeping a weight
-    uint64_t key
-    real scale
-    Bias bias, dbias
-    real* q
-    real* k
-    real* v
-    real* y  # or its gradient
-    real* dq
-    real* dk
-    real* dv
+    double keep_chance  # of a weight, under dropout
+    uint64_t random_key
     real* stored  # every query's weights, or NULL
 
-cdef struct Workspace:
+cdef struct Workspace:  # one thread's scratch memory
     real* keys_transposed
     real* values  # transposed in the backward pass
     real* keys
-    real* block
+    real* block  # a block of queries or of the output's gradient, packed
     real* weights
     real* dweights
-    real* kept
+    real* kept  # dropout's factors for one query
     Py_ssize_t size
 
 
-cdef inline real* carve(Workspace* space, real* memory, Py_ssize_t count) noexcept nogil:
+cdef inline real* reserve(Workspace* space, real* memory, Py_ssize_t count) noexcept nogil:
     space.size += round_up(count, PANEL)
     return memory + space.size - round_up(count, PANEL) if memory else NULL
 
 
-cdef Workspace workspace_at(const Problem* p, real* memory) noexcept nogil:
+cdef Workspace workspace_at(const Job* job, real* memory) noexcept nogil:
     """With NULL for `memory`, only its size."""
     cdef Workspace space
-    cdef Py_ssize_t panels = max(packed_size(p.depth, p.keys), packed_size(p.keys, p.depth))
+    cdef Py_ssize_t depth = max(job.a.depth, job.a.value_depth)
+    cdef Py_ssize_t panels = max(packed_size(depth, job.a.keys), packed_size(job.a.keys, depth))
     space.size = 0
-    space.keys_transposed = carve(&space, memory, panels)
-    space.values = carve(&space, memory, panels)
-    space.keys = carve(&space, memory, panels)
-    space.block = carve(&space, memory, packed_size(p.block, p.depth))
-    space.weights = carve(&space, memory, p.block * p.row_step)
-    space.dweights = carve(&space, memory, p.block * p.row_step)
-    space.kept = carve(&space, memory, p.row_step)
+    space.keys_transposed = reserve(&space, memory, panels)
+    space.values = reserve(&space, memory, panels)
+    space.keys = reserve(&space, memory, panels)
+    space.block = reserve(&space, memory, packed_size(job.block, depth))
+    space.weights = reserve(&space, memory, job.block * job.row_step)
+    space.dweights = reserve(&space, memory, job.block * job.row_step)
+    space.kept = reserve(&space, memory, job.row_step)
     return space
 
 
-cdef Matrix packing(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real scale, real* panels) noexcept nogil:
+cdef Matrix pack_scaled(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real scale, real* panels) noexcept nogil:
     """Scaling an operand once is cheaper than scaling each of these short products."""
     cdef Py_ssize_t i
     pack(b, rows, columns, panels)
-    for i in range(packed_size(rows, columns) if scale != ONE else 0):
-        panels[i] *= scale
+    if scale != ONE:
+        for i in range(packed_size(rows, columns)):
+            panels[i] *= scale
     return packed(panels, rows)
 
 
@@ -104,17 +93,24 @@ cdef inline void product(
     multiply_many(a, b, c, m, n, k, accumulate, 1, 0, 0, 0)
 
 
-cdef inline real* stored_block(const Problem* p, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
-    return p.stored + ((n * p.heads + head) * p.queries + top) * p.row_step
+cdef inline Matrix rows_from(Heads view, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
+    return strided(view.data + n * view.batch_step + head * view.head_step + top * view.row_step, view.row_step, 1)
 
 
-cdef inline real* bias_row(Bias bias, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query) noexcept nogil:
-    return bias.data + n * bias.batch_step + head * bias.head_step + query * bias.query_step
+cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
+    return strided(matrix.data, matrix.column_step, matrix.row_step)
 
 
-cdef inline Py_ssize_t keys_seen(const Problem* p, Py_ssize_t query) noexcept nogil:
-    """If causal, the last query lines up with the last key."""
-    return max(0, query + 1 + p.keys - p.queries) if p.causal else p.keys
+cdef inline Py_ssize_t key_head_of(const Attention* a, Py_ssize_t head) noexcept nogil:
+    return head // (a.heads // a.key_heads)
+
+
+cdef inline real* stored_block(const Job* job, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
+    return job.stored + ((n * job.a.heads + head) * job.a.queries + top) * job.row_step
+
+
+cdef inline Py_ssize_t keys_seen(const Attention* a, Py_ssize_t query) noexcept nogil:
+    return min(max(0, query + 1 + a.diagonal), a.keys) if a.causal else a.keys
 
 
 cdef void softmax(real* row, Py_ssize_t count) noexcept nogil:
@@ -141,211 +137,153 @@ cdef void softmax(real* row, Py_ssize_t count) noexcept nogil:
 
 
 cdef void find_weights(
-    const Problem* p, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
+    const Job* job, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
 ) noexcept nogil:
-    """Those of a block of queries, before dropout, padded with zeros to whole vectors."""
-    cdef Py_ssize_t keys = keys_seen(p, top + rows - 1), padded = round_up(keys, LANES), seen, i, j
+    """The softmax of a block's scores, before dropout. Each row is padded with zeros to whole vectors."""
+    cdef const Attention* a = &job.a
+    cdef Py_ssize_t keys = keys_seen(a, top + rows - 1), padded = round_up(keys, LANES), seen, i, j
     cdef real* row
     cdef const real* bias
     product(
-        strided(p.q + (n * p.queries + top) * p.width + head * p.depth, p.width, 1),
-        packed(space.keys_transposed, p.depth), strided(space.weights, p.row_step, 1), rows, keys, p.depth,
-        False,
+        rows_from(a.q, n, head, top), packed(space.keys_transposed, a.depth), strided(space.weights, job.row_step, 1),
+        rows, keys, a.depth, False,
     )
     for i in range(rows):
-        row, seen = space.weights + i * p.row_step, keys_seen(p, top + i)
-        if p.bias.data:
-            bias = bias_row(p.bias, n, head, top + i)
-            for j in range(seen):
-                row[j] += bias[j]
+        row, seen = space.weights + i * job.row_step, keys_seen(a, top + i)
+        if a.bias.data:
+            bias = rows_from(a.bias, n, head, top + i).data
+            if a.bias_key_step == 1:  # a loop of its own, which the compiler vectorises
+                for j in range(seen):
+                    row[j] += bias[j]
+            else:
+                for j in range(seen):
+                    row[j] += bias[j * a.bias_key_step]
         for j in range(seen, padded):
             row[j] = -INF
         softmax(row, padded)
 
 
-cdef void drop(
-    const Problem* p, const Workspace* space, real* row, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query
+cdef void apply_dropout(
+    const Job* job, const Workspace* space, real* row, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query
 ) noexcept nogil:
-    """Each query has a stream of its own, so that both passes drop the same weights."""
-    cdef Py_ssize_t seen = keys_seen(p, query), j
-    draw_bernoulli(space.kept, seen, p.key, (n * p.heads + head) * p.queries + query, p.chance, <real>(1 / p.chance))
+    """Each query has a random stream of its own, so that both passes drop the same weights."""
+    cdef Py_ssize_t seen = keys_seen(&job.a, query), stream = (n * job.a.heads + head) * job.a.queries + query, j
+    draw_bernoulli(space.kept, seen, job.random_key, stream, job.keep_chance, <real>(1 / job.keep_chance))
     for j in range(seen):
         row[j] *= space.kept[j]
 
 
-cdef void attend(const Problem* p, real* memory, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
-    cdef Workspace space = workspace_at(p, memory)
-    cdef Py_ssize_t at = n * p.keys * p.width + head * p.depth, rows, i
-    cdef Py_ssize_t bottom = min(p.queries, top + BLOCKS_PER_TASK * p.block)
+cdef void forward_task(const Job* job, real* memory, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
+    cdef const Attention* a = &job.a
+    cdef Workspace space = workspace_at(job, memory)
+    cdef Py_ssize_t bottom = min(a.queries, top + BLOCKS_PER_TASK * job.block), key_head = key_head_of(a, head), rows, i
     cdef unsigned state = flush_denormals()
-    packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
-    cdef Matrix values = packing(strided(p.v + at, p.width, 1), p.keys, p.depth, ONE, space.values)
+    pack_scaled(transposed(rows_from(a.k, n, key_head, 0)), a.depth, a.keys, a.scale, space.keys_transposed)
+    cdef Matrix values = pack_scaled(rows_from(a.v, n, key_head, 0), a.keys, a.value_depth, ONE, space.values)
     while top < bottom:
-        rows = min(p.block, bottom - top)
-        if p.stored:
-            space.weights = stored_block(p, n, head, top)
-        find_weights(p, &space, n, head, top, rows)
-        for i in range(rows if p.chance < 1 else 0):
-            drop(p, &space, space.weights + i * p.row_step, n, head, top + i)
+        rows = min(job.block, bottom - top)
+        if job.stored:
+            space.weights = stored_block(job, n, head, top)
+        find_weights(job, &space, n, head, top, rows)
+        if job.keep_chance < 1:
+            for i in range(rows):
+                apply_dropout(job, &space, space.weights + i * job.row_step, n, head, top + i)
         product(
-            strided(space.weights, p.row_step, 1), values,
-            strided(p.y + (n * p.queries + top) * p.width + head * p.depth, p.width, 1),
-            rows, p.depth, keys_seen(p, top + rows - 1), False,
+            strided(space.weights, job.row_step, 1), values, rows_from(a.y, n, head, top), rows, a.value_depth,
+            keys_seen(a, top + rows - 1), False,
         )
         top += rows
     restore_denormals(state)
 
 
-cdef void softmax_gradient(const real* weights, real* d, Py_ssize_t count) noexcept nogil:
-    cdef vec total = splat(ZERO)
-    cdef Py_ssize_t j
-    for j from 0 <= j < count by LANES:
-        total += load(weights + j) * load(d + j)
-    total = splat(lane_sum(total))
-    for j from 0 <= j < count by LANES:
-        store(d + j, load(weights + j) * (load(d + j) - total))
-
-
-cdef void find_score_gradients(
-    const Problem* p, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
-) noexcept nogil:
-    """Turn a block's `dweights` into the gradients of its scores, and apply dropout to its `weights`."""
-    cdef Py_ssize_t keys = keys_seen(p, top + rows - 1), i, j
-    cdef real* weights
-    cdef real* d
-    cdef real* dbias
-    for i in range(rows):
-        weights, d = space.weights + i * p.row_step, space.dweights + i * p.row_step
-        for j in range(keys_seen(p, top + i), round_up(keys, LANES)):
-            d[j] = ZERO
-        if p.chance < 1:
-            drop(p, space, d, n, head, top + i)
-        softmax_gradient(weights, d, round_up(keys, LANES))
-        for j in range(keys_seen(p, top + i) if p.chance < 1 else 0):
-            weights[j] *= space.kept[j]
-        if p.dbias.data:
-            dbias = bias_row(p.dbias, 0, 0, top + i)
-            for j in range(keys):
-                dbias[j] += d[j]
-
-
-cdef void attend_backward(Problem problem, real* memory, Py_ssize_t n, Py_ssize_t head, real* dbias) noexcept nogil:
-    cdef Problem* p = &problem
-    cdef Workspace space = workspace_at(p, memory)
-    cdef Py_ssize_t at = n * p.keys * p.width + head * p.depth, top = 0, rows, seen, here, j
-    cdef unsigned state = flush_denormals()
-    p.dbias.data = dbias
-    if not p.stored:
-        packing(strided(p.k + at, 1, p.width), p.depth, p.keys, p.scale, space.keys_transposed)
-    cdef Matrix values = packing(strided(p.v + at, 1, p.width), p.depth, p.keys, ONE, space.values)
-    cdef Matrix keys = packing(strided(p.k + at, p.width, 1), p.keys, p.depth, p.scale, space.keys), dy
-    for j in range(p.keys):
-        memset(p.dk + at + j * p.width, 0, p.depth * sizeof(real))
-        memset(p.dv + at + j * p.width, 0, p.depth * sizeof(real))
-    while top < p.queries:
-        rows, here = min(p.block, p.queries - top), (n * p.queries + top) * p.width + head * p.depth
-        seen, dy = keys_seen(p, top + rows - 1), strided(p.y + here, p.width, 1)
-        if p.stored:
-            space.weights = stored_block(p, n, head, top)
-        else:
-            find_weights(p, &space, n, head, top, rows)
-        product(dy, values, strided(space.dweights, p.row_step, 1), rows, seen, p.depth, False)
-        find_score_gradients(p, &space, n, head, top, rows)
-        product(
-            strided(space.dweights, p.row_step, 1), keys, strided(p.dq + here, p.width, 1), rows, p.depth, seen,
-            False,
-        )
-        product(
-            strided(space.dweights, 1, p.row_step),
-            packing(strided(p.q + here, p.width, 1), rows, p.depth, p.scale, space.block),
-            strided(p.dk + at, p.width, 1), seen, p.depth, rows, True,
-        )
-        product(
-            strided(space.weights, 1, p.row_step), packing(dy, rows, p.depth, ONE, space.block),
-            strided(p.dv + at, p.width, 1), seen, p.depth, rows, True,
-        )
-        top += rows
-    restore_denormals(state)
-
-
-cdef real* elements(const real[:, :, ::1] array, const real[:, :, ::1] model) except? NULL:
-    require(array is not None)
-    require(array.shape[0] == model.shape[0] and array.shape[1] == model.shape[1] and array.shape[2] == model.shape[2])
-    return <real*>array._data
-
-
-cpdef Py_ssize_t row_length(Py_ssize_t keys) noexcept:
-    """Of one query's weights. An odd number of panels spreads the rows over the cache."""
+cdef inline Py_ssize_t weights_step(Py_ssize_t keys) noexcept nogil:
+    """An odd number of panels, so that the rows spread over all the cache's sets."""
     return (ceil_div(keys, PANEL) | 1) * PANEL
 
 
-cdef Problem problem_of(
-    const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, const real[:, :, ::1] y,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
+cdef Job job_of(const Attention* a) noexcept nogil:
+    """Blocks of equal size, each of whole register tiles; no dropout."""
+    cdef Py_ssize_t blocks = ceil_div(a.queries, MOST_QUERIES)
+    return Job(a[0], round_up(ceil_div(a.queries, blocks), TILE_ROWS), weights_step(a.keys), 1, 0, NULL)
+
+
+cdef inline int threads_of(const Attention* a) noexcept nogil:
+    """A score costs about four pointwise passes for its softmax, and one for every eight multiply-adds."""
+    return threads_for(<double>a.batch * a.heads * a.queries * a.keys * (4 + (a.depth + a.value_depth) / 8.0))
+
+
+cdef int run_forward(const Job* job) except -1 nogil:
+    cdef Py_ssize_t heads = job.a.heads, task_rows = BLOCKS_PER_TASK * job.block
+    cdef Py_ssize_t parts = ceil_div(job.a.queries, task_rows), room = workspace_at(job, NULL).size, task
+    cdef int threads = threads_of(&job.a)
+    cdef real* memory = scratch(threads * room)
+    for task in prange(job.a.batch * heads * parts, schedule="guided", num_threads=threads):
+        forward_task(
+            job, memory + threadid() * room, task // parts // heads, task // parts % heads, task % parts * task_rows
+        )
+    release(memory)
+    return 0
+
+
+cdef int attend(const Attention* attention) except -1 nogil:
+    if attention.batch == 0 or attention.heads == 0 or attention.queries == 0 or attention.value_depth == 0:
+        return 0
+    cdef Job job = job_of(attention)
+    return run_forward(&job)
+
+
+def row_length(Py_ssize_t keys):
+    """The width of `stored`, which has a row for each query of each head."""
+    return weights_step(keys)
+
+
+cdef Heads heads_of(
+    const real[:, :, :, :] view, Py_ssize_t batch, Py_ssize_t heads, Py_ssize_t rows, Py_ssize_t features
 ) except *:
-    cdef Problem p
-    cdef Py_ssize_t size = sizeof(real)
-    p.heads, p.queries, p.keys, p.width = heads, q.shape[1], k.shape[1], q.shape[2]
-    require(k.shape[0] == q.shape[0] and k.shape[2] == p.width >= heads > 0 and p.width % heads == 0 and chance > 0)
-    require(p.queries > 0 and p.keys > 0)
-    p.depth, p.causal, p.chance, p.key = p.width // heads, causal, chance, key
-    p.scale = ONE / sqrt(<real>p.depth)
-    p.block = round_up(ceil_div(p.queries, ceil_div(p.queries, MOST_QUERIES)), TILE_ROWS)
-    p.row_step = row_length(p.keys)
-    p.q, p.k, p.v, p.y = elements(q, q), elements(k, k), elements(v, k), elements(y, q)
-    p.bias = p.dbias = Bias(NULL, 0, 0, 0)
-    p.stored = NULL
-    if stored is not None:
-        require(stored.shape[0] == q.shape[0] * heads * p.queries and stored.shape[1] == p.row_step and chance == 1)
-        p.stored = <real*>stored._data
+    cdef Py_ssize_t item = sizeof(real)
+    require(view is not None and min(batch, heads, rows, features) > 0)
+    require(view.shape[0] == batch and view.shape[1] == heads and view.shape[2] == rows and view.shape[3] == features)
+    require(view.strides[3] == item or features == 1)
+    return Heads(<real*>&view[0, 0, 0, 0], view.strides[0] // item, view.strides[1] // item, view.strides[2] // item)
+
+
+cdef Job checked_job(
+    const real[:, :, :, :] q, const real[:, :, :, :] k, const real[:, :, :, :] v, const real[:, :, :, :] y,
+    const real[:, :, :, :] bias, real scale, diagonal, double keep_chance, uint64_t random_key, real[:, ::1] stored
+) except *:
+    cdef Attention a
+    a.batch, a.heads, a.queries, a.depth = q.shape[0], q.shape[1], q.shape[2], q.shape[3]
+    a.key_heads, a.keys, a.value_depth = k.shape[1], k.shape[2], v.shape[3]
+    a.q = heads_of(q, a.batch, a.heads, a.queries, a.depth)
+    a.k = heads_of(k, a.batch, a.key_heads, a.keys, a.depth)
+    a.v = heads_of(v, a.batch, a.key_heads, a.keys, a.value_depth)
+    a.y = heads_of(y, a.batch, a.heads, a.queries, a.value_depth)
+    require(a.heads % a.key_heads == 0 and keep_chance > 0)
+    a.scale, a.causal = scale, diagonal is not None
+    a.diagonal = 0 if diagonal is None else min(max(diagonal, -a.queries), a.keys)
+    a.bias, a.bias_key_step = Heads(NULL, 0, 0, 0), 0
     if bias is not None:
-        require(bias.shape[0] == q.shape[0] and bias.shape[1] == heads and bias.shape[2] == p.queries)
-        require(bias.shape[3] == p.keys and (bias.strides[3] == size or p.keys == 1))
-        p.bias = Bias(<real*>bias._data, bias.strides[0] // size, bias.strides[1] // size, bias.strides[2] // size)
-    return p
-
-
-cdef inline int threads_of(const Problem* p, Py_ssize_t batch) noexcept:
-    return threads_for(<double>batch * p.heads * p.queries * p.keys * (4 + p.depth / 4.0))
+        require(bias.shape[3] == a.keys)
+        a.bias = heads_of(bias[:, :, :, :1], a.batch, a.heads, a.queries, 1)
+        a.bias_key_step = bias.strides[3] // <Py_ssize_t>sizeof(real)
+    cdef Job job = job_of(&a)
+    job.keep_chance, job.random_key = keep_chance, random_key
+    if stored is not None:
+        require(stored.shape[0] == a.batch * a.heads * a.queries and stored.shape[1] == job.row_step)
+        require(keep_chance == 1)
+        job.stored = &stored[0, 0]
+    return job
 
 
 def forward(
-    const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, real[:, :, ::1] y,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
+    const real[:, :, :, :] q not None, const real[:, :, :, :] k not None, const real[:, :, :, :] v not None,
+    real[:, :, :, :] y not None, const real[:, :, :, :] bias, real scale, diagonal, double keep_chance,
+    uint64_t random_key, real[:, ::1] stored
 ):
-    cdef Problem p = problem_of(q, k, v, y, bias, heads, causal, chance, key, stored)
-    cdef Py_ssize_t parts = ceil_div(p.queries, BLOCKS_PER_TASK * p.block), room = workspace_at(&p, NULL).size, task
-    cdef int threads = threads_of(&p, q.shape[0])
-    cdef real* memory = scratch(threads * room)
-    for task in prange(q.shape[0] * heads * parts, nogil=True, schedule="guided", num_threads=threads):
-        attend(
-            &p, memory + threadid() * room, task // parts // heads, task // parts % heads,
-            task % parts * BLOCKS_PER_TASK * p.block,
-        )
-    release(memory)
+    """The arrays are as in attention.pxd, and none is empty. `diagonal` is None unless the attention is causal."""
+    cdef Job job = checked_job(q, k, v, y, bias, scale, diagonal, keep_chance, random_key, stored)
+    with nogil:
+        run_forward(&job)
 
 
-def backward(
-    const real[:, :, ::1] q, const real[:, :, ::1] k, const real[:, :, ::1] v, const real[:, :, ::1] dy,
-    real[:, :, ::1] dq, real[:, :, ::1] dk, real[:, :, ::1] dv, real[:, :, :, ::1] dbias,
-    const real[:, :, :, :] bias, Py_ssize_t heads, bint causal, double chance, uint64_t key, real[:, ::1] stored
-):
-    """`dbias` is None, or (a, b, queries or 1, keys): sample n's head h adds to [n % a, h % b], in order."""
-    cdef Problem p = problem_of(q, k, v, dy, bias, heads, causal, chance, key, stored)
-    cdef Py_ssize_t batch = q.shape[0], down = batch, across = heads, room = workspace_at(&p, NULL).size, task, n, head
-    cdef bint biased = dbias is not None
-    p.dq, p.dk, p.dv = elements(dq, q), elements(dk, k), elements(dv, k)
-    if biased:
-        down, across = dbias.shape[0], dbias.shape[1]
-        require(down > 0 and across > 0 and dbias.shape[2] in (1, p.queries) and dbias.shape[3] == p.keys)
-        p.dbias.query_step = p.keys if dbias.shape[2] > 1 else 0
-    cdef int threads = threads_of(&p, batch)
-    cdef real* memory = scratch(threads * room)
-    for task in prange(down * across, nogil=True, schedule="guided", num_threads=threads):
-        for n from task // across <= n < batch by down:
-            for head from task % across <= head < heads by across:
-                attend_backward(
-                    p, memory + threadid() * room, n, head,
-                    &dbias[task // across, task % across, 0, 0] if biased else NULL,
-                )
-    release(memory)
+include "attention_backward.pxi"

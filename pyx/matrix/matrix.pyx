@@ -1,10 +1,15 @@
-"""The matrix product.
+"""The matrix product, c = a b, in the manner of BLIS.
 
-A block of b is packed into panels that fit the second-level cache, and strips of a run over it in register tiles.
-Each thread packs for itself and claims whole parts of c, so threads never wait for one another. How an element's
-sum is cut up depends on the shapes alone.
+b is cut into blocks that fit the second-level cache, and each is packed into narrow panels (packing.pxi). A strip of 6
+rows of a then stays in the first-level cache while a register tile multiplies it with each panel (tile.pxi). Unlike in
+BLIS, a is not packed, so it can be any strided or indexed view. With AVX2 and float32, a b of 768 x 288 is four blocks
+of 384 x 144, each of nine panels; the two blocks along k add to the same part of c.
+
+Each thread packs for itself and computes whole parts of c (partition.pxi), so threads never wait for one another. The
+order of each element's sum depends on the shapes alone, and so results do not depend on the number of threads.
 """
 
+cimport cython
 cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.string cimport memcpy
@@ -38,47 +43,14 @@ cnp.import_array()
 include "tile.pxi"
 
 cdef enum:
-    DOT_DEPTH = 8192
-    FEW_ROWS = 6
+    FEW_ROWS = TILE_ROWS  # with a single strip of a, each element of b is used once, and packing cannot repay itself
+    DOT_DEPTH = 8192  # dot products are summed in pieces of this length, which limits their rounding error
+    # Up to this many rows, a packed b is used about as fast as it is fetched, if it overflows the first-level cache.
     STREAMING_ROWS = 100
     STREAMED_BYTES = 48 << 10
-
-
-cdef void pack(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:
-    """Lay b out as panels of PANEL columns, each row after row, padded with zeros."""
-    cdef Py_ssize_t first = 0, width, i, j, whole_rows, whole_columns, top
-    cdef const real* source
-    cdef real* panel
-    if b.column_step == 1:
-        # Several rows at a time: one would write a line to each panel, and all would read a line from each row.
-        first = columns - columns % PANEL
-        for top in range(0, rows, 8):
-            for j from 0 <= j < first by PANEL:
-                for i in range(top, min(rows, top + 8)):
-                    source, panel = b.data + i * b.row_step + j, panels + j * rows + i * PANEL
-                    store(panel, load(source))
-                    store(panel + LANES, load(source + LANES))
-    while first < columns:
-        width = min(<Py_ssize_t>PANEL, columns - first)
-        source, panel = b.data + first * b.column_step, panels + first * rows
-        whole_rows, whole_columns = rows - rows % 4, width - width % 4 if b.row_step == 1 else 0
-        for i in range(rows if width < PANEL else 0):
-            store(panel + i * PANEL, load_up_to(source + i * b.row_step, width if b.column_step == 1 else 0))
-            store(panel + i * PANEL + LANES, load_some(
-                source + i * b.row_step + LANES, max(width - LANES, 0) if b.column_step == 1 else 0
-            ))
-        first += PANEL
-        if b.column_step == 1:
-            break
-        for j in range(0, whole_columns - 7, 8):
-            for i in range(0, whole_rows, 4):
-                transpose_8x4(source + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
-        for j in range(whole_columns - whole_columns % 8, whole_columns, 4):
-            for i in range(0, whole_rows, 4):
-                transpose_4x4(source + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
-        for j in range(width):
-            for i in range(whole_rows if j < whole_columns else 0, rows):
-                panel[i * PANEL + j] = source[i * b.row_step + j * b.column_step]
+    RESIDENT_BYTES = 16 << 10  # half a first-level cache: what spans no more than this stays there, however it is read
+    GATHER_AHEAD = 8  # columns between the one that is copied and the one that is prefetched
+    CACHE_LINE = 64
 
 
 cdef inline Matrix part(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -96,7 +68,11 @@ cdef inline Matrix part(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexce
     return matrix
 
 
+include "packing.pxi"
+
+
 cdef inline Epilogue epilogue_at(Epilogue epilogue, Matrix c, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    """The epilogue for `part(c, row, column)`."""
     if epilogue.bias:
         epilogue.bias += column
     if epilogue.addend:
@@ -105,7 +81,7 @@ cdef inline Epilogue epilogue_at(Epilogue epilogue, Matrix c, Py_ssize_t row, Py
 
 
 cdef inline Epilogue epilogue_of_depth_block(Epilogue epilogue, bint first, bint last) noexcept nogil:
-    """The share of `epilogue` for one of several blocks along k."""
+    """Of several blocks along k, the first adds the bias, and the last the addend and the activation."""
     if not first:
         epilogue.accumulate, epilogue.bias = True, NULL
     if not last:
@@ -114,13 +90,13 @@ cdef inline Epilogue epilogue_of_depth_block(Epilogue epilogue, bint first, bint
 
 
 cdef void multiply_block(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, bint streaming
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, bint prefetching
 ) noexcept nogil:
     cdef unsigned state = flush_denormals()
     if a.columns:
-        strips(INDEXED, &a, &b, &c, m, n, depth, &epilogue, streaming)
+        strips(INDEXED, &a, &b, &c, m, n, depth, &epilogue, prefetching)
     else:
-        strips(STEPPED, &a, &b, &c, m, n, depth, &epilogue, streaming)
+        strips(STEPPED, &a, &b, &c, m, n, depth, &epilogue, prefetching)
     restore_denormals(state)
 
 
@@ -129,14 +105,15 @@ cdef void multiply_by_dots(
 ) noexcept nogil:
     cdef Py_ssize_t start, column
     cdef Matrix left, right
-    cdef Epilogue stage
+    cdef Epilogue partial
     cdef unsigned state = flush_denormals()
     for start from 0 <= start < k by DOT_DEPTH:
-        left, right, stage = part(a, 0, start), part(b, start, 0), epilogue_of_depth_block(epilogue, start == 0, False)
+        left, right = part(a, 0, start), part(b, start, 0)
+        partial = epilogue_of_depth_block(epilogue, start == 0, False)
         for column in range(0, n - 3, 4):
-            dot_columns(4, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
+            dot_columns(4, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &partial)
         for column in range(n - n % 4, n):
-            dot_columns(1, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &stage)
+            dot_columns(1, &left, &right, &c, m, column, min(<Py_ssize_t>DOT_DEPTH, k - start), &partial)
     apply_epilogue(&c, 0, m, n, &epilogue)
     restore_denormals(state)
 
@@ -144,7 +121,7 @@ cdef void multiply_by_dots(
 cdef void multiply_gathering(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, real* gathered
 ) noexcept nogil:
-    """For an a whose columns lie far apart: they would compete for the same few sets of the cache."""
+    """Copy a transposed a, some rows at a time: its far-apart columns would compete for a few sets of the cache."""
     cdef Py_ssize_t offsets[GATHERED_ROWS]
     cdef Py_ssize_t top, rows, whole, k, i, apart = column_of(&a, 1) - column_of(&a, 0) if depth > 1 else 0
     cdef const real* source
@@ -157,13 +134,13 @@ cdef void multiply_gathering(
     for top from 0 <= top < m by GATHERED_ROWS:
         rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
         whole, step = rows - rows % TILE_ROWS, epilogue_at(epilogue, c, top, 0)
-        if row_of(&a, top + rows - 1) - row_of(&a, top) != rows - 1:  # a table's offsets rise, here with a gap
+        if row_of(&a, top + rows - 1) - row_of(&a, top) != rows - 1:  # these rows do not adjoin
             multiply_block(part(a, top, 0), b, part(c, top, 0), rows, n, depth, step, False)
             continue
         for k in range(depth):
             source = row_of(&a, top) + column_of(&a, k)
-            for i from 0 <= i < GATHERED_ROWS by 64 // sizeof(real):
-                prefetch(source + 8 * apart + i)
+            for i from 0 <= i < GATHERED_ROWS by CACHE_LINE // sizeof(real):
+                prefetch(source + GATHER_AHEAD * apart + i)
             for i from 0 <= i < whole by TILE_ROWS:
                 memcpy(gathered + i * depth + k * TILE_ROWS, source + i, TILE_ROWS * sizeof(real))
             for i in range(whole, rows):
@@ -172,41 +149,54 @@ cdef void multiply_gathering(
 
 
 cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
-    """With few rows, a large packed b comes from memory about as fast as it is used: panel by panel, and ahead."""
+    """Whether to read a packed b in the order of memory, one panel at a time, rather than in blocks."""
     return b.panel_step > PANEL and 0 < m <= STREAMING_ROWS and k * n * sizeof(real) > STREAMED_BYTES
+
+
+cdef inline bint suits_gathering(Matrix a, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth) noexcept nogil:
+    """Whether a is transposed, too spread out to stay in the cache, and used for enough panels to repay a copy."""
+    if m < 2 or depth < 2 or n <= 2 * PANEL or row_of(&a, 1) - row_of(&a, 0) != 1:
+        return False
+    cdef Py_ssize_t apart = column_of(&a, 1) - column_of(&a, 0)
+    return apart > GATHERED_ROWS and depth * apart * sizeof(real) > RESIDENT_BYTES
 
 
 cdef void multiply_in_blocks(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil:
-    cdef Py_ssize_t stages = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES)), deepest = max(1, ceil_div(k, stages))
+    """`workspace` may be NULL if b needs no packing."""
+    if n == 0:
+        return
+    cdef Py_ssize_t depth_blocks = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES))
+    cdef Py_ssize_t deepest = max(1, ceil_div(k, depth_blocks))
     cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // PANEL * PANEL
-    cdef Py_ssize_t column = 0, stage, start, depth, width, apart = column_of(&a, 1) - column_of(&a, 0) if k > 1 else 0
-    cdef bint gathering = (
-        workspace != NULL and m > 1 and n > 2 * PANEL and row_of(&a, 1) - row_of(&a, 0) == 1 and apart > GATHERED_ROWS
-        and deepest * apart * sizeof(real) > 16 << 10
-    )
+    cdef Py_ssize_t column, index, start, depth, width
+    cdef bint gathering = workspace != NULL and suits_gathering(a, m, n, deepest)
+    cdef bint streaming = suits_streaming(b, m, n, k), prefetching = streaming and m > WIDE_TILE_ROWS
     cdef Matrix block
     cdef Epilogue step
-    cdef bint streaming = suits_streaming(b, m, n, k)
-    widest = PANEL if streaming else round_up(ceil_div(n, ceil_div(n, widest)), PANEL)
-    while column < n:
+    if prefetching:
+        widest = PANEL
+    elif streaming:
+        widest = WIDEST_TILE * PANEL
+    else:
+        widest = round_up(ceil_div(n, ceil_div(n, widest)), PANEL)  # blocks of equal width
+    for column from 0 <= column < n by widest:
         width = min(widest, n - column)
-        for stage in range(stages):
-            start = stage * deepest
+        for index in range(depth_blocks):
+            start = index * deepest
             depth, block = min(deepest, k - start), part(b, start, column)
             if not b.panel_step:
                 pack(block, depth, width, workspace)
                 block = packed(workspace, depth)
-            step = epilogue_of_depth_block(epilogue_at(epilogue, c, 0, column), stage == 0, stage == stages - 1)
+            step = epilogue_of_depth_block(epilogue_at(epilogue, c, 0, column), index == 0, index == depth_blocks - 1)
             if gathering:
                 multiply_gathering(
                     part(a, 0, start), block, part(c, 0, column), m, width, depth, step,
                     workspace + BLOCK_BYTES // sizeof(real),
                 )
             else:
-                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step, streaming)
-        column += width
+                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step, prefetching)
 
 
 cdef inline bint fits_one_block(Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -216,10 +206,9 @@ cdef inline bint fits_one_block(Py_ssize_t n, Py_ssize_t k) noexcept nogil:
 cdef void multiply_packed(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) noexcept nogil:
-    """On the calling thread, for a b from `packed` or `padded_rows`."""
     if fits_one_block(n, k):
         multiply_block(a, b, c, m, n, k, epilogue, False)
-    elif n:
+    else:
         multiply_in_blocks(a, b, c, m, n, k, epilogue, NULL)
 
 
@@ -227,7 +216,6 @@ cdef void multiply_many(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate, int count,
     Py_ssize_t a_step, Py_ssize_t b_step, Py_ssize_t c_step
 ) noexcept nogil:
-    """`count` products as in `multiply_packed`, of matrices without tables that follow one another at these steps."""
     cdef Epilogue epilogue = no_epilogue(accumulate)
     cdef unsigned state = flush_denormals()
     cdef int _product
@@ -241,6 +229,7 @@ cdef void multiply_many(
 
 
 cdef inline bint suits_dots(Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    """Whether a has too few rows, or b too few columns, to repay packing, and both are contiguous along k."""
     cdef bint contiguous = not a.columns and a.column_step == 1 and not b.panel_step and b.row_step == 1
     return contiguous and k >= 2 * LANES and (m <= FEW_ROWS or n <= 2)
 
@@ -248,7 +237,7 @@ cdef inline bint suits_dots(Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t n, Py_s
 cdef inline Matrix skip_packing(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
     """Skip packing a b that is read only once, or that stays in the first-level cache anyway."""
     if not b.panel_step and b.column_step == 1 and n % LANES == 0:
-        if m <= FEW_ROWS or 0 <= k * b.row_step * <Py_ssize_t>sizeof(real) <= 16 << 10:
+        if m <= FEW_ROWS or 0 <= k * b.row_step * <Py_ssize_t>sizeof(real) <= RESIDENT_BYTES:
             return padded_rows(b.data, b.row_step)
     return b
 
@@ -256,10 +245,9 @@ cdef inline Matrix skip_packing(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t
 cdef void multiply_serial(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil:
-    """On the calling thread, with MATRIX_WORKSPACE elements of scratch memory."""
     if suits_dots(a, b, m, n, k):
         multiply_by_dots(a, b, c, m, n, k, epilogue)
-    elif n:
+    else:
         multiply_in_blocks(a, skip_packing(b, m, n, k), c, m, n, k, epilogue, workspace)
 
 
@@ -274,9 +262,9 @@ cdef inline Matrix matrix_of(cnp.ndarray array, Py_ssize_t rows, Py_ssize_t colu
     return strided(first_element(array, writing), array.strides[0] // size, column_step)
 
 
-cdef inline Matrix batch_item(const real[:, :, :] view, Py_ssize_t i) noexcept nogil:
+cdef inline Matrix first_matrix(const real[:, :, :] view) noexcept:
     cdef Py_ssize_t size = sizeof(real)
-    cdef real* data = <real*>(view._data + i * view.strides[0])
+    cdef const real* data = &view[0, 0, 0] if view.shape[1] and view.shape[2] else NULL
     return strided(data, view.strides[1] // size, view.strides[2] // size if view.shape[2] > 1 else 1)
 
 
@@ -305,23 +293,44 @@ def product(
 
 def batch_product(const real[:, :, :] a, const real[:, :, :] b, real[:, :, :] c, real scale, bint accumulate):
     """`product` for each index of the first axis."""
-    cdef Py_ssize_t batch = c.shape[0], m = c.shape[1], n = c.shape[2], k = a.shape[2], i
+    cdef Py_ssize_t batch = c.shape[0], m = c.shape[1], n = c.shape[2], k = a.shape[2], size = sizeof(real)
     require(a.shape[0] == batch == b.shape[0] and a.shape[1] == m and b.shape[1] == k and b.shape[2] == n)
     if batch == 0 or m == 0 or n == 0:
         return
-    require(batch_item(c, 0).column_step == 1)
-    cdef Epilogue epilogue = Epilogue(scale, accumulate, NULL, NULL, NULL, NULL)
-    cdef int threads = threads_for(batch * work_of(m, n, k)), thread
-    if batch % threads and batch < 4 * threads:
+    cdef Matrix left = first_matrix(a), right = first_matrix(b), out = first_matrix(c)
+    require(out.column_step == 1)
+    cdef Batches batches
+    batches.rank, batches.sizes[0], batches.c_steps[0] = 1, batch, c.strides[0] // size
+    batches.a_steps[0], batches.b_steps[0] = a.strides[0] // size, b.strides[0] // size
+    with nogil:
+        multiply_batches(left, right, out, m, n, k, Epilogue(scale, accumulate, NULL, NULL, NULL, NULL), &batches)
+
+
+@cython.final
+cdef class PackedMatrix:
+    """A copy of a matrix in the order that the product reads it, for use as the right operand many times."""
+
+    cdef real* panels
+    cdef Py_ssize_t rows, columns
+
+    def __cinit__(self, cnp.ndarray b not None):
+        require(b.ndim == 2)
+        self.rows, self.columns = b.shape[0], b.shape[1]
+        cdef Matrix source = matrix_of(b, self.rows, self.columns, False)
+        self.panels = scratch(packed_size(self.rows, self.columns))
+        pack(source, self.rows, self.columns, self.panels)
+
+    def __dealloc__(self):
+        release(self.panels)
+
+    def unpack(self, cnp.ndarray b not None):
+        unpack(self.panels, self.rows, self.columns, matrix_of(b, self.rows, self.columns, True))
+
+    def multiply(self, cnp.ndarray a not None, cnp.ndarray c not None):
+        """c = a b. The rows of c are contiguous."""
+        require(a.ndim == 2)
+        cdef Py_ssize_t m = a.shape[0]
+        cdef Matrix left = matrix_of(a, m, self.rows, False), out = matrix_of(c, m, self.columns, True)
+        require(out.column_step == 1 or m == 0)
         with nogil:
-            for i in range(batch):
-                multiply(batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, epilogue)
-        return
-    cdef real* workspace = scratch(threads * MATRIX_WORKSPACE)
-    for thread in prange(threads, nogil=True, num_threads=threads):
-        for i in range(batch * thread // threads, batch * (thread + 1) // threads):
-            multiply_serial(
-                batch_item(a, i), batch_item(b, i), batch_item(c, i), m, n, k, epilogue,
-                workspace + thread * MATRIX_WORKSPACE,
-            )
-    release(workspace)
+            multiply(left, packed(self.panels, self.rows), out, m, self.columns, self.rows, no_epilogue(False))

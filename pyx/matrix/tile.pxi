@@ -1,19 +1,31 @@
-# The register tiles of the matrix product. They are inlined with constant `rows`, `vectors` and `access`,
-# so their small loops unroll and `sums` lives in registers.
+# The register tiles of the matrix product.
+#
+# A tile keeps a few rows and columns of c in vector registers. At each step along k it loads one row of a panel of b,
+# and adds it to each row of sums, times that row's element of a. The usual tile is 6 rows x 2 vectors: 12 multiply-adds
+# for 8 loads. A processor starts two multiply-adds a cycle, and each takes four cycles, so a tile needs at least 8
+# independent sums. One of 1 to 3 rows gets them by spanning several panels.
+#
+# Tiles are inlined with constant `rows`, `vectors` and `access`, so their loops unroll and `sums` is in registers.
+
+cdef enum:
+    WIDE_TILE_ROWS = 3  # up to this many rows, a tile spans several panels
+    WIDEST_TILE = 4  # panels, for one row; two or three rows take half as many
+    LONG_TILE = 32  # steps along k, beyond which a prefetch of c at the tile's start has arrived by its end
+
 
 cdef enum Access:
-    BARE  # no tables, no bias and a scale of 1: short products spend much of their time on those
+    BARE  # no tables of offsets, no bias and a scale of 1: short products would spend much of their time on those
     STEPPED  # the columns of a are a step apart
     INDEXED  # they come from a table
 
 
-cdef struct Ahead:  # memory to fetch meanwhile, a little at each step along k
+cdef struct Prefetcher:  # memory to fetch for the next tile, a little at each step along k
     const char* at
     Py_ssize_t step
 
 
 cdef inline bint rectifies(const Epilogue* epilogue) noexcept nogil:
-    """The commonest activation costs nothing while the sums are still in registers."""
+    """Whether the activation is a ReLU that can be applied to the sums while they are in registers."""
     return epilogue.activation == rectifier and not epilogue.addend
 
 
@@ -45,19 +57,50 @@ cdef void store_edge(
             store_up_to(target + j, value, width - j)
 
 
+cdef inline void store_tile(
+    int rows, int vectors, Access access, vec (*sums)[2], const Matrix* c, Py_ssize_t top, Py_ssize_t column,
+    Py_ssize_t width, const Epilogue* epilogue
+) noexcept nogil:
+    """Apply the part of the epilogue that fits in registers, and store up to `width` columns."""
+    cdef real edge[TILE_ROWS * PANEL]
+    cdef vec bias
+    cdef real* target
+    cdef int i, v
+    if access != BARE:
+        for v in range(vectors):
+            bias = splat(ZERO)
+            if epilogue.bias:
+                bias = load_up_to(epilogue.bias + column + v * LANES, width - v * LANES)
+            for i in range(rows):
+                sums[i][v] = sums[i][v] * epilogue.scale + bias
+    if width < vectors * LANES:
+        for i in range(rows):
+            for v in range(vectors):
+                store(&edge[i * PANEL + v * LANES], sums[i][v])
+        store_edge(edge, rows, c, top, column, width, epilogue)
+        return
+    cdef bint accumulate = epilogue.accumulate, rectify = access != BARE and rectifies(epilogue)
+    for i in range(rows):
+        target = (c.data + (top + i) * c.row_step if access == BARE else row_of(c, top + i)) + column
+        for v in range(vectors):
+            if accumulate:
+                sums[i][v] += load(target + v * LANES)
+            if rectify:
+                sums[i][v] = larger(splat(ZERO), sums[i][v])
+            store(target + v * LANES, sums[i][v])
+
+
 cdef inline void tile(
     int rows, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
     Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Epilogue* epilogue,
-    Ahead* ahead
+    Prefetcher* ahead
 ) noexcept nogil:
-    """Broadcast elements of a, wherever they lie, against one or two vectors of b."""
+    """`rows` rows of a times one or two vectors of a panel of b."""
     cdef vec sums[TILE_ROWS][2]
     cdef vec right[2]
-    cdef real edge[TILE_ROWS * PANEL]
     cdef vec value
     cdef const Py_ssize_t* offsets = a.columns
     cdef Py_ssize_t a_step = a.column_step, at = 0, k
-    cdef real* target
     cdef int i, v
     for i in range(rows):
         for v in range(vectors):
@@ -76,38 +119,53 @@ cdef inline void tile(
                 sums[i][v] += value * right[v]
         at += a_step
         b += b_step
+    store_tile(rows, vectors, access, sums, c, top, column, width, epilogue)
 
-    for v in range(0 if access == BARE else vectors):
-        value = splat(ZERO)
-        if epilogue.bias:
-            value = load_up_to(epilogue.bias + column + v * LANES, width - v * LANES)
+
+cdef inline void wide_tile(
+    int rows, int panels, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
+    Py_ssize_t panel_step, Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column,
+    const Epilogue* epilogue
+) noexcept nogil:
+    """Several whole panels at once. Each sum has the same order as in `tile`, so the two round alike."""
+    cdef vec sums[WIDEST_TILE][WIDE_TILE_ROWS][2]
+    cdef vec left[WIDE_TILE_ROWS]
+    cdef vec right
+    cdef Py_ssize_t a_step = a.column_step, at = 0, k
+    cdef int p, i, v
+    for p in range(panels):
         for i in range(rows):
-            sums[i][v] = sums[i][v] * epilogue.scale + value
-    if width < vectors * LANES:
+            for v in range(2):
+                sums[p][i][v] = splat(ZERO)
+    for k in range(depth):
+        if access == INDEXED:
+            at = a.columns[k]
         for i in range(rows):
-            for v in range(vectors):
-                store(&edge[i * PANEL + v * LANES], sums[i][v])
-        store_edge(edge, rows, c, top, column, width, epilogue)
-        return
-    cdef bint accumulate = epilogue.accumulate, rectify = access != BARE and rectifies(epilogue)
-    for i in range(rows):
-        target = (c.data + (top + i) * c.row_step if access == BARE else row_of(c, top + i)) + column
-        for v in range(vectors):
-            if accumulate:
-                sums[i][v] += load(target + v * LANES)
-            if rectify:
-                sums[i][v] = larger(splat(ZERO), sums[i][v])
-            store(target + v * LANES, sums[i][v])
+            left[i] = splat(a_rows[i][at])
+        for p in range(panels):
+            for v in range(2):
+                right = load(b + p * panel_step + v * LANES)
+                for i in range(rows):
+                    sums[p][i][v] += left[i] * right
+        at += a_step
+        b += b_step
+    # Written out, since the compiler would not unroll so long a loop, and would then keep the sums in memory.
+    store_tile(rows, 2, access, sums[0], c, top, column, PANEL, epilogue)
+    store_tile(rows, 2, access, sums[1], c, top, column + PANEL, PANEL, epilogue)
+    if panels == 4:
+        store_tile(rows, 2, access, sums[2], c, top, column + 2 * PANEL, PANEL, epilogue)
+        store_tile(rows, 2, access, sums[3], c, top, column + 3 * PANEL, PANEL, epilogue)
 
 
 cdef void apply_epilogue(
     const Matrix* c, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t n, const Epilogue* epilogue
 ) noexcept nogil:
+    """The addend and the activation, for rows of c that were just stored."""
     cdef const real* addend
     cdef real* row
     cdef Py_ssize_t i, j
     if not c.rows and c.row_step == n:
-        n, rows = n * rows, 1
+        n, rows = n * rows, 1  # rows that adjoin are one long row
     for i in range(top, top + rows):
         row = row_of(c, i)
         if epilogue.addend:
@@ -120,17 +178,21 @@ cdef void apply_epilogue(
 
 cdef inline void strip(
     int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
-    Py_ssize_t depth, const Epilogue* epilogue, Ahead* ahead
+    Py_ssize_t depth, const Epilogue* epilogue, Prefetcher* ahead
 ) noexcept nogil:
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
     cdef const real* panel = b.data
     cdef Py_ssize_t column = 0
-    cdef int i
+    cdef int panels = WIDEST_TILE if rows == 1 else WIDEST_TILE // 2, i
     for i in range(rows):
         a_rows[i] = a.data + (top + i) * a.row_step if access == BARE else row_of(a, top + i)
+    while rows <= WIDE_TILE_ROWS and n - column >= panels * PANEL:
+        wide_tile(rows, panels, access, a_rows, a, panel, b.row_step, b.panel_step, depth, c, top, column, epilogue)
+        column += panels * PANEL
+        panel += panels * b.panel_step
     while n - column > LANES:
-        if depth > 32:
+        if depth > LONG_TILE:
             for i in range(rows):
                 prefetch(row_of(c, top + i) + column + PANEL - 1)
         tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, epilogue, ahead)
@@ -144,13 +206,14 @@ cdef inline void strip(
 
 cdef inline void strips(
     Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
-    const Epilogue* epilogue, bint streaming
+    const Epilogue* epilogue, bint prefetching
 ) noexcept nogil:
-    """If `streaming`, b is one panel, and as much again of what follows it is fetched in the meantime."""
+    """All rows of a times a block of b. If `prefetching`, b is one panel, and the next is fetched meanwhile."""
     cdef Py_ssize_t top = 0
-    cdef Ahead ahead = Ahead(<const char*>b.data, 0)
-    if streaming:
-        ahead = Ahead(<const char*>(b.data + depth * PANEL), ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS)))
+    cdef Prefetcher ahead = Prefetcher(<const char*>b.data, 0)
+    if prefetching:
+        ahead.at = <const char*>(b.data + depth * PANEL)
+        ahead.step = ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS))
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
     while m - top == TILE_ROWS or m - top > 8:
         strip(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, &ahead)

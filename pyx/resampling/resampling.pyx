@@ -1,41 +1,47 @@
 """A sparse linear map along each of three axes of (batch, frames, lines, columns, inner).
 
 Padding, cropping, up-sampling, resizing and sums over windows are such maps, and their gradients are the transposes.
+Resizing (a, b) to three elements is a map whose targets have the taps {a: 1}, {a: 0.5, b: 0.5} and {b: 1}. Each row of
+the output is made in two steps: the source rows that it draws on are blended, and the blend's columns are mapped.
 """
 
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport prange
 
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, round_up, scratch, store_up_to
 from .lanes cimport if_nonzero, load_from
-from .simd cimport LANES, ONE, ZERO, load, load_some, real, real_bits, splat, store, store_some, vec
+from .simd cimport (
+    LANES,
+    ONE,
+    ZERO,
+    flush_denormals,
+    load,
+    load_some,
+    real,
+    real_bits,
+    restore_denormals,
+    splat,
+    store,
+    store_some,
+    vec,
+)
 
 cdef enum:
     SHORT = 4  # fewer neighbouring elements than this do not repay a vector
+    # The padded table of taps may have this many entries for each real tap, plus a number that is small in any case.
+    MOST_PADDING = 4
+    SMALL_TABLE = 1024
+    UNROLLED = 4  # elements of a strided copy for each turn of its loop
+    GAP_BYTES = 128  # between threads' scratch memory: two cache lines, which processors fetch as a pair
 
-cdef struct Tap:
-    Py_ssize_t source
-    real weight
-
-cdef struct Target:
-    Tap* taps
-    Py_ssize_t count
-    Py_ssize_t run  # this many targets, from here on, have the same taps, each moved on by one
-
-cdef struct Table:
-    Py_ssize_t sources, length, most_taps
-    Target* targets
-    # The same taps as (most_taps, length + LANES), filled up with weights of zero; NULL where that would be wasteful.
-    real_bits* positions
-    real* weights
+cdef Tap only_tap = Tap(0, ONE)
+cdef Target only_target = Target(&only_tap, 1, 1)
+cdef Table single_element = Table(1, 1, 1, &only_target, NULL, NULL)
 
 
 cdef class Map:
     """From `size` elements to `length`: each target is the sum of its sources, times their weights."""
-
-    cdef Table table
-    cdef Tap* taps
 
     def __cinit__(
         self, Py_ssize_t size, Py_ssize_t length, const Py_ssize_t[:] targets not None,
@@ -58,7 +64,7 @@ cdef class Map:
         for i in range(length - 2, -1, -1):
             if continues(entries[i], entries[i + 1]):
                 entries[i].run += entries[i + 1].run
-        if size < 2**31 and self.table.most_taps * length <= 4 * count + 1024:
+        if size < 2**31 and self.table.most_taps * length <= MOST_PADDING * count + SMALL_TABLE:
             self.lay_side_by_side()
 
     cdef int lay_side_by_side(self) except -1:
@@ -88,6 +94,7 @@ cdef class Map:
 
 
 cdef bint continues(Target a, Target b) noexcept:
+    """Whether b has the taps of a, each moved on by one."""
     cdef Py_ssize_t k
     if a.count != b.count:
         return False
@@ -187,33 +194,58 @@ cdef void map_row(
             i += column.run
 
 
+cdef void map_rows(
+    const Table* tables, const real* x, real* y, Py_ssize_t inner, Py_ssize_t first, Py_ssize_t end, Tap* taps,
+    real* blend
+) noexcept nogil:
+    cdef Py_ssize_t index
+    cdef unsigned state = flush_denormals() if is_weighted(tables) else 0
+    for index in range(first, end):
+        map_row(tables, x, y, inner, index, taps, blend)
+    if is_weighted(tables):
+        restore_denormals(state)
+
+
+cdef inline bint is_weighted(const Table* tables) noexcept nogil:
+    """Maps with one tap for each target only move values, and must not flush those that are denormal."""
+    return tables[0].most_taps * tables[1].most_taps * tables[2].most_taps > 1
+
+
+cdef int apply_maps(
+    const Table* frames, const Table* lines, const Table* columns, const real* x, real* y, Py_ssize_t batch,
+    Py_ssize_t inner
+) except -1 nogil:
+    if batch == 0 or inner == 0:
+        return 0
+    cdef Table tables[3]
+    tables[0] = frames[0] if frames else single_element
+    tables[1] = lines[0] if lines else single_element
+    tables[2] = columns[0] if columns else single_element
+    cdef Py_ssize_t rows = batch * tables[0].length * tables[1].length
+    cdef double sources = <double>batch * tables[0].sources * tables[1].sources * tables[2].sources
+    cdef int threads = threads_for(inner * (sources + <double>rows * tables[2].length)), thread
+    cdef Py_ssize_t tap_bytes = round_up(tables[0].most_taps * tables[1].most_taps * sizeof(Tap), GAP_BYTES)
+    cdef Py_ssize_t room = tap_bytes + round_up(tables[2].sources * inner * sizeof(real), GAP_BYTES) + GAP_BYTES
+    cdef char* memory = <char*>acquire(threads, room)
+    for thread in prange(threads, num_threads=threads):
+        map_rows(
+            tables, x, y, inner, rows * thread // threads, rows * (thread + 1) // threads,
+            <Tap*>(memory + thread * room), <real*>(memory + thread * room + tap_bytes),
+        )
+    release(memory)
+    return 0
+
+
 def apply(
     const real[:, :, ::1] x not None, real[:, :, ::1] y not None, Map frames not None, Map lines not None,
     Map columns not None,
 ):
     """The arrays are (batch, pixels, inner)."""
-    cdef Table tables[3]
-    tables[0], tables[1], tables[2] = frames.table, lines.table, columns.table
-    cdef Py_ssize_t batch = x.shape[0], inner = x.shape[2], rows = batch * tables[0].length * tables[1].length, index
-    require(batch == y.shape[0] > 0 and inner == y.shape[2] > 0)
-    require(x.shape[1] == <double>tables[0].sources * tables[1].sources * tables[2].sources)
-    require(y.shape[1] == <double>tables[0].length * tables[1].length * tables[2].length)
-    cdef int threads = threads_for(<double>batch * inner * (x.shape[1] + y.shape[1]))
-    # Each thread's scratch keeps clear of the next one's cache lines.
-    cdef Py_ssize_t tap_room = tables[0].most_taps * tables[1].most_taps + 16
-    cdef Py_ssize_t row_room = round_up(tables[2].sources * inner, 32) + 32
-    cdef real* blends = scratch(threads * row_room)
-    cdef Tap* taps
-    try:
-        taps = <Tap*>acquire(threads * tap_room, sizeof(Tap))
-        for index in prange(rows, nogil=True, schedule="static", num_threads=threads):
-            map_row(
-                tables, &x[0, 0, 0], &y[0, 0, 0], inner, index, taps + threadid() * tap_room,
-                blends + threadid() * row_room,
-            )
-        release(taps)
-    finally:
-        release(blends)
+    require(x.shape[0] == y.shape[0] > 0 and x.shape[2] == y.shape[2] > 0)
+    require(x.shape[1] == <double>frames.table.sources * lines.table.sources * columns.table.sources)
+    require(y.shape[1] == <double>frames.table.length * lines.table.length * columns.table.length)
+    with nogil:
+        apply_maps(&frames.table, &lines.table, &columns.table, &x[0, 0, 0], &y[0, 0, 0], x.shape[0], x.shape[2])
 
 
 def shuffle(const real[:, :, :, :, :, :] x not None, real[:, :, :, :, :, :] y not None):
@@ -222,22 +254,15 @@ def shuffle(const real[:, :, :, :, :, :] x not None, real[:, :, :, :, :, :] y no
     for a in range(6):
         require(x.shape[a] == y.shape[a] > 0)
         size *= x.shape[a]
-    cdef Py_ssize_t x_step = x.strides[5] // <Py_ssize_t>sizeof(real), y_step = y.strides[5] // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t whole = x.shape[5] - x.shape[5] % UNROLLED, i, k
     cdef int threads = threads_for(2.0 * size)
     for task in prange(x.shape[0] * x.shape[1], nogil=True, schedule="static", num_threads=threads):
         a, b = task // x.shape[1], task % x.shape[1]
         for c in range(x.shape[2]):
             for d in range(x.shape[3]):
                 for e in range(x.shape[4]):
-                    copy_run(&x[a, b, c, d, e, 0], x_step, &y[a, b, c, d, e, 0], y_step, x.shape[5])
-
-
-cdef inline void copy_run(
-    const real* x, Py_ssize_t x_step, real* y, Py_ssize_t y_step, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t i, k, whole = count - count % 4
-    for i from 0 <= i < whole by 4:
-        for k in range(4):
-            y[(i + k) * y_step] = x[(i + k) * x_step]
-    for i in range(whole, count):
-        y[i * y_step] = x[i * x_step]
+                    for i from 0 <= i < whole by UNROLLED:
+                        for k in range(UNROLLED):
+                            y[a, b, c, d, e, i + k] = x[a, b, c, d, e, i + k]
+                    for i in range(whole, x.shape[5]):
+                        y[a, b, c, d, e, i] = x[a, b, c, d, e, i]

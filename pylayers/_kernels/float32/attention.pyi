@@ -7,10 +7,10 @@ def forward(
     v: Array,
     y: Array,
     bias: Array | None,
-    heads: int,
-    causal: bool,
-    chance: float,
-    key: int,
+    scale: float,
+    diagonal: int | None,
+    keep_chance: float,
+    random_key: int,
     stored: Array | None,
 ) -> None: ...
 def backward(
@@ -23,9 +23,9 @@ def backward(
     dv: Array,
     dbias: Array | None,
     bias: Array | None,
-    heads: int,
-    causal: bool,
-    chance: float,
-    key: int,
+    scale: float,
+    diagonal: int | None,
+    keep_chance: float,
+    random_key: int,
     stored: Array | None,
 ) -> None: ...

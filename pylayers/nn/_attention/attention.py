@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import builtins
-import math
 from typing import Any
 
 import numpy as np
 
-from ..._kernels.arrays import as_real, conform, empty, empty_like, shape_of
-from ..._runtime.dispatch import kernels
-from ..._runtime.random import new_key
+from ..._kernels.arrays import as_real, conform, empty, shape_of
 from ..._types import Activity, Array, Shape
-from ...ops._compute import contiguous, copy, elementwise, fill, sum_to, zeros
+from ...ops._attention import attend, attention_gradients, join_heads, split_heads
+from ...ops._compute import copy, elementwise
 from .._containers.container import Parent
 from .._core.arguments import flag, number, whole
 from .._core.layer import as_activity
@@ -20,10 +18,6 @@ from .._core.ownership import RELAYED, GradientSum
 from .._dense.linear import Linear
 
 __all__ = ["Attention"]
-
-
-_FEW_KEYS = 256  # up to this many, storing the weights for the backward pass is worth their memory
-_BIAS_COPIES = 4  # partial sums of the gradient of a bias that the batch shares, so that threads can divide the work
 
 
 def chance_to_keep(name: str, value: Any) -> float:
@@ -108,38 +102,26 @@ class Attention(Parent):
             bias = as_mask(bias)
         shape = self._scores_shape(x, y, bias)
         chance = chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
-        q, k, v = (contiguous(self._run(position, source)) for position, source in enumerate((x, y, y)))
-        scores_bias = None if bias is None else _additive(bias, shape, q.dtype)
-        kernel, stored = kernels[q.itemsize].attention, None
-        if self.train and chance == 1 and shape[3] <= _FEW_KEYS:
-            stored = empty((math.prod(shape[:3]), kernel.row_length(shape[3])), q.dtype)
-        settings = scores_bias, self.numHeads, self.causal, chance, new_key() if chance < 1 else 0, stored
-        joined = empty_like(q)
-        if 0 in shape:
-            fill(joined, 0)
-        else:
-            kernel.forward(q, k, v, joined, *settings)
-        self._saved = (q, k, v), joined, settings
+        q, k, v = (split_heads(self._run(position, source), self.numHeads) for position, source in enumerate((x, y, y)))
+        additive = None if bias is None else _additive(bias, shape[3], q.dtype)
+        diagonal = shape[3] - shape[2] if self.causal else None
+        heads, attended = attend(q, k, v, additive, diagonal=diagonal, keep_chance=chance, training=self.train)
+        joined = join_heads(heads)
+        self._saved = joined, attended
         return self._run(3, joined)
 
     def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        (x, y, bias), ((q, k, v), joined, settings) = _operands(input), self._saved
-        djoined = contiguous(self._run_backward(3, joined, dy, scale, True))
-        dq, dk, dv = empty_like(q), empty_like(k), empty_like(v)
-        dbias = None
-        if propagate and bias is not None and bias.dtype.kind == "f":
-            dbias = zeros(_partial_sums_shape(bias.shape, settings[0].shape), q.dtype)
-        if q.size and k.size:
-            kernels[q.itemsize].attention.backward(q, k, v, djoined, dq, dk, dv, dbias, *settings)
-        else:
-            dq, dk, dv = fill(dq, 0), fill(dk, 0), fill(dv, 0)
+        (x, y, bias), (joined, attended) = _operands(input), self._saved
+        dheads = split_heads(self._run_backward(3, joined, dy, scale, True), attended.q.shape[1])
+        bias_shape = bias.shape if propagate and bias is not None and bias.dtype.kind == "f" else None
+        dq, dk, dv, dbias = attention_gradients(attended, dheads, bias_shape)
         dx = GradientSum(self)
         dsource = GradientSum(self) if isinstance(input, list) else dx
         for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
-            total.add(self._run_backward(position, source, d, scale, propagate))
+            total.add(self._run_backward(position, source, join_heads(d), scale, propagate))
         if not propagate or not isinstance(input, list):
             return dx.result()
-        return [dx.value, dsource.value, None if dbias is None else sum_to(dbias, input[2].shape)][: len(input)]
+        return [dx.value, dsource.value, dbias][: len(input)]
 
 
 def _operands(input: Activity) -> tuple[Array, Array, Array | None]:
@@ -148,19 +130,8 @@ def _operands(input: Activity) -> tuple[Array, Array, Array | None]:
     return input[0], input[1], input[2] if len(input) == 3 else None
 
 
-def _additive(bias: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """What to add to the scores, as a view of their `shape` in which the keys are contiguous."""
+def _additive(bias: Array, keys: int, dtype: np.dtype[Any]) -> Array:
+    """What to add to the scores, with contiguous keys."""
     values = as_real(bias, dtype)
-    out = empty((*bias.shape[:-1], shape[3]), dtype)
-    return np.broadcast_to(
-        elementwise("mask_as_bias", values, out=out) if bias.dtype == bool else copy(values, out), shape
-    )
-
-
-def _partial_sums_shape(bias: Shape, scores: Shape) -> Shape:
-    """One sum for each sample and head, unless that would multiply the memory of a bias that covers the queries."""
-    samples, heads, queries, _ = (1,) * (4 - len(bias)) + bias
-    if queries == 1:
-        return *scores[:2], 1, scores[3]
-    samples = min(scores[0], _BIAS_COPIES) if samples == 1 else samples
-    return samples, scores[1] if samples < _BIAS_COPIES else heads, queries, scores[3]
+    out = empty((*bias.shape[:-1], keys), dtype)
+    return elementwise("mask_as_bias", values, out=out) if bias.dtype == bool else copy(values, out)
