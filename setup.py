@@ -129,8 +129,15 @@ def stage(folders: list[Path], package: str, **context: object) -> list[Extensio
 
 def drop_opening_barriers(source: Path) -> None:
     """Cython makes a prange's variables both firstprivate and lastprivate. For that, all threads must meet before any
-    starts, which doubles the cost of a short loop. It promises lastprivate alone."""
-    write(source, re.sub(r"firstprivate(\(\w+\)) (?=lastprivate\1)", "", source.read_text()))
+    starts, which doubles the cost of a short loop. It promises lastprivate alone, so the other clause is removed.
+
+    If Cython comes to write these loops in another way, the build fails rather than becoming slower unnoticed.
+    """
+    code = re.sub(r"firstprivate(\(\w+\)) (?=lastprivate\1)", "", source.read_text())
+    loops = re.findall(r"#pragma omp (?:parallel )?for\b.*", code)
+    if any("firstprivate" in loop for loop in loops) or ("#pragma omp parallel" in code and not loops):
+        raise SystemExit(f"{source}: this Cython writes prange in a way that drop_opening_barriers does not know")
+    write(source, code)
 
 
 def compiled(name: str, source: str, flags: list[str]) -> Extension:

@@ -79,7 +79,7 @@ class Cosines:
     def gradients(self, dy: Array, both: bool = True) -> list[Array]:
         """With respect to the first matrix and, if `both`, to the second."""
         a = self._a
-        found = [empty(a.shape, a.dtype) for _ in range(1 + both)]
+        found = [empty(a.shape, a.dtype) for _ in range(2 if both else 1)]
         kernels[a.itemsize].distance.cosine_gradient(
             a, self._b, self._measured, dy, found[0], found[1] if both else None
         )

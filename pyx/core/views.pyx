@@ -1,17 +1,46 @@
-"""Typed memoryviews of arrays, for the kernels that small layers call."""
+"""Typed memoryviews of arrays, in the shapes that kernels loop over: flat, or folded to (outer, length, inner).
 
-import numpy as np
+Reshaping in NumPy and viewing the result takes about four times as long as exporting the memory in that shape directly.
+An array that is not opened for `writing` may be read-only, so its view belongs in a `const` variable.
+"""
 
+cimport cython
 cimport numpy as cnp
 
 from ..arrays cimport extent, fold_sizes
+from .common cimport require
 from .simd cimport SINGLE, real
 
 cnp.import_array()
 
 cdef int TYPE_NUMBER = cnp.NPY_FLOAT if SINGLE else cnp.NPY_DOUBLE
-cdef real[::1] anchor = np.empty(1, f"f{sizeof(real)}")
-cdef real[:, :, ::1] folded_anchor = np.empty((1, 1, 1), f"f{sizeof(real)}")
+cdef char* FORMAT = b"f"
+if not SINGLE:
+    FORMAT = b"d"
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+@cython.freelist(8)
+cdef class Exporter:
+    """Offers an array's memory through the buffer protocol, in C order with another shape, and keeps it alive."""
+
+    cdef object array
+    cdef char* start
+    cdef int rank
+    cdef Py_ssize_t shape[3]
+    cdef Py_ssize_t strides[3]
+
+    def __getbuffer__(self, Py_buffer* buffer, int _flags):
+        cdef Py_ssize_t size = sizeof(real)
+        cdef int axis
+        for axis in reversed(range(self.rank)):
+            self.strides[axis] = size
+            size *= self.shape[axis]
+        buffer.obj, buffer.buf, buffer.len, buffer.readonly = self, self.start, size, False
+        buffer.format, buffer.itemsize = FORMAT, sizeof(real)
+        buffer.ndim, buffer.shape, buffer.strides, buffer.suboffsets = self.rank, self.shape, self.strides, NULL
 
 
 cdef real* first_element(cnp.ndarray array, bint writing) except NULL:
@@ -22,25 +51,30 @@ cdef real* first_element(cnp.ndarray array, bint writing) except NULL:
     return <real*>cnp.PyArray_DATA(array)
 
 
-cdef real[::1] span(cnp.ndarray array, bint writing):
-    """A flat view of all the memory that `array` reaches. The caller keeps the array alive.
+cdef Exporter export(cnp.ndarray array, int rank, bint writing):
+    cdef Exporter exporter = Exporter.__new__(Exporter)
+    exporter.array, exporter.start, exporter.rank = array, <char*>first_element(array, writing), rank
+    return exporter
 
-    Re-aiming an existing view takes a few nanoseconds; the buffer protocol would take longer than a small layer.
-    """
+
+cdef real[::1] span(cnp.ndarray array, bint writing):
+    """All the memory that `array` reaches: for a dense array, its elements in memory order."""
+    cdef Exporter exporter = export(array, 1, writing)
     cdef Py_ssize_t low, high
-    cdef real[::1] view = anchor
     extent(array, &low, &high)
-    view._data = <char*>first_element(array, writing) + low
-    view.shape[0] = (high - low) // <Py_ssize_t>sizeof(real)
-    return view
+    exporter.start += low
+    exporter.shape[0] = (high - low) // <Py_ssize_t>sizeof(real)
+    return exporter
+
+
+cdef real[::1] flat(array, bint writing):
+    """The elements of an array in C order."""
+    require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>array))
+    return span(array, writing)
 
 
 cdef real[:, :, ::1] folded(cnp.ndarray array, int axis, bint writing):
-    """What `arrays.fold` gives, as quickly as `span`."""
-    cdef cnp.npy_intp sizes[3]
-    cdef real[:, :, ::1] view = folded_anchor
-    fold_sizes(array, axis, sizes)
-    view._data = <char*>first_element(array, writing)
-    view.shape[0], view.shape[1], view.shape[2] = sizes[0], sizes[1], sizes[2]
-    view.strides[0], view.strides[1] = sizes[1] * sizes[2] * sizeof(real), sizes[2] * sizeof(real)
-    return view
+    """A dense array as (outer, length, inner), with what lies outside and inside `axis` in memory."""
+    cdef Exporter exporter = export(array, 3, writing)
+    fold_sizes(array, axis, <cnp.npy_intp*>&exporter.shape[0])
+    return exporter

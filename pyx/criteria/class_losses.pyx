@@ -5,15 +5,16 @@ The likelihoods take a dense array whose second axis is the classes, with the la
 
 cimport numpy as cnp
 from cython.parallel cimport prange
+from libc.string cimport memset
 
-from ..arrays cimport empty_like
+from ..arrays cimport empty_like, is_dense
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, scratch
 from .reduction cimport row_sum
-from .simd cimport INF, ONE, TWO, ZERO, real
+from .simd cimport INF, ONE, TWO, ZERO, flush_denormals, real, restore_denormals
 from .softmax cimport softmax_folded
-from .views cimport folded
+from .views cimport first_element, folded
 
 cnp.import_array()
 
@@ -50,7 +51,8 @@ def check_labels(cnp.ndarray labels not None, Py_ssize_t first, Py_ssize_t class
 
 cdef double total_weight(
     const real[:, :, ::1] x, const Py_ssize_t[::1] labels, const real[::1] weights
-) except -1e308:
+) except? -1:
+    """Check the labels against x, and add up the weights of those that are not ignored."""
     cdef Py_ssize_t highest = -1, counted = 0, i
     cdef double total = 0
     require(labels.shape[0] == x.shape[0] * x.shape[2] and (weights is None or weights.shape[0] == x.shape[1]))
@@ -80,53 +82,66 @@ def negative_log_likelihood(input, const Py_ssize_t[::1] labels, const real[::1]
     return loss / (divisor or weight or 1)
 
 
+cdef inline void scale_row(real* row, Py_ssize_t count, real factor) noexcept nogil:
+    """Through a pointer: a view's middle axis has a stride that the compiler cannot know, and would not vectorise."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        row[i] *= factor
+
+
 cdef void spread_shares(
-    const Py_ssize_t* labels, const real* shares, Py_ssize_t classes, Py_ssize_t inner, bint through_softmax, real* dx
+    const Py_ssize_t[::1] labels, const real* shares, bint through_softmax, real[:, :, ::1] dx, Py_ssize_t first,
+    Py_ssize_t end
 ) noexcept nogil:
-    """One outer position. If `through_softmax`, dx holds the probabilities."""
-    cdef Py_ssize_t c, j
-    cdef real share = shares[0]
-    if not through_softmax or (inner == 1 and labels[0] < 0):
-        for j in range(classes * inner):
-            dx[j] = ZERO
-    elif inner == 1:
-        for c in range(classes):
-            dx[c] *= share
-    else:
-        for c in range(classes):
-            for j in range(inner):
-                dx[c * inner + j] = ZERO if shares[j] == ZERO else dx[c * inner + j] * shares[j]
-    for j in range(inner):
-        if labels[j] >= 0:
-            dx[labels[j] * inner + j] -= shares[j]
+    """A share is what one label counts for in the loss. If `through_softmax`, dx holds the probabilities."""
+    cdef Py_ssize_t classes = dx.shape[1], inner = dx.shape[2], i, at, c, j
+    cdef real share
+    cdef unsigned state = flush_denormals()  # a confident model's other probabilities are that small
+    for i in range(first, end):
+        at = i * inner
+        if not through_softmax or (inner == 1 and labels[i] < 0):
+            memset(&dx[i, 0, 0], 0, classes * inner * sizeof(real))
+        elif inner == 1:
+            scale_row(&dx[i, 0, 0], classes, shares[i])
+        else:
+            for c in range(classes):
+                for j in range(inner):
+                    share = shares[at + j]
+                    dx[i, c, j] = ZERO if share == ZERO else dx[i, c, j] * share
+        for j in range(inner):
+            if labels[at + j] >= 0:
+                dx[i, labels[at + j], j] -= shares[at + j]
+    restore_denormals(state)
 
 
 def likelihood_gradient(
     input, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor, bint through_softmax
 ):
     """The gradient of the negative log likelihood of the input or, if `through_softmax`, of its log-softmax."""
-    result = empty_like(<cnp.ndarray?>input)
-    cdef const real[:, :, ::1] x = folded(input, 1, False)
+    require(is_dense(<cnp.ndarray?>input))
+    result = empty_like(input)
+    cdef const real* x = first_element(input, False)
     cdef real[:, :, ::1] dx = folded(result, 1, True)
-    cdef double weight = total_weight(x, labels, weights)
-    cdef Py_ssize_t outer = x.shape[0], classes = x.shape[1], inner = x.shape[2], i, j
+    cdef double weight = total_weight(dx, labels, weights)
+    cdef Py_ssize_t outer = dx.shape[0], classes = dx.shape[1], inner = dx.shape[2], j
     cdef real factor = 1 / (divisor or weight or 1)
     cdef bint weighted = weights is not None
     if outer * classes * inner == 0:
         return result
-    cdef int threads = threads_for(outer * classes * inner)
+    cdef int threads = threads_for(outer * classes * inner), thread
     cdef real* shares = scratch(outer * inner)
     with nogil:
         if through_softmax:
-            softmax_folded(&x[0, 0, 0], &dx[0, 0, 0], outer, classes, inner, False)
+            softmax_folded(x, &dx[0, 0, 0], outer, classes, inner, False)
         for j in range(outer * inner):
             shares[j] = ZERO if labels[j] < 0 else factor * weights[labels[j]] if weighted else factor
         if threads == 1:
-            for i in range(outer):
-                spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
+            spread_shares(labels, shares, through_softmax, dx, 0, outer)
         else:
-            for i in prange(outer, schedule="static", num_threads=threads):
-                spread_shares(&labels[i * inner], shares + i * inner, classes, inner, through_softmax, &dx[i, 0, 0])
+            for thread in prange(threads, num_threads=threads):
+                spread_shares(
+                    labels, shares, through_softmax, dx, outer * thread // threads, outer * (thread + 1) // threads
+                )
     release(shares)
     return result
 
@@ -151,42 +166,44 @@ def count_hits(scores, const Py_ssize_t[::1] labels, Py_ssize_t k):
 
 
 cdef struct Hinge:
-    Py_ssize_t classes, most_labels
-    const real* weights
     real margin, factor
-    bint squared
+    bint squared, backward
 
 
-cdef double sample_hinges(
-    const Hinge* hinge, const real* x, const Py_ssize_t* labels, real* dx, real* rivals
+cdef inline double sample_hinges(
+    Hinge hinge, const real[:, ::1] x, const Py_ssize_t[:, ::1] labels, const real[::1] weights, real[:, ::1] dx,
+    Py_ssize_t i, real* rivals
 ) noexcept nogil:
-    """The loss of one sample or, given `dx`, its gradient. `rivals` is scratch memory for two rows."""
-    cdef Py_ssize_t classes = hinge.classes, count = 0, k, j
+    """Return the loss of sample i, or write its gradient. `rivals` is scratch memory for two rows."""
+    cdef Py_ssize_t classes = x.shape[1], count = 0, chosen, k, j
     cdef real* terms = rivals + classes
     cdef real lead, excess, share
     cdef double loss = 0
     for j in range(classes):
-        rivals[j] = x[j]
-    for j in range(classes if dx else 0):
-        dx[j] = ZERO
-    while count < hinge.most_labels and labels[count] >= 0:
-        rivals[labels[count]] = -INF
+        rivals[j] = x[i, j]
+    if hinge.backward:
+        for j in range(classes):
+            dx[i, j] = ZERO
+    while count < labels.shape[1] and labels[i, count] >= 0:
+        rivals[labels[i, count]] = -INF  # a right class is no rival
         count += 1
     for k in range(count):
-        lead = hinge.margin - x[labels[k]]
-        share = hinge.factor * hinge.weights[labels[k]] if hinge.weights else hinge.factor
+        chosen = labels[i, k]
+        lead = hinge.margin - x[i, chosen]
+        share = hinge.factor if weights is None else hinge.factor * weights[chosen]
         for j in range(classes):
             excess = lead + rivals[j]
             terms[j] = ZERO if excess < ZERO else excess
-        if not dx:
-            for j in range(classes if hinge.squared else 0):
-                terms[j] *= terms[j]
+        if hinge.backward:
+            for j in range(classes):
+                terms[j] = TWO * terms[j] if hinge.squared else ONE if terms[j] > ZERO else terms[j]
+                dx[i, j] += share * terms[j]
+            dx[i, chosen] -= <real>(share * row_sum(terms, classes))
+        else:
+            if hinge.squared:
+                for j in range(classes):
+                    terms[j] *= terms[j]
             loss += share * row_sum(terms, classes)
-            continue
-        for j in range(classes):
-            terms[j] = TWO * terms[j] if hinge.squared else ONE if terms[j] > ZERO else terms[j]
-            dx[j] += share * terms[j]
-        dx[labels[k]] -= <real>(share * row_sum(terms, classes))
     return loss
 
 
@@ -199,10 +216,9 @@ def hinges(
     The labels of a sample end at the first -1.
     """
     cdef Py_ssize_t rows = x.shape[0], classes = x.shape[1], i, k
-    cdef Hinge hinge = Hinge(classes, labels.shape[1], NULL, margin, factor, squared)
-    cdef bint backward = dx is not None
+    cdef Hinge hinge = Hinge(margin, factor, squared, dx is not None)
     require(labels.shape[0] == rows and (weights is None or weights.shape[0] == classes))
-    require(not backward or dx.shape[0] == rows and dx.shape[1] == classes)
+    require(dx is None or dx.shape[0] == rows and dx.shape[1] == classes)
     for i in range(rows):
         for k in range(labels.shape[1]):
             if labels[i, k] < 0:
@@ -210,17 +226,12 @@ def hinges(
             require(labels[i, k] < classes)
     if rows == 0 or classes == 0:
         return 0.0
-    if weights is not None:
-        hinge.weights = &weights[0]
     cdef int threads = threads_for(4 * rows * classes), thread
     cdef double* losses = <double*>acquire(rows + 2 * threads * classes, sizeof(double))
     cdef double loss = 0
     for thread in prange(threads, nogil=True, num_threads=threads):
         for i in range(rows * thread // threads, rows * (thread + 1) // threads):
-            losses[i] = sample_hinges(
-                &hinge, &x[i, 0], <Py_ssize_t*>labels._data + i * hinge.most_labels, &dx[i, 0] if backward else NULL,
-                <real*>(losses + rows + 2 * thread * classes),
-            )
+            losses[i] = sample_hinges(hinge, x, labels, weights, dx, i, <real*>(losses + rows + 2 * thread * classes))
     for i in range(rows):
         loss += losses[i]
     release(losses)

@@ -7,12 +7,15 @@ from ..threads cimport threads_for
 from .common cimport ceil_div
 from .elementary cimport log
 from .simd cimport HALF, ONE, TWO, ZERO, real, sqrt
+from .views cimport writable
 
 cdef enum:
-    BLOCK = 4096
+    BLOCK = 4096  # elements with one key; a change would change what every seed gives
 
 # Fills one block. The meaning of the two settings is the distribution's own.
-ctypedef void (*Distribution)(real* out, int count, uint64_t key, double first, double second) noexcept nogil
+ctypedef void (*Distribution)(
+    real[::1] out, Py_ssize_t at, int count, uint64_t key, double first, double second
+) noexcept nogil
 
 
 cdef inline uint64_t block_key(uint64_t key, uint64_t block) noexcept nogil:
@@ -35,15 +38,21 @@ cdef inline int32_t random_bits(uint64_t key, uint32_t index) noexcept nogil:
     return <int32_t>(scramble(scramble(index + <uint32_t>key) ^ <uint32_t>(key >> 32)) >> 1)
 
 
+cdef inline void fill_bernoulli(
+    writable out, Py_ssize_t at, Py_ssize_t count, uint64_t key, uint64_t block, double chance, real value
+) noexcept nogil:
+    cdef int32_t limit = <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
+    cdef Py_ssize_t i
+    key = block_key(key, block)
+    for i in range(count):
+        out[at + i] = value if random_bits(key, <uint32_t>i) <= limit else ZERO
+
+
 cdef void draw_bernoulli(
     real* out, Py_ssize_t count, uint64_t key, uint64_t block, double chance, real value
 ) noexcept nogil:
     """On the calling thread. Each `block` of a key has a stream of its own."""
-    cdef int32_t limit = <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
-    cdef uint32_t i
-    key = block_key(key, block)
-    for i in range(<uint32_t>count):
-        out[i] = value if random_bits(key, i) <= limit else ZERO
+    fill_bernoulli(out, 0, count, key, block, chance, value)
 
 
 cdef inline real fraction(int32_t bits) noexcept nogil:
@@ -51,18 +60,22 @@ cdef inline real fraction(int32_t bits) noexcept nogil:
     return (<real>bits + HALF) * <real>(1.0 / 2147483648.0)
 
 
-cdef void bernoulli_block(real* out, int count, uint64_t key, double chance, double value) noexcept nogil:
-    draw_bernoulli(out, count, key, 0, chance, <real>value)
+cdef void bernoulli_block(
+    real[::1] out, Py_ssize_t at, int count, uint64_t key, double chance, double value
+) noexcept nogil:
+    fill_bernoulli(out, at, count, key, 0, chance, <real>value)
 
 
-cdef void uniform_block(real* out, int count, uint64_t key, double low, double high) noexcept nogil:
+cdef void uniform_block(
+    real[::1] out, Py_ssize_t at, int count, uint64_t key, double low, double high
+) noexcept nogil:
     cdef int i
     for i in range(count):
-        out[i] = <real>low + <real>(high - low) * fraction(random_bits(key, i))
+        out[at + i] = <real>low + <real>(high - low) * fraction(random_bits(key, i))
 
 
 cdef inline real series(real square, int first) noexcept nogil:
-    """For a of at most a right angle, cos(a) with `first` 1, and sin(a) / a with 2."""
+    """Taylor's series in a**2, for a of at most a right angle: cos(a) with `first` 1, and sin(a) / a with 2."""
     cdef real p = ONE
     cdef int k
     for k in range(10, -1, -2):
@@ -70,7 +83,9 @@ cdef inline real series(real square, int first) noexcept nogil:
     return p
 
 
-cdef void normal_block(real* out, int count, uint64_t key, double mean, double deviation) noexcept nogil:
+cdef void normal_block(
+    real[::1] out, Py_ssize_t at, int count, uint64_t key, double mean, double deviation
+) noexcept nogil:
     """Box and Muller's pairs: an angle within a half turn, and a radius of either sign."""
     cdef real values[BLOCK]
     cdef real radius, angle
@@ -83,13 +98,14 @@ cdef void normal_block(real* out, int count, uint64_t key, double mean, double d
         values[i] = radius * series(angle * angle, 1)
         values[pairs + i] = radius * angle * series(angle * angle, 2)
     for i in range(count):
-        out[i] = <real>mean + <real>deviation * values[i]
+        out[at + i] = <real>mean + <real>deviation * values[i]
 
 
 cdef void draw(Distribution fill, real[::1] out, uint64_t key, double first, double second) noexcept:
-    cdef Py_ssize_t size = out.shape[0], block
+    cdef Py_ssize_t size = out.shape[0], block, at
     for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
-        fill(&out[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK), block_key(key, block), first, second)
+        at = block * BLOCK
+        fill(out, at, min(<Py_ssize_t>BLOCK, size - at), block_key(key, block), first, second)
 
 
 def bernoulli(real[::1] out, uint64_t key, double chance, double value):

@@ -18,7 +18,7 @@ from .matrix cimport Epilogue, Matrix, multiply, pack, packed, packed_size, no_e
 from .pooling cimport Pooling, pool, read_pooling
 from .simd cimport real, transpose_4x4
 from .softmax cimport softmax_folded
-from .views cimport span
+from .views cimport first_element, span
 
 cdef enum:
     NONE = -1  # in place of a buffer's number
@@ -163,7 +163,7 @@ cdef class Chain(Step):
             elif operand is not None:
                 require(span(operand, False).shape[0] == block)
                 self.constants.append(operand)
-                self.links[i].constant = <real*>span(operand, False)._data
+                self.links[i].constant = first_element(operand, False)
 
     def __dealloc__(self):
         release(self.links)

@@ -1,104 +1,141 @@
-"""The optimisers' steps, each one pass over the parameters, their gradient and the optimiser's own vectors."""
+"""The optimisers' steps, each one pass over the parameters, their gradient and the optimiser's own vectors.
+
+A rule updates the parameters from `start` to `end`. Its `gradient` is that block's alone, counted from `start`, because
+with weight decay it is a buffer on the stack. The meaning of its settings is the rule's own.
+"""
 
 cimport numpy as cnp
 from cython.parallel cimport prange
 
-from ..threads cimport is_small, threads_for
+from ..threads cimport is_small, task_size, threads_for
 from .common cimport ceil_div, require
 from .simd cimport INF, ONE, ZERO, fabs, flush_denormals, real, restore_denormals, sqrt
-from .views cimport span
+from .views cimport first_element, flat, readable, repays_views, writable
 
 cnp.import_array()
 
 cdef enum:
-    BLOCK = 1024
-    MAX_VECTORS = 3
+    BLOCK = 1024  # elements; the decayed gradient is still in the first cache when the rule reads it
+    MAX_VECTORS = 2
     MAX_SETTINGS = 8
 
-# Updates `count` parameters. The gradient already includes the weight decay.
-ctypedef void (*Rule)(
-    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
-) noexcept nogil
+cdef enum Rule:
+    DESCEND, MOMENTUM, ADAM, ADAMAX, RMSPROP, ADADELTA, RPROP, ASGD, NAG
+
+# Each rule, and the number of vectors that it needs. One more holds a learning rate for each parameter.
+cdef dict RULES = {
+    "descend": (DESCEND, 0),
+    "momentum": (MOMENTUM, 1),
+    "adam": (ADAM, 2),
+    "adamax": (ADAMAX, 2),
+    "rmsprop": (RMSPROP, 1),
+    "adadelta": (ADADELTA, 2),
+    "rprop": (RPROP, 2),
+    "asgd": (ASGD, 1),
+    "nag": (NAG, 1),
+}
+
+cdef struct Step:
+    Rule rule
+    Py_ssize_t size
+    real settings[MAX_SETTINGS]
+    bint has_rates
+    real decay
+    const real* decays  # or NULL
 
 
-cdef void descend(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    """Its one vector, if there is any, holds a learning rate for each parameter."""
-    cdef real rate = settings[0]
-    cdef const real* rates = vectors[0]
-    cdef Py_ssize_t i
-    for i in range(count):
-        x[i] -= rate * (gradient[i] * rates[i] if rates else gradient[i])
-
-
-cdef void momentum(
-    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
+cdef inline void descend(
+    const Step* step, writable x, const real* gradient, writable rates, Py_ssize_t start,
+    Py_ssize_t end
 ) noexcept nogil:
-    cdef real rate = settings[0], kept = settings[1], taken = settings[2], moved
-    cdef bint nesterov = settings[3] != 0
-    cdef real* velocity = vectors[0]
-    cdef const real* rates = vectors[1]
+    cdef real rate = step.settings[0], g
+    cdef bint has_rates = step.has_rates
     cdef Py_ssize_t i
-    for i in range(count):
-        moved = velocity[i] = kept * velocity[i] + taken * gradient[i]
-        moved = gradient[i] + kept * moved if nesterov else moved
-        x[i] -= rate * (moved * rates[i] if rates else moved)
+    for i in range(start, end):
+        g = gradient[i - start]
+        x[i] -= rate * (g * rates[i] if has_rates else g)
 
 
-cdef void adam(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    cdef real rate = settings[0], mean_share = settings[1], square_share = settings[2], epsilon = settings[3], m, v
-    cdef real shrinkage = settings[4]
-    cdef real* mean = vectors[0]
-    cdef real* square = vectors[1]
+cdef inline void momentum(
+    const Step* step, writable x, const real* gradient, writable velocity, writable rates, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], kept = step.settings[1], taken = step.settings[2], g, moved
+    cdef bint nesterov = step.settings[3] != 0, has_rates = step.has_rates
     cdef Py_ssize_t i
-    for i in range(count):
-        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * gradient[i]
-        v = square[i] = (ONE - square_share) * square[i] + square_share * gradient[i] * gradient[i]
+    for i in range(start, end):
+        g = gradient[i - start]
+        moved = velocity[i] = kept * velocity[i] + taken * g
+        moved = g + kept * moved if nesterov else moved
+        x[i] -= rate * (moved * rates[i] if has_rates else moved)
+
+
+cdef inline void adam(
+    const Step* step, writable x, const real* gradient, writable mean, writable square, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], mean_share = step.settings[1], square_share = step.settings[2]
+    cdef real epsilon = step.settings[3], shrinkage = step.settings[4], g, m, v
+    cdef Py_ssize_t i
+    for i in range(start, end):
+        g = gradient[i - start]
+        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * g
+        v = square[i] = (ONE - square_share) * square[i] + square_share * g * g
         x[i] -= rate * m / (sqrt(v) + epsilon) + shrinkage * x[i]
 
 
-cdef void adamax(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    cdef real rate = settings[0], mean_share = settings[1], kept = settings[2], epsilon = settings[3], m, u
-    cdef real* mean = vectors[0]
-    cdef real* peak = vectors[1]
+cdef inline void adamax(
+    const Step* step, writable x, const real* gradient, writable mean, writable peak, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], mean_share = step.settings[1], kept = step.settings[2]
+    cdef real epsilon = step.settings[3], g, m, u
     cdef Py_ssize_t i
-    for i in range(count):
-        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * gradient[i]
-        u = peak[i] = max(kept * peak[i], fabs(gradient[i]) + epsilon)
+    for i in range(start, end):
+        g = gradient[i - start]
+        m = mean[i] = (ONE - mean_share) * mean[i] + mean_share * g
+        u = peak[i] = max(kept * peak[i], fabs(g) + epsilon)
         x[i] -= rate * (m / u)
 
 
-cdef void rmsprop(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    """Adagrad too, which keeps all of the sum and takes all of the new square."""
-    cdef real rate = settings[0], kept = settings[1], taken = settings[2], epsilon = settings[3], v
-    cdef real* square = vectors[0]
-    cdef Py_ssize_t i
-    for i in range(count):
-        v = square[i] = kept * square[i] + taken * gradient[i] * gradient[i]
-        x[i] -= rate * gradient[i] / (sqrt(v) + epsilon)
-
-
-cdef void adadelta(
-    real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings
+cdef inline void rmsprop(
+    const Step* step, writable x, const real* gradient, writable square, Py_ssize_t start,
+    Py_ssize_t end
 ) noexcept nogil:
-    cdef real rate = settings[0], share = settings[1], epsilon = settings[2], v, delta
-    cdef real* square = vectors[0]
-    cdef real* square_delta = vectors[1]
+    """Adagrad too, which keeps all of the sum and takes all of the new square."""
+    cdef real rate = step.settings[0], kept = step.settings[1], taken = step.settings[2]
+    cdef real epsilon = step.settings[3], g, v
     cdef Py_ssize_t i
-    for i in range(count):
-        v = square[i] = (ONE - share) * square[i] + share * gradient[i] * gradient[i]
-        delta = sqrt((square_delta[i] + epsilon) / (v + epsilon)) * gradient[i]
+    for i in range(start, end):
+        g = gradient[i - start]
+        v = square[i] = kept * square[i] + taken * g * g
+        x[i] -= rate * g / (sqrt(v) + epsilon)
+
+
+cdef inline void adadelta(
+    const Step* step, writable x, const real* gradient, writable square, writable square_delta, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], share = step.settings[1], epsilon = step.settings[2], g, v, delta
+    cdef Py_ssize_t i
+    for i in range(start, end):
+        g = gradient[i - start]
+        v = square[i] = (ONE - share) * square[i] + share * g * g
+        delta = sqrt((square_delta[i] + epsilon) / (v + epsilon)) * g
         square_delta[i] = (ONE - share) * square_delta[i] + share * delta * delta
         x[i] -= rate * delta
 
 
-cdef void rprop(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    cdef real rate = settings[0], growth = settings[1], shrinkage = settings[2]
-    cdef real smallest = settings[3], largest = settings[4], sign, agreement, size
-    cdef real* signs = vectors[0]
-    cdef real* sizes = vectors[1]
+cdef inline void rprop(
+    const Step* step, writable x, const real* gradient, writable signs, writable sizes, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], growth = step.settings[1], shrinkage = step.settings[2]
+    cdef real smallest = step.settings[3], largest = step.settings[4], g, sign, agreement, size
     cdef Py_ssize_t i
-    for i in range(count):
-        sign = ONE if gradient[i] > ZERO else -ONE if gradient[i] < ZERO else gradient[i]
+    for i in range(start, end):
+        g = gradient[i - start]
+        sign = ONE if g > ZERO else -ONE if g < ZERO else g
         agreement = sign * signs[i]
         size = sizes[i] * (growth if agreement > ZERO else shrinkage if agreement < ZERO else ONE)
         size = sizes[i] = max(min(size, largest), smallest)
@@ -106,125 +143,129 @@ cdef void rprop(real* x, const real* gradient, real** vectors, Py_ssize_t count,
         x[i] -= rate * sign * size
 
 
-cdef void asgd(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    cdef real rate = settings[0], share = settings[1]
-    cdef real* average = vectors[0]
+cdef inline void asgd(
+    const Step* step, writable x, const real* gradient, writable average, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], share = step.settings[1], g
     cdef Py_ssize_t i
-    for i in range(count):
-        x[i] -= rate * gradient[i]
+    for i in range(start, end):
+        g = gradient[i - start]
+        x[i] -= rate * g
         average[i] = x[i] if share == ONE else average[i] + share * (x[i] - average[i])
 
 
-cdef void nag(real* x, const real* gradient, real** vectors, Py_ssize_t count, const real* settings) noexcept nogil:
-    cdef real rate = settings[0], kept = settings[1], ahead = settings[2], change, moved
-    cdef real* velocity = vectors[0]
-    cdef const real* rates = vectors[1]
+cdef inline void nag(
+    const Step* step, writable x, const real* gradient, writable velocity, writable rates, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    cdef real rate = step.settings[0], kept = step.settings[1], ahead = step.settings[2], g, change, moved
+    cdef bint has_rates = step.has_rates
     cdef Py_ssize_t i
-    for i in range(count):
-        change = rate * (gradient[i] * rates[i] if rates else gradient[i])
+    for i in range(start, end):
+        g = gradient[i - start]
+        change = rate * (g * rates[i] if has_rates else g)
         moved = velocity[i] = kept * velocity[i] - change
         x[i] += ahead * moved - change
 
 
-cdef struct Step:
-    Rule rule
-    real* vectors[MAX_VECTORS]
-    real settings[MAX_SETTINGS]
-    real decay
-    const real* decays
-
-
-cdef int choose_rule(Step* step, str name) except -1:
-    """Return how many vectors the rule cannot do without."""
-    cdef int needed
-    if name == "descend":
-        step.rule, needed = descend, 0
-    elif name == "momentum":
-        step.rule, needed = momentum, 1
-    elif name == "adam":
-        step.rule, needed = adam, 2
-    elif name == "adamax":
-        step.rule, needed = adamax, 2
-    elif name == "rmsprop":
-        step.rule, needed = rmsprop, 1
-    elif name == "adadelta":
-        step.rule, needed = adadelta, 2
-    elif name == "rprop":
-        step.rule, needed = rprop, 2
-    elif name == "asgd":
-        step.rule, needed = asgd, 1
-    elif name == "nag":
-        step.rule, needed = nag, 1
+cdef inline void apply_rule(
+    const Step* step, writable x, const real* gradient, writable first, writable second, Py_ssize_t start,
+    Py_ssize_t end
+) noexcept nogil:
+    if step.rule == DESCEND:
+        descend(step, x, gradient, first, start, end)
+    elif step.rule == MOMENTUM:
+        momentum(step, x, gradient, first, second, start, end)
+    elif step.rule == ADAM:
+        adam(step, x, gradient, first, second, start, end)
+    elif step.rule == ADAMAX:
+        adamax(step, x, gradient, first, second, start, end)
+    elif step.rule == RMSPROP:
+        rmsprop(step, x, gradient, first, start, end)
+    elif step.rule == ADADELTA:
+        adadelta(step, x, gradient, first, second, start, end)
+    elif step.rule == RPROP:
+        rprop(step, x, gradient, first, second, start, end)
+    elif step.rule == ASGD:
+        asgd(step, x, gradient, first, start, end)
     else:
-        raise KeyError(name)
-    return needed
+        nag(step, x, gradient, first, second, start, end)
 
 
-cdef void update_block(const Step* step, real[::1] x, const real[::1] gradient, Py_ssize_t start) noexcept nogil:
+cdef void update_blocks(
+    const Step* step, writable x, readable gradient, writable first, writable second, int thread, int threads
+) noexcept nogil:
     cdef real decayed[BLOCK]
-    cdef real* vectors[MAX_VECTORS]
-    cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK, x.shape[0] - start), i
-    cdef const real* slope = &gradient[start]
-    cdef real* values = &x[start]
+    cdef const real* slope
+    cdef Py_ssize_t block_size = task_size(BLOCK, step.size), blocks = ceil_div(step.size, block_size)
+    cdef Py_ssize_t block, start, end, i
     # The averages of a gradient that has become 0 decay into denormals and stay there, which is slow.
     cdef unsigned state = flush_denormals()
-    if step.decay or step.decays:
-        for i in range(count):
-            decayed[i] = slope[i] + values[i] * (step.decays[start + i] if step.decays else step.decay)
-        slope = decayed
-    for i in range(MAX_VECTORS):
-        vectors[i] = step.vectors[i] + start if step.vectors[i] else NULL
-    step.rule(values, slope, vectors, count, step.settings)
+    for block in range(blocks * thread // threads, blocks * (thread + 1) // threads):
+        start, end = block * block_size, min((block + 1) * block_size, step.size)
+        slope = &gradient[start]
+        if step.decay or step.decays:
+            for i in range(start, end):
+                decayed[i - start] = gradient[i] + x[i] * (step.decays[i] if step.decays else step.decay)
+            slope = decayed
+        apply_rule(step, x, slope, first, second, start, end)
     restore_denormals(state)
 
 
-cdef real[::1] flat(array, bint writing):
-    require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>array))
-    return span(array, writing)
+cdef void update_all(const Step* step, writable x, readable gradient, writable first, writable second) noexcept:
+    if is_small(2 * step.size):  # even a team of one takes a microsecond to gather
+        update_blocks(step, x, gradient, first, second, 0, 1)
+        return
+    cdef int threads = threads_for(2 * step.size), thread
+    for thread in prange(threads, nogil=True, num_threads=threads):
+        update_blocks(step, x, gradient, first, second, thread, threads)
 
 
-def update(str rule, weights, slope, list vectors, tuple settings, real decay, const real[::1] decays):
+cdef real* checked_start(array, Py_ssize_t size, bint writing) except NULL:
+    require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>array) and cnp.PyArray_SIZE(array) == size)
+    return first_element(array, writing)
+
+
+def update(str rule, cnp.ndarray weights not None, slope, list vectors, tuple settings, real decay, decays):
     """One step of `rule`, with `decay`, or else `decays`, times the weights added to the slope."""
     cdef Step step
-    cdef real[::1] x = flat(weights, True), vector
-    cdef const real[::1] gradient = flat(slope, False)
-    cdef Py_ssize_t size = x.shape[0], block, i
-    require(choose_rule(&step, rule) <= len(vectors) <= MAX_VECTORS and len(settings) <= MAX_SETTINGS)
-    require(gradient.shape[0] == size and (decays is None or decays.shape[0] == size))
-    if size == 0:
-        return
-    step.decay, step.decays = decay, NULL
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(weights), needed, i
+    cdef const real[::1] gradient_view
+    step.rule, needed = <tuple>RULES[rule]
+    require(needed <= len(vectors) <= MAX_VECTORS and len(settings) <= MAX_SETTINGS)
+    step.size, step.has_rates, step.decay, step.decays = size, len(vectors) > needed, decay, NULL
     if decays is not None:
-        step.decays = &decays[0]
+        step.decays = checked_start(decays, size, False)
     for i in range(MAX_SETTINGS):
         step.settings[i] = settings[i] if i < len(settings) else 0
-    for i in range(MAX_VECTORS):
-        step.vectors[i] = NULL
-        if i < len(vectors):
-            vector = flat(vectors[i], True)
-            require(vector.shape[0] == size)
-            step.vectors[i] = &vector[0]
-    if is_small(2 * size):  # even a team of one takes a microsecond to gather
-        for block in range(ceil_div(size, BLOCK)):
-            update_block(&step, x, gradient, block * BLOCK)
-        return
-    for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
-        update_block(&step, x, gradient, block * BLOCK)
+    # The weights stand in for vectors that the rule does not have.
+    first_array = vectors[0] if len(vectors) > 0 else weights
+    second_array = vectors[1] if len(vectors) > 1 else weights
+    cdef real* x = checked_start(weights, size, True)
+    cdef const real* gradient = checked_start(slope, size, False)
+    cdef real* first = checked_start(first_array, size, True)
+    cdef real* second = checked_start(second_array, size, True)
+    if repays_views(size):
+        gradient_view = flat(slope, False)
+        update_all(&step, flat(weights, True), gradient_view, flat(first_array, True), flat(second_array, True))
+    else:
+        update_all(&step, x, gradient, first, second)
 
 
-cdef int count_not_finite(const real* x, Py_ssize_t count) noexcept nogil:
+cdef inline int count_not_finite(const real[::1] x, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef int found = 0
     cdef Py_ssize_t i
-    for i in range(count):
+    for i in range(start, end):
         found += not fabs(x[i]) < INF
     return found
 
 
 def all_finite(values):
     cdef const real[::1] x = flat(values, False)
-    cdef Py_ssize_t size = x.shape[0], found = 0, block
+    cdef Py_ssize_t size = x.shape[0], step = task_size(BLOCK, size), found = 0, start
     if is_small(size):
-        return size == 0 or count_not_finite(&x[0], size) == 0
-    for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(size // 2)):
-        found += count_not_finite(&x[block * BLOCK], min(<Py_ssize_t>BLOCK, size - block * BLOCK))
+        return count_not_finite(x, 0, size) == 0
+    for start in prange(0, size, step, nogil=True, schedule="static", num_threads=threads_for(size // 2)):
+        found += count_not_finite(x, start, min(start + step, size))
     return found == 0

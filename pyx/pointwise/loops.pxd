@@ -4,13 +4,21 @@ cdef enum:
     MAX_OPERANDS = 3
     MAX_SETTINGS = 4
 
-# Applies one scalar function to `count` elements. `out` may be one of the operands.
+# Applies one scalar function to `count` elements, from `start` on in the operands and from `at` on in `out`, which may
+# be one of the operands.
+ctypedef void (*ViewLoop)(
+    const real[::1] a, const real[::1] b, const real[::1] c, Py_ssize_t start, real[::1] out, Py_ssize_t at,
+    Py_ssize_t count, const real* settings
+) noexcept nogil
+
+# The same on memory that has no view: a small array, a gathered block, or a tile in a matrix product's epilogue.
 ctypedef void (*Loop)(
     const real* a, const real* b, const real* c, real* out, Py_ssize_t count, const real* settings
 ) noexcept nogil
 
 
 cdef class Function:
+    cdef ViewLoop view_loop
     cdef Loop loop
     cdef int operands, settings
 

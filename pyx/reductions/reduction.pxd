@@ -1,6 +1,9 @@
 from .common cimport load_up_to
 from .simd cimport LANES, ZERO, lane_sum, load, real, splat, vec
 
+cdef enum:
+    VECTORS_BEFORE_WIDENING = 128  # 32 terms in each of four accumulators: the rounding error grows with that number
+
 
 cdef inline double row_sum(const real* x, Py_ssize_t count) noexcept nogil:
     """Short stretches are added in vectors, and their totals in float64, so that long sums stay accurate."""
@@ -8,7 +11,7 @@ cdef inline double row_sum(const real* x, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i = 0, end
     cdef vec a, b, c, d
     while i < count:
-        end = min(count, i + 128 * LANES)
+        end = min(count, i + VECTORS_BEFORE_WIDENING * LANES)
         a = splat(ZERO)
         b = a
         c = a
@@ -26,6 +29,7 @@ cdef inline double row_sum(const real* x, Py_ssize_t count) noexcept nogil:
     return total
 
 
+# out = factor * the sums over the middle axis of a contiguous (outer, length, inner), plus `out` if `accumulate`.
 cdef int sum_folded(
     const real* x, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t inner, real* out, double factor, bint accumulate
 ) except -1 nogil

@@ -1,8 +1,8 @@
 from ..._types import Array
 
 def forward(
-    x: Array,
-    y: Array,
+    input: Array,
+    output: Array,
     weight: Array | None,
     bias: Array | None,
     running_mean: Array,
@@ -13,9 +13,9 @@ def forward(
     measure: bool,
 ) -> None: ...
 def backward(
-    x: Array,
-    dy: Array,
-    dx: Array | None,
+    input: Array,
+    gradient: Array,
+    result: Array | None,
     weight: Array | None,
     grad_weight: Array | None,
     grad_bias: Array | None,

@@ -1,15 +1,15 @@
 from ..._types import Array
 
 def rows_forward(
-    x: Array, y: Array, statistics: Array, weight: Array, bias: Array, eps: float, centred: bool
+    input: Array, output: Array, statistics: Array, weight: Array, bias: Array, eps: float, centred: bool
 ) -> None: ...
 def rows_backward(
     x: Array, dy: Array, dx: Array, statistics: Array, weight: Array, partial: Array, centred: bool
 ) -> None: ...
 def groups(
-    x: Array,
-    dy: Array | None,
-    out: Array,
+    input: Array,
+    gradient: Array | None,
+    result: Array,
     statistics: Array,
     weight: Array,
     bias: Array,
