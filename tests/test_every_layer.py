@@ -2,6 +2,8 @@
 
 import inspect
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -215,3 +217,19 @@ def test_replaced_parameters(case, rng):
     for change in lambda array: array.ravel()[1:], lambda array: array.astype(complex):
         with pytest.raises((ValueError, TypeError), match="expected"):
             both_passes(replaced(change), x)
+
+
+@for_layers()
+def test_a_thread_with_the_small_stack_of_musl(case, rng):
+    x = sample(case.input, rng, np.float64)
+
+    def run():
+        return both_passes(make(case).double(), x)
+
+    usual = threading.stack_size(128 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            got = pool.submit(run).result()
+    finally:
+        threading.stack_size(usual)
+    assert_close(got, run(), tolerance_of(np.float64))

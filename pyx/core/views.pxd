@@ -5,7 +5,7 @@ from .simd cimport real
 
 cdef enum:
     # A view takes about 0.1 microseconds to make. From this many elements on, a pass is too long to feel a few of them.
-    SMALLEST_VIEWED = 1 << 16
+    SMALLEST_VIEWED = 1 << 18
 
 ctypedef const real* const_pointer
 ctypedef real* pointer

@@ -4,7 +4,7 @@ To add in parallel without locks, the entries that go to the same row are first 
 whole group, in the entries' order, so the result does not depend on the number of threads.
 """
 
-from cython.parallel cimport parallel, prange
+from cython.parallel cimport prange
 from libc.math cimport pow
 from libc.string cimport memcpy
 
@@ -136,7 +136,7 @@ def scatter_add(
 
     Without `picks` the rows are taken in order. With `average` each place gets the mean of its entries.
     """
-    cdef Py_ssize_t count = places.shape[0], groups, run, i
+    cdef Py_ssize_t count = places.shape[0], groups, run, start, i
     require(target.shape[1] == source.shape[1] and (factors is None or factors.shape[0] == count))
     require(count == (source.shape[0] if picks is None else picks.shape[0]))
     check_indices(places, -1, target.shape[0])
@@ -155,9 +155,9 @@ def scatter_add(
     with nogil:
         groups = link_groups(places, job.following, firsts, firsts + count + 1)  # that has room for place -1
         run = max(1, min(<Py_ssize_t>LONGEST_RUN, groups // FEWEST_RUNS))
-        with parallel(num_threads=threads):
+        for start in prange(0, groups, run, schedule="static", chunksize=1, num_threads=threads):
             state = flush_denormals()
-            for i in prange(groups, schedule="static", chunksize=run):
+            for i in range(start, min(start + run, groups)):
                 prefetch_row(target, places[firsts[min(i + AHEAD, groups - 1)]])
                 add_group(&job, target, places[firsts[i]], source, firsts[i])
             restore_denormals(state)

@@ -21,11 +21,8 @@ cdef struct Slab:
 
 
 cdef Slab slab_of(Py_ssize_t channels, Py_ssize_t positions, Py_ssize_t groups, bint planar) noexcept nogil:
-    cdef Slab slab
-    slab.per_sample = groups if planar else 1
-    slab.channels, slab.positions = channels // slab.per_sample, positions
-    slab.group_size, slab.planar = channels // groups, planar
-    return slab
+    cdef Py_ssize_t slabs = groups if planar else 1
+    return Slab(channels // slabs, positions, channels // groups, slabs, planar, NULL, NULL, NULL, NULL, NULL, NULL)
 
 
 cdef inline Py_ssize_t scratch_size(Slab slab) noexcept nogil:

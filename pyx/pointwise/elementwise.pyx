@@ -2,7 +2,8 @@
 
 The elements are visited in the output's memory order, in blocks that the threads share. Where all arrays are dense in
 one layout, the function's loop runs over memoryviews of them. Otherwise an operand that is contiguous in that order is
-read in place, and any other is gathered into a buffer, so that the function's loop is still vectorised.
+read in place, and any other is gathered into a buffer, so that the function's loop is still vectorised. A result
+that is written past the cache goes that way too: its pieces are too short to repay handing views to the loop.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ cimport numpy as cnp
 from cython.parallel cimport prange
 
 from ..arrays cimport MAX_RANK, empty_like, is_dense, may_overlap, order_axes, same_elements, same_layout
-from ..memory cimport acquire, new_array, release
+from ..memory cimport acquire, release
 from ..threads cimport task_size, threads_for
 from .common cimport STREAMING_BYTES, STREAMING_PIECE, ceil_div, scratch
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, ViewLoop, find
@@ -42,7 +43,7 @@ cdef struct Job:
     bint streaming  # whether the result is written past the cache
     bint descending  # whether the blocks are taken from the last to the first
     WorkQueues work
-    # Only for arrays that are not all dense in one layout:
+    # Only for the strided path:
     Walk walks[MAX_OPERANDS]
     Walk out
 
@@ -80,37 +81,25 @@ cdef inline Py_ssize_t block_start(const Job* job, Py_ssize_t turn) noexcept nog
 
 
 cdef void run_dense_blocks(
-    Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, real[::1] staging, int thread
+    Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, int thread
 ) noexcept nogil:
-    cdef Py_ssize_t first, end, turn, start, stop, at, count, own = thread * STREAMING_PIECE
+    cdef Py_ssize_t first, end, turn, start
     while next_blocks(job, thread, &first, &end):
         for turn in range(first, end):
             start = block_start(job, turn)
-            stop = min(start + job.block_size, job.size)
-            if not job.streaming:
-                job.view_loop(a, b, c, start, out, start, stop - start, job.settings)
-                continue
-            for at from start <= at < stop by STREAMING_PIECE:
-                count = min(<Py_ssize_t>STREAMING_PIECE, stop - at)
-                job.view_loop(a, b, c, at, staging, own, count, job.settings)
-                stream(&out[at], &staging[own], count)
-    if job.streaming:
-        stream_fence()
+            job.view_loop(a, b, c, out, start, min(start + job.block_size, job.size), job.settings)
 
 
 cdef int run_dense(Job* job, tuple operands, cnp.ndarray result) except -1:
-    cdef real[::1] out = span(result, True), staging = out
+    cdef real[::1] out = span(result, True)
     # The output stands in for operands that the function does not have.
     cdef const real[::1] a = span(operands[0], False) if job.operands > 0 else out
     cdef const real[::1] b = span(operands[1], False) if job.operands > 1 else out
     cdef const real[::1] c = span(operands[2], False) if job.operands > 2 else out
     cdef int thread
     share_blocks(job)
-    cdef cnp.npy_intp staged = job.threads * STREAMING_PIECE
-    if job.streaming:
-        staging = span(new_array(1, &staged, NULL, cnp.PyArray_TYPE(result)), True)
     for thread in prange(job.threads, nogil=True, num_threads=job.threads):
-        run_dense_blocks(job, a, b, c, out, staging, thread)
+        run_dense_blocks(job, a, b, c, out, thread)
     return 0
 
 
@@ -252,7 +241,7 @@ def apply(str name, tuple operands not None, tuple settings not None=(), cnp.nda
     choose_function(&job, name, operands, settings, out)
     job.streaming = job.size * sizeof(real) >= STREAMING_BYTES and not in_place
     cdef bint dense = are_dense_alike(operands, out)
-    if dense and repays_views(job.size):
+    if dense and repays_views(job.size) and not job.streaming:
         run_dense(&job, operands, out)
     elif dense and job.size <= SHORT:
         run_short(&job, operands, out)

@@ -4,11 +4,10 @@ cdef enum:
     MAX_OPERANDS = 3
     MAX_SETTINGS = 4
 
-# Applies one scalar function to `count` elements, from `start` on in the operands and from `at` on in `out`, which may
-# be one of the operands.
+# Applies one scalar function to the elements from `start` to `end`. `out` may be one of the operands.
 ctypedef void (*ViewLoop)(
-    const real[::1] a, const real[::1] b, const real[::1] c, Py_ssize_t start, real[::1] out, Py_ssize_t at,
-    Py_ssize_t count, const real* settings
+    const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, Py_ssize_t start, Py_ssize_t end,
+    const real* settings
 ) noexcept nogil
 
 # The same on memory that has no view: a small array, a gathered block, or a tile in a matrix product's epilogue.

@@ -19,7 +19,7 @@ from .views cimport first_element, readable, repays_views, span, writable
 cnp.import_array()
 
 cdef enum:
-    STRIP = 2048  # columns summed together: their running sums fit the first cache, and a small stack
+    STRIP = 4096  # columns summed together: whole pages of each row, yet their sums take at most half a small stack
     ROWS_BEFORE_WIDENING = 64  # the rounding error of a sum in `real` grows with its length
     STREAMS = 4  # long rows are read as this many streams that lie far apart, which the prefetcher can follow
     LONG_ROW_BYTES = 512
