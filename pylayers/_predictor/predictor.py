@@ -1,64 +1,50 @@
-"""The public face: a cache of plans, and what each thread needs of its own."""
+"""The public face: finding the plan for an input, and running its stages."""
 
-import copy
+from __future__ import annotations
+
 import itertools
-import threading
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._checks import whole
-from .._kernels.arrays import as_real
 from .._names import public
+from .._runtime.locks import ForkSafeLock
 from .._trees import leaves, map_leaves
-from .._types import Activity, Array
+from .._types import Activity
 from ..nn import Module
 from ..nn._core.errors import REFUSALS
 from ..nn._core.layer import as_activity
 from ..nn._core.ownership import forward_lent
-from .fusion import fuse
-from .lowering import Segment, Weights
-from .operations import Call, Operation, Value, signature
-from .tracing import Tracer, Untraceable
+from ..ops._operators.dynamic import form_of, is_tensor, sizes_of
+from .compiler import ThreadCopies, compile_model
+from .explanation import explanation
+from .snapshot import copy_for_inference
+from .stages import CompiledGraph, Plan, Values, read
+from .weights import Weights
+
+_MISMATCH = object()  # in place of an output: a guard failed after a dynamic node
 
 
-class Plan:
-    """The steps for inputs of one structure, shape and type."""
+class _Entry:
+    """The plans for inputs of one form, shape and strides: one for each graph that such inputs have needed."""
 
-    def __init__(self, model: Module, x: Activity, weights: Weights) -> None:
-        trace = Tracer(model, x)
-        self.input, self.output = trace.input, trace.output
-        self.steps: list[Segment | Call] = []
-        runs = [list(run) for _, run in itertools.groupby(fuse(trace.operations, leaves(self.output)), _compiled_type)]
-        needed = set(leaves(self.output))
-        for run in reversed(runs):
-            calls: list[Segment | Call] = [operation for operation in run if isinstance(operation, Call)]
-            self.steps[:0] = calls or [Segment(run, needed, weights)]
-            needed.update(value for operation in run for value in operation.inputs())
-
-    def describe(self) -> list[str]:
-        lines = []
-        for step in self.steps:
-            if isinstance(step, Segment):
-                lines += step.lines
-            else:
-                lines.append(f"{step.labels[0]} -> {map_leaves(lambda value: value.shape, step.target)} [Python]")
-        arena = max((step.arena_bytes for step in self.steps if isinstance(step, Segment)), default=0)
-        heading = f"input {map_leaves(lambda value: value.shape, self.input)}, arena {arena:,} bytes"
-        return [heading, *(f"{number:3} {line}" for number, line in enumerate(lines, 1))]
-
-
-def _compiled_type(operation: Operation) -> int:
-    return 0 if isinstance(operation, Call) else operation.target.dtype.itemsize
+    def __init__(self) -> None:
+        self.plans: dict[CompiledGraph, Plan] = {}  # each of its first stage
+        self.latest: tuple[CompiledGraph, Plan] | None = None
+        self.last_used = 0
 
 
 @public("pylayers")
 class Predictor:
-    """A callable snapshot of `model` for fast inference. It gives the model's result in evaluate mode.
+    """A callable snapshot of a model for fast inference. It gives the model's result in evaluate mode.
 
-    The model is left untouched, and later changes to it are not seen. The first call with an input of a new shape
-    makes a plan for that shape, and the `max_plans` most recently used are kept. Any number of threads may call one
-    predictor at once, and it pickles.
+    `model` is a module, which is left untouched and whose later changes are not seen, or the path of any file that
+    :func:`load` opens, with `classes` as there. The first call compiles it. After that the sizes may change at every
+    call: a new shape costs only a little arithmetic, and the plans for the `max_plans` latest shapes are kept. Any
+    number of threads may call one predictor at once, and it pickles.
 
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.BatchNormalization(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 2))
     >>> predictor = pylayers.Predictor(model)
@@ -70,108 +56,158 @@ class Predictor:
       2 Linear(8, 2) -> (5, 2) [packed]
     """
 
-    def __init__(self, model: Module, *, max_plans: int = 32) -> None:
-        if not isinstance(model, Module):
-            raise TypeError(f"Predictor: expected a module, got {type(model).__name__}")
+    def __init__(
+        self,
+        model: Module | str | os.PathLike[str],
+        *,
+        max_plans: int = 32,
+        classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None,
+    ) -> None:
         max_plans = whole("max_plans", max_plans, 1)
-        self.__setstate__({"model": model.clone().evaluate(), "max_plans": max_plans})
+        if isinstance(model, Module):
+            self._start(copy_for_inference(model, share_parameters=False), max_plans)
+        elif isinstance(model, (str, os.PathLike)):
+            from .._files.loading import load
+
+            if not isinstance(loaded := load(model, classes), Module):
+                raise ValueError(
+                    f"Predictor: {model} holds a {type(loaded).__name__}; load it, and pass the model in it"
+                )
+            self._start(loaded, max_plans)
+        else:
+            raise TypeError(f"Predictor: expected a module or a path, got {type(model).__name__}")
+
+    def _start(self, model: Module, max_plans: int) -> None:
+        """`model` is this predictor's alone."""
+        self._model, self._max_plans = model.evaluate(), max_plans
+        self._weights, self._copies = Weights(), ThreadCopies()
+        # These two are replaced and never changed, so that calls can read them without the lock.
+        self._graphs: list[CompiledGraph] = []
+        self._plans: dict[Any, _Entry] = {}
+        self._calls = itertools.count(1)
+        self._lock = ForkSafeLock()  # for compiling and planning
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            return {"model": self._model.clone(), "max_plans": self._max_plans}
+        with self._lock, self._weights.model_in_use():
+            return {"model": copy_for_inference(self._model, share_parameters=False), "max_plans": self._max_plans}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._model: Module = state["model"]
-        self._max_plans: int = state["max_plans"]
-        self._plans: dict[Any, Plan | None] = {}  # None where the model cannot be traced
-        self._last_used: dict[Any, int] = {}
-        self._calls = itertools.count()
-        self._weights: Weights = {}
-        self._lock = threading.Lock()  # for the model, which tracing runs, and for changes to the cache
-        self._local = threading.local()
+        self._start(copy_for_inference(state["model"], share_parameters=True), state["max_plans"])
 
     def __call__(self, input: Activity) -> Activity:
-        x = _accept(input)
-        plan = self._plan_for(x)
-        if plan is None:
-            return forward_lent(self._own(self._model), x)
-        values = {plan.input: x} if type(x) is np.ndarray else dict(zip(leaves(plan.input), leaves(x), strict=True))
-        for step in plan.steps:
-            if isinstance(step, Segment):
-                step.run(values)
-            elif not self._call(step, values):
-                return forward_lent(self._own(self._model), x)
-        return values[plan.output] if type(plan.output) is Value else map_leaves(values.__getitem__, plan.output)
+        is_plain = type(input) is np.ndarray and input.flags.aligned
+        if not is_plain or (entry := self._plans.get((input.shape, input.strides, input.dtype))) is None:
+            input = _accept(input)
+            entry = self._entry_for(input)
+        entry.last_used = next(self._calls)
+        results: list[Any] = []  # of the dynamic nodes, which run only once however many graphs are tried
+        try:
+            if entry.latest and (output := self._run(*entry.latest, input, results)) is not _MISMATCH:
+                return output
+            return self._run_with_another_graph(entry, input, results)
+        except ValueError as error:
+            if not hasattr(error, "_trail"):  # a step has refused an element, and the layer itself can say more
+                with self._lock, self._weights.model_in_use():
+                    forward_lent(copy_for_inference(self._model, share_parameters=True), input)
+            raise
 
     def explain(self, input: Activity = None) -> str:
-        """The steps for an input like `input`, or without one for the latest call."""
-        if input is not None:
-            plan = self._plan_for(_accept(input))
+        """The steps for an input like `input`, or without one for the latest call.
+
+        If some sizes depend on the data, or on a layer that runs in Python, finding them takes a call with `input`.
+        """
+        if input is None:
+            entry = max(self._plans.values(), key=lambda entry: entry.last_used, default=_Entry())
         else:
+            entry, results = self._entry_for(x := _accept(input)), []  # type: ignore[var-annotated]
+            entry.latest = entry.latest or next(self._candidates(entry, x, results))
+            if entry.latest[0].dynamic_nodes:
+                self._run_with_another_graph(entry, x, results)
+        if entry.latest is None:
+            return "No steps yet: they depend on the input's shape. Call the predictor, or pass an input here."
+        return explanation(*entry.latest)
+
+    def _entry_for(self, x: Activity) -> _Entry:
+        key = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else (form_of(x), sizes_of(x), _strides_of(x))
+        if (entry := self._plans.get(key)) is None:
             with self._lock:
-                if not self._plans:
-                    return "No steps yet: they depend on the input's shape. Call the predictor, or pass an input here."
-                plan = self._plans[max(self._plans, key=self._last_used.__getitem__)]
-        return f"{self._model._label()} [Python]" if plan is None else "\n".join(plan.describe())
+                recent = sorted(self._plans.items(), key=lambda item: -item[1].last_used)[: self._max_plans - 1]
+                entry = self._plans.get(key) or _Entry()
+                self._plans = {**dict(recent), key: entry}
+        return entry
 
-    def _plan_for(self, x: Activity) -> Plan | None:
-        key = (x.shape, x.dtype) if type(x) is np.ndarray else signature(x)
-        try:
-            plan = self._plans[key]
-        except KeyError:
-            return self._add_plan(key, x)
-        self._last_used[key] = next(self._calls)
-        return plan
+    def _run_with_another_graph(self, entry: _Entry, x: Activity, results: list[Any]) -> Activity:
+        for graph, plan in self._candidates(entry, x, results):
+            if (output := self._run(graph, plan, x, results)) is not _MISMATCH:
+                entry.latest = graph, plan
+                return output
+        raise AssertionError("a graph does not hold for the input that it was made for")
 
-    def _add_plan(self, key: Any, x: Activity) -> Plan | None:
-        with self._lock:
-            if key not in self._plans:
-                plan = self._make_plan(x)
-                kept = sorted(self._plans, key=self._last_used.__getitem__, reverse=True)[: self._max_plans - 1]
-                self._last_used = {other: self._last_used[other] for other in kept} | {key: next(self._calls)}
-                self._plans = {other: self._plans[other] for other in kept} | {key: plan}
-            return self._plans[key]
+    def _candidates(self, entry: _Entry, x: Activity, results: list[Any]) -> Iterator[tuple[CompiledGraph, Plan]]:
+        """The graphs whose guards `x` passes, each with the plan of its first stage. The last is compiled for `x`."""
+        tried: set[CompiledGraph] = set()
+        while True:
+            with self._lock:
+                for graph in self._graphs:
+                    if graph not in tried and (bindings := graph.bind(0, form_of(x), sizes_of(x), None)):
+                        is_new = False
+                        break
+                else:
+                    graph, is_new = compile_model(self._model, x, results, self._weights, self._copies), True
+                    bindings = graph.bind(0, form_of(x), sizes_of(x), None)
+                    assert bindings is not None
+                self._graphs = [graph, *(other for other in self._graphs if other is not graph)][: self._max_plans]
+                values = dict(zip(graph.inputs, leaves(x), strict=True))
+                plan = entry.plans.get(graph) or Plan(graph.stages[0], bindings, values, self._weights)
+                entry.plans = {known: entry.plans[known] for known in self._graphs if known in entry.plans} | {
+                    graph: plan
+                }
+            yield graph, plan
+            if is_new:
+                return
+            tried.add(graph)
 
-    def _make_plan(self, x: Activity) -> Plan | None:
-        try:
-            return Plan(self._model, x, self._weights)
-        except Untraceable:
+    def _run(self, graph: CompiledGraph, plan: Plan, x: Activity, results: list[Any]) -> Activity:
+        values = {graph.inputs[0]: x} if type(x) is np.ndarray else dict(zip(graph.inputs, leaves(x), strict=True))
+        plan.run(values)
+        for stage in range(1, len(graph.stages)):
+            node = graph.dynamic_nodes[stage - 1]
+            if len(results) < stage:
+                operands = (read(values, value) for value in node.operands())
+                results.append(node.operator.map(plan.bindings).compute(*operands))
+            if (following := self._next_plan(graph, stage, plan, results[stage - 1], values)) is None:
+                return _MISMATCH
+            for value in graph.expiring[stage - 1]:
+                values.pop(value, None)
+            plan = following
+            plan.run(values)
+        return graph.collect(values)
+
+    def _next_plan(self, graph: CompiledGraph, stage: int, plan: Plan, result: Any, values: Values) -> Plan | None:
+        """Add the result of the dynamic node before `stage` to `values`, and find that stage's plan."""
+        node: Any = graph.dynamic_nodes[stage - 1]
+        form, numbers = node.operator.form(result), node.operator.numbers(result)
+        if form != graph.cuts[stage].form:
             return None
-        except REFUSALS:
-            forward_lent(self._model, x)  # the model's own message has the layer's position
-            raise
-        finally:
-            for module in self._model.listModules():
-                module._forget()
-
-    def _own(self, module: Module) -> Module:
-        """This thread's clone of a module. One memo for all keeps the references between them."""
-        memo = vars(self._local).setdefault("memo", {})
-        if id(module) not in memo:
+        values.update(zip(node.outputs, leaves(result), strict=False))  # a node that only reads has no outputs
+        key, successor = (numbers, _strides_of(result)), plan.successor
+        if successor is None or successor[0] != key:
             with self._lock:
-                memo[id(module)] = copy.deepcopy(module, memo)
-        return memo[id(module)]
+                bindings = graph.bind(stage, form, numbers, plan.bindings)
+                plan.successor = successor = (
+                    key,
+                    bindings and Plan(graph.stages[stage], bindings, values, self._weights),
+                )
+        return successor[1]
 
-    def _call(self, call: Call, values: dict[Value, Array]) -> bool:
-        """Return False if the plain model must take over: the result is not as planned, or the input was refused."""
-        given = map_leaves(values.__getitem__, call.source)
-        try:
-            result = (
-                as_real(given, call.target.dtype)
-                if call.module is None
-                else forward_lent(self._own(call.module), given)
-            )
-        except REFUSALS:
-            return False
-        result = map_leaves(lambda y: _accept(y) if isinstance(y, np.ndarray) else y, result)
-        if signature(result) != signature(call.target):
-            return False
-        values.update(zip(leaves(call.target), leaves(result), strict=True))
-        return True
+
+def _strides_of(tree: Any) -> tuple[Any, ...]:
+    return tuple([leaf.strides for leaf in leaves(tree) if is_tensor(leaf)])
 
 
 def _accept(input: Activity) -> Activity:
+    """An array or a table, in which every array is aligned and in this machine's byte order."""
     try:
-        return as_activity(input)
+        return map_leaves(lambda x: x if is_tensor(x) else x.astype(x.dtype.newbyteorder("=")), as_activity(input))
     except REFUSALS as error:
         raise type(error)(f"Predictor: {error}") from None

@@ -40,13 +40,13 @@ class Kernels:
             noise,
             optimizers,
             pooling,
-            program,
             recurrent,
             reduction,
             resampling,
             selection,
             shift,
             softmax,
+            steps,
         )
 
     def __init__(self, dtype: str) -> None:

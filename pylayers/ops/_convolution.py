@@ -38,6 +38,7 @@ class Window(NamedTuple):
     stride: Shape
     pad: Shape
     dilation: Shape
+    after: Shape | None = None
 
     def spans(self) -> list[int]:
         return [(kernel - 1) * dilation + 1 for kernel, dilation in zip(self.kernel, self.dilation, strict=True)]
@@ -45,8 +46,10 @@ class Window(NamedTuple):
     def place(self, size: Shape) -> tuple[Shape, Shape]:
         """The output's size, and the padding before the first element."""
         outs, pads = [], []
-        for length, span, stride, pad in zip(size, self.spans(), self.stride, self.pad, strict=True):
-            out = -(-length // stride) if pad == SAME else (length + 2 * pad - span) // stride + 1
+        for length, span, stride, pad, after in zip(
+            size, self.spans(), self.stride, self.pad, self.after or self.pad, strict=True
+        ):
+            out = -(-length // stride) if pad == SAME else (length + pad + after - span) // stride + 1
             if out < 1 or length < 1:
                 spans = tuple(self.spans())
                 raise ValueError(

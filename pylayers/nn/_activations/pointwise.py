@@ -6,6 +6,7 @@ import builtins
 from typing import Any, ClassVar
 
 from ... import ops
+from ..._graph import Value
 from ..._runtime.dispatch import kernels
 from ..._types import Array
 from .._core.arguments import flag, number
@@ -49,6 +50,9 @@ class Pointwise(Layer):
         if self._is_built_in:
             self._donates = GRAD_INPUT if from_output else OUTPUT | GRAD_INPUT
         return y
+
+    def _describe(self, x: Value) -> Value:
+        return x.apply(self._schema.name, *self._settings())
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if not propagate:

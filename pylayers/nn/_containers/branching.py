@@ -6,7 +6,9 @@ import builtins
 
 from ..._kernels.arrays import shape_of
 from ..._types import Activity
+from .._core.description import describe
 from .._core.ownership import RELAYED
+from .._core.rearranging import expect_table
 from .container import Container
 from .fan_out import run_all, run_all_backward
 
@@ -30,6 +32,9 @@ class ConcatTable(Branching):
     def _forward(self, x: Activity) -> list[Activity]:
         return run_all(self, x)
 
+    def _describe(self, x: Activity) -> list[Activity]:
+        return [describe(child, x, position) for position, child in enumerate(self.modules)]
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         return run_all_backward(self, x, dy, scale, propagate)
 
@@ -42,6 +47,10 @@ class ParallelTable(Branching):
             found = f"one of {len(x)}" if isinstance(x, (list, tuple)) else f"an array of shape {shape_of(x)}"
             raise ValueError(f"expected a table of {len(self.modules)} items, got {found}")
         return [self._run(position, item) for position, item in enumerate(x)]
+
+    def _describe(self, x: Activity) -> list[Activity]:
+        expect_table(x, len(self.modules))
+        return [describe(child, x[position], position) for position, child in enumerate(self.modules)]
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         gradients = [self._run_backward(i, item, dy[i], scale, propagate) for i, item in enumerate(x)]

@@ -6,6 +6,7 @@ import builtins
 
 from ..._kernels.arrays import conform
 from ..._types import Activity
+from .._core.description import describe
 from .._core.errors import REFUSALS
 from .._core.layer import as_activity
 from .._core.ownership import RELAYED
@@ -41,6 +42,11 @@ class Sequential(Container):
                 raise
             outputs.append(x)
             self._saved = outputs  # at once, so that each old output is freed as soon as its layer has a new one
+        return x
+
+    def _describe(self, x: Activity) -> Activity:
+        for position, child in enumerate(self.modules):
+            x = describe(child, x, position)
         return x
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:

@@ -9,7 +9,9 @@ import builtins
 import math
 from typing import Any, ClassVar, Self
 
+from ..._graph import Value
 from ..._types import Array, Shape
+from ...ops import _operators as op
 from ...ops._compute import accumulate, contiguous, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
 from .._core.arguments import flag, whole
@@ -110,6 +112,12 @@ class Convolving(Layer):
         y = convolve(self._checked_images(x, filters.shape[1] * groups), filters, bias, window, groups)
         self._saved = window, groups
         return self._like_input(y, x)
+
+    def _describe(self, x: Value) -> Value:
+        window, groups = self._window(), self._groups()
+        filters, bias = self._engine_parameters(window)
+        images = self._checked_images(x, filters.shape[1] * groups)
+        return self._like_input(op.Conv.over(images, window, groups)(images, filters, bias), x)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         window, groups = self._saved

@@ -15,6 +15,7 @@ from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, s
 from ..._runtime.random import generator
 from ..._trees import arrays_in, map_leaves
 from ..._types import Activity, Array, Shape
+from .description import as_value
 from .errors import REFUSALS, name_layer
 from .module import Module
 from .ownership import CALLED_DIRECTLY, DONATED, Borrower, is_writable, without_aliases
@@ -62,6 +63,10 @@ class Layer(Module, Borrower):
     def _accept(self, input: Activity) -> Activity:
         """Convert the input. By default it is one array."""
         return as_real(input, self._dtype)
+
+    def _accept_values(self, input: Activity) -> Activity:
+        """What `_accept` is to `_forward`, for `_describe`. A layer with its own `_accept` gets its input as it is."""
+        return as_value(input).real(self._dtype) if type(self)._accept is Layer._accept else input
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
         return conform(gradOutput, self._result)
@@ -241,6 +246,6 @@ def is_array_literal(value: Activity) -> bool:
     return isinstance(value, (list, tuple)) and len(value) > 0 and type(shape_of(value)) is not list
 
 
-def expect_rank(x: Array, *ranks: int, form: str) -> None:
+def expect_rank(x: Any, *ranks: int, form: str) -> None:
     if x.ndim not in ranks:
         raise ValueError(f"expected an input of shape {form}, got {x.shape}")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import builtins
 from typing import Self
 
+from ..._graph import Value
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate_rows, matmul, rows
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
@@ -49,8 +51,8 @@ class Linear(Layer):
             return matmul(x, weight.T, bias=self.bias)
         return matmul(rows(x), weight.T, bias=self.bias).reshape(*x.shape[:-1], len(weight))
 
-    def _flops(self, x: Array, y: Array) -> int:
-        return 2 * y.size * x.shape[-1]
+    def _describe(self, x: Value) -> Value:
+        return op.Gemm()(x, self.weight, self.bias)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if x.ndim != 2:

@@ -7,13 +7,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import empty_like, fold
 from ..._runtime.dispatch import kernels
 from ..._runtime.random import generator
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import dense, laid_out_like
 from .._core.arguments import flag, number, whole
-from .._core.layer import Layer
+from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["BatchNormalization", "SpatialBatchNormalization", "VolumetricBatchNormalization"]
@@ -87,6 +89,13 @@ class BatchNormalization(Layer):
             kernels[x.itemsize].batch_norm.forward(fold(batch, 1), fold(y, 1), *state, self.eps, self.momentum, measure)
         self._saved = statistics, measure
         return y
+
+    def _describe(self, x: Value) -> Value:
+        batch = x.unsqueeze(0) if x.ndim == self.nDim - 1 else x
+        expect_rank(batch, self.nDim, form="(batch, nOutput, ...)")
+        return op.BatchNormalization(float(self.eps))(
+            batch, self.weight, self.bias, self.running_mean, self.running_var
+        )
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if not x.size:

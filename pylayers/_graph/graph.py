@@ -1,0 +1,226 @@
+"""The graph and its builder.
+
+A graph is a list of nodes in the order that they run, each applying one operator. It is built for the *form* of one
+example input (its structure, ranks and types) and holds for all sizes that pass its guards: see `ops/_sizes.py`.
+Building never touches the example's elements, except at a dynamic operator, which has to run to show its result's form.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._trees import leaves, map_leaves
+from .._types import Array
+from ..ops import _operators as op
+from ..ops._operators.dynamic import form_of, is_tensor
+from ..ops._sizes import Dimensions, Size, Symbols, simplified
+from .value import OBJECT, Value
+
+_MAX_SIZES = 64  # elements of a tensor that is followed symbolically: NumPy's shapes are no longer
+_SMALL_CONSTANT = 1 << 16  # elements. A larger one is folded only if it is no larger than what it is made from.
+
+
+class Node:
+    """`origins` are the layers that it stands for: one, until a pass fuses it with others."""
+
+    def __init__(
+        self, operator: op.Operator, inputs: Sequence[Value | None], outputs: Sequence[Value], origins: tuple[Any, ...]
+    ) -> None:
+        self.operator, self.inputs, self.outputs, self.origins = operator, tuple(inputs), tuple(outputs), origins
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def operands(self) -> list[Value]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value is not None]
+
+
+class Cut(NamedTuple):
+    """Where sizes become known: at the inputs, or at a dynamic `node`."""
+
+    node: Node | None
+    form: Any  # that the inputs or the result must have
+    first_atom: int  # their numbers are the symbols from this one on
+
+
+class Element(NamedTuple):
+    """What a symbol stands for: a size of `value`, or with `is_size` false one of its elements."""
+
+    value: Value
+    position: int
+    is_size: bool = True
+
+
+Evaluator = Callable[["Graph", list[Value]], list[Any]]
+
+
+class Graph:
+    """`evaluate` finds what some values are for the example, and `results` are those of dynamic nodes that have run."""
+
+    def __init__(self, evaluate: Evaluator | None = None, results: list[Any] | None = None) -> None:
+        self.symbols = Symbols()
+        self.nodes: list[Node] = []
+        self.cuts: list[Cut] = []
+        self.examples: dict[Value, Any] = {}  # of the inputs, and of what has been evaluated
+        self.results = [] if results is None else results
+        self._evaluate = evaluate or evaluate_eagerly
+
+    def inputs(self, example: Any) -> Any:
+        """Values for a tensor or a table, with a new symbol for each size."""
+        self._cut(None, form_of(example))
+        return map_leaves(self._value_like, example)
+
+    def drop_examples(self) -> None:
+        """Once the graph is complete: its values refer to it, and would keep these arrays alive."""
+        self.examples, self.results, self._evaluate = {}, [], evaluate_eagerly
+
+    def _cut(self, node: Node | None, form: Any) -> None:
+        self.cuts.append(Cut(node, form, len(self.symbols.atoms)))
+
+    def _value_like(self, example: Any) -> Value:
+        value = Value(self, (), example.dtype if is_tensor(example) else OBJECT)
+        if is_tensor(example):
+            value._shape = tuple(self.symbols.new(n, Element(value, axis)) for axis, n in enumerate(example.shape))
+        self.examples[value] = example
+        return value
+
+    def constant(self, array: Array) -> Value:
+        """`array` is not copied. Pass parameters, or views of them, as they are: a Predictor then keeps one copy."""
+        value = Value(self, array.shape, array.dtype)
+        value.array = array
+        return value
+
+    def sizes(self, elements: Any, dtype: np.dtype[Any] = op.INT64) -> Value:
+        """An integer tensor of sizes, which may be symbols."""
+        array = np.asarray(elements, object)
+        return self.add(op.Sizes(tuple(array.flat), array.shape, dtype))
+
+    def arange(self, count: Any) -> Value:
+        return self.add(op.Range(count))
+
+    def as_value(self, given: Any, dtype: np.dtype[Any]) -> Value:
+        """A number takes `dtype`. So does an array of floats, if `dtype` is a float type."""
+        if isinstance(given, Value):
+            return given
+        if isinstance(given, Size):
+            return self.sizes(given).astype(dtype)
+        if isinstance(given, np.ndarray) and not given.dtype.kind == dtype.kind == "f":
+            return self.constant(given)
+        with np.errstate(over="ignore"):
+            return self.constant(np.asarray(given, dtype))
+
+    def add(self, operator: op.Operator, *inputs: Any) -> Any:
+        """Apply an operator. Its result is a constant if it can be computed now at little cost."""
+        values, operator = self._as_values(inputs), operator.map(simplified)
+        if isinstance(operator, op.Dynamic):
+            return self._add_dynamic(operator, values)
+        if any(value is not None and value.dtype == OBJECT for value in values):
+            raise TypeError("expected an array of real numbers")
+        types = operator.infer(*values)
+        if isinstance(types, op.Type) and (folded := self._folded(operator, values, types)) is not None:
+            return folded
+        outputs = [Value(self, *result) for result in (types if isinstance(types, list) else [types])]
+        self._append(operator, values, outputs)
+        if isinstance(operator, op.Sizes):
+            outputs[0].sizes = np.array(operator.values, object).reshape(operator.shape)
+        return outputs if isinstance(types, list) else outputs[0]
+
+    def _as_values(self, inputs: Sequence[Any]) -> list[Any]:
+        dtypes = [value.dtype for value in inputs if isinstance(value, (Value, np.ndarray))]
+        # Floats come first and booleans last, since indices and conditions have a type of their own.
+        dtype = min(dtypes, key=lambda dtype: (dtype.kind != "f", dtype.kind == "b"), default=op.INT64)
+        dtype = next((value.dtype for value in inputs if isinstance(value, Value) and value.dtype.kind == "f"), dtype)
+        return [None if value is None else self.as_value(value, dtype) for value in inputs]
+
+    def _append(self, operator: op.Operator, inputs: Sequence[Value | None], outputs: list[Value]) -> Node:
+        self.nodes.append(node := Node(operator, inputs, outputs, (self.symbols.origin,)))
+        for value in outputs:
+            value.node = node
+        return node
+
+    def _folded(self, operator: op.Operator, inputs: list[Any], result: op.Type) -> Value | None:
+        present = [value for value in inputs if value is not None]
+        if not operator.is_static() or any(v.array is None and v.sizes is None for v in present):
+            return None
+        size = math.prod(result.shape)
+        if all(value.array is not None for value in present):
+            if not operator.is_view and size > max(_SMALL_CONSTANT, sum(_stored(value.array) for value in present)):
+                return None
+            return self.constant(operator.compute(*(None if value is None else value.array for value in inputs)))
+        if not operator.folds_sizes or max(size, *(value.size for value in present)) > _MAX_SIZES:
+            return None
+        if any(value.dtype.kind == "f" for value in present):
+            return None
+        elements = operator.compute(*map(_as_objects, present))
+        return self.constant(elements) if elements.dtype == op.BOOL else self.sizes(elements, result.dtype)
+
+    def _run_dynamic(self, operator: op.Dynamic, inputs: list[Value]) -> tuple[Node, Any]:
+        if len(self.results) < len(self.cuts):
+            self.results.append(operator.map(self.symbols.examples).compute(*self._evaluate(self, inputs)))
+        result = self.results[len(self.cuts) - 1]
+        node = self._append(operator, inputs, [])
+        self._cut(node, operator.form(result))
+        return node, result
+
+    def _add_dynamic(self, operator: op.Dynamic, inputs: list[Value]) -> Any:
+        node, result = self._run_dynamic(operator, inputs)
+        outputs = map_leaves(self._value_like, result)
+        node.outputs = tuple(leaves(outputs))
+        for value in node.outputs:
+            value.node = node
+        return outputs
+
+    def read_integers(self, value: Value) -> Dimensions:
+        """The elements of a small tensor, as sizes. If they depend on the data, the program is cut here."""
+        if value.dtype.kind not in "iub":
+            raise TypeError(f"expected integers, got {value.dtype}")
+        if value.array is not None or value.sizes is not None:
+            return simplified(tuple(_as_objects(value).astype(object).flat))
+        elements = self._run_dynamic(op.ReadIntegers(), [value])[1]
+        return tuple(self.symbols.new(n, Element(value, i, is_size=False)) for i, n in enumerate(elements.flat))
+
+    def read_constant(self, value: Value) -> Array:
+        """The elements of a small tensor. If they depend on the data, the graph holds for these ones alone."""
+        return self._run_dynamic(op.ReadConstant(), [value])[1] if value.array is None else value.array
+
+
+def _stored(array: Array) -> int:
+    """The elements that a broadcast array really has."""
+    return math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
+
+
+def _as_objects(value: Value) -> Any:
+    if value.array is None:
+        return value.sizes
+    return value.array if value.dtype == op.BOOL else value.array.astype(object)
+
+
+def needed_nodes(wanted: Iterable[Value], known: Any = ()) -> list[Node]:
+    """The nodes that lead from the `known` values to the `wanted` ones, each after those that it reads."""
+    found: dict[Node, None] = {}
+    waiting = [(value, False) for value in reversed(list(wanted))]
+    while waiting:
+        value, is_ready = waiting.pop()
+        if is_ready:
+            found[value.node] = None
+        elif value.node is not None and value not in known and value.node not in found:
+            waiting += [(value, True), *((operand, False) for operand in reversed(value.node.operands()))]
+    return list(found)
+
+
+def evaluate_eagerly(graph: Graph, wanted: list[Value]) -> list[Any]:
+    """Run the operators' own kernels on the example, one after another."""
+
+    def example(value: Value | None) -> Any:
+        return None if value is None else graph.examples[value] if value.array is None else value.array
+
+    for node in needed_nodes(wanted, graph.examples):
+        results = node.operator.map(graph.symbols.examples).compute(*map(example, node.inputs))
+        graph.examples.update(zip(node.outputs, leaves(results), strict=True))
+    return list(map(example, wanted))

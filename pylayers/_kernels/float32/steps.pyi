@@ -1,0 +1,55 @@
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
+
+from ..._types import Array
+from ..program import Step
+from ..tensors import Tensor
+from .convolution import Convolution
+
+_Sides: TypeAlias = tuple[int, int, int]
+
+MAX_REGISTERS: int
+MAX_BATCH_RANK: int
+
+class Chain(Step):
+    def __init__(self, inputs: list[Tensor], links: Sequence[Any], target: Tensor) -> None: ...
+
+class Multiply(Step):
+    def __init__(self, x: Tensor, y: Tensor, weight: Tensor, *epilogue: Any) -> None: ...
+
+class MultiplyBatches(Step):
+    def __init__(self, a: Tensor, b: Tensor, y: Tensor, bias: Tensor | None = None) -> None: ...
+
+class Convolve(Step):
+    method: str
+    def __init__(self, convolution: Convolution, weight: Tensor, *epilogue: Any) -> None: ...
+    def between(self, x: Tensor, y: Tensor) -> Self: ...
+
+class Separable(Step):
+    def __init__(self, depthwise: Convolve, pointwise: Convolve, x: Tensor, y: Tensor) -> None: ...
+
+class Softmax(Step):
+    def __init__(self, x: Tensor, y: Tensor, sides: _Sides, logarithm: bool) -> None: ...
+
+class Sum(Step):
+    def __init__(self, x: Tensor, y: Tensor, sides: _Sides, factor: float) -> None: ...
+
+class Extreme(Step):
+    def __init__(self, x: Tensor, y: Tensor, sides: _Sides, sign: float) -> None: ...
+
+class NormalizeRows(Step):
+    def __init__(
+        self, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None, eps: float, centred: bool
+    ) -> None: ...
+
+class NormalizeGroups(Step):
+    def __init__(
+        self, x: Tensor, y: Tensor, sides: _Sides, weight: Tensor, bias: Tensor, eps: float, groups: int, planar: bool
+    ) -> None: ...
+
+class Transpose(Step):
+    def __init__(self, x: Tensor, y: Tensor, sides: _Sides) -> None: ...
+
+def packed_weight_size(outputs: int, inputs: int) -> int: ...
+def pack_weight(weight: Array, panels: Array) -> None: ...
+def unpack_weight(panels: Array, weight: Array) -> None: ...

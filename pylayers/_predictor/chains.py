@@ -1,0 +1,108 @@
+"""The passes that make one pass over memory of any connected run of pointwise operators on floats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._graph import Node, Value
+from .._graph.passes import Flow, rewrite
+from ..ops import _operators as op
+from ..ops._operators.pointwise import BINARY_FUNCTIONS
+from ..ops._sizes import same
+from .products import batch_norm_terms
+
+# With up to two new inputs and a result for each link, a chain then fits the kernel's 32 registers.
+_MAX_LINKS = 10
+
+
+class Link(op.Operator):
+    """A function of pyx/pointwise/scalar/ on up to three inputs."""
+
+    function: str
+    settings: tuple[float, ...] = ()
+
+
+class Chain(op.Operator):
+    """Links in the kernel's terms: a function, its settings, its operands' registers and its result's register."""
+
+    links: tuple[tuple[str, tuple[float, ...], tuple[int, ...], int], ...]
+
+
+def _with_number(function: str, number: float, is_second: bool) -> Link | None:
+    """The function of one input that a binary one comes to when the other is a single constant."""
+    if function in ("add", "multiply"):
+        return Link("shift" if function == "add" else "scale", (number,))
+    if function == "subtract" and is_second:
+        return Link("shift", (-number,))
+    if function == "power" and is_second and number % 1 == 0 and 0 < abs(number) < 15:
+        return Link("square") if number == 2 else Link("whole_power", (number,))
+    return None
+
+
+def _as_links(node: Node) -> list[Node] | None:
+    if not node.outputs or node.output.dtype.kind != "f":
+        return None
+    y, inputs = node.output, node.operands()
+
+    def link(operator: op.Operator, *operands: Value, result: Value = y) -> Node:
+        return Node(operator, operands, [result], node.origins)
+
+    match node.operator:
+        case op.Unary(function, settings):
+            return [link(Link(function, settings), *inputs)]
+        case op.Binary(function):
+            for constant, x in inputs, inputs[::-1]:
+                if constant.array is None or constant.size != 1 or constant.ndim > x.ndim:
+                    continue
+                if simpler := _with_number(function, constant.array.item(), constant is inputs[1]):
+                    return [link(simpler, x)]
+            return [link(Link(BINARY_FUNCTIONS[function][0]), *inputs)]
+        case op.Where():
+            mask = Value(y.graph, inputs[0].shape, y.dtype)
+            return [link(op.Cast(y.dtype), inputs[0], result=mask), link(Link("if_present_else"), mask, *inputs[1:])]
+        case op.BatchNormalization() if terms := batch_norm_terms(node):
+            # The mean goes first. In one multiply-add, a large mean would take the result's digits with it.
+            mean, *affine = (y.graph.constant(np.array(v, y.dtype).reshape(-1, *[1] * (y.ndim - 2))) for v in terms)
+            centred = Value(y.graph, y.shape, y.dtype)
+            return [link(Link("subtract"), inputs[0], mean, result=centred), link(Link("affine_map"), centred, *affine)]
+    return None
+
+
+def chain_pointwise(flow: Flow) -> Flow:
+    """From the end backwards, a link joins the chain that all its readers are in, if its shape is that chain's."""
+    flow = rewrite(flow, _as_links)
+    readers: dict[Value, set[Node | None]] = {value: {None} for value in flow.outputs}  # each as its chain's last link
+    chains: dict[Node, list[Node]] = {}
+    kept = []
+    for node in reversed(flow.nodes):
+        last = node
+        if isinstance(node.operator, Link):
+            reader, *others = readers[node.output]
+            if not others and reader in chains and len(chains[reader]) < _MAX_LINKS:
+                last = reader if same(reader.output.shape, node.output.shape) else node
+            chains.setdefault(last, []).append(node)
+        if last is node:
+            kept.append(node)
+        for value in node.operands():
+            readers.setdefault(value, set()).add(last)
+    return Flow([_as_chain(chains[node][::-1]) if node in chains else node for node in reversed(kept)], flow.outputs)
+
+
+def _as_chain(nodes: list[Node]) -> Node:
+    """A result's register is used again after its last reader, so that few blocks compete for the cache."""
+    results = {node.output for node in nodes}
+    last_reader = {value: node for node in nodes for value in node.operands()}
+    inputs = [value for value in last_reader if value not in results]
+    registers, count = {value: number for number, value in enumerate(inputs)}, len(inputs)
+    free: list[int] = []
+    links: list[Any] = []
+    for node in nodes:
+        operands = tuple(registers[value] for value in node.operands())
+        free += {registers[value] for value in node.operands() if value in results and last_reader[value] is node}
+        if not free:
+            free, count = [count], count + 1
+        registers[node.output] = free.pop()
+        links.append((*vars(node.operator).values(), operands, registers[node.output]))
+    return Node(Chain(tuple(links)), inputs, nodes[-1].outputs, tuple(o for node in nodes for o in node.origins))

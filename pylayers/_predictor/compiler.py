@@ -1,0 +1,88 @@
+"""From a model to a compiled graph, without running anything but what a dynamic node has to see."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from .._graph import Graph, Value
+from .._graph.graph import needed_nodes
+from .._graph.passes import Flow
+from .._types import Activity
+from ..nn import Module
+from ..nn._core.description import Call, Describer, mentioned_modules
+from .snapshot import copy_for_inference, parameters_of
+from .stages import CompiledGraph, Plan, Stage, optimize, read
+from .weights import Weights
+
+
+class ThreadCopies(threading.local):
+    """Each thread's own copies of the modules that run in Python. They share their parameters with the model."""
+
+    def __init__(self) -> None:
+        self._memo: dict[Any, Any] = {}  # one for all, which keeps the references between them
+        self._complete: set[int] = set()
+
+    def get(self, module: Module) -> Module:
+        if id(module) not in self._complete:
+            try:
+                copy_for_inference(module, share_parameters=True, memo=self._memo)
+            except BaseException:  # the memo may hold copies that are half made
+                self._memo, self._complete = {}, set()
+                raise
+            self._complete.add(id(module))
+        return self._memo[id(module)]
+
+
+class _PredictorDescriber(Describer):
+    def __init__(self, graph: Graph, model: Module, copies: ThreadCopies) -> None:
+        super().__init__(graph)
+        # Not a method of this object, which every compiled graph would then keep, with all its examples.
+        self.instance = copies.get  # type: ignore[method-assign, assignment]
+        # A module that another refers to, as unpooling does to its pooling, must really run.
+        self._watched: set[int] = set()
+        for module in model.listModules():
+            inside = {id(inner) for inner in module.modules}
+            strangers = {id(other) for other in mentioned_modules(module, Module)} - inside
+            self._watched |= strangers and strangers - {id(inner) for inner in module.listModules()}
+
+    def sees_through(self, module: Module) -> bool:
+        return id(module) not in self._watched and super().sees_through(module)
+
+
+class _Evaluator:
+    """Computes the inputs of dynamic nodes with the compiled steps, so that the first call rounds as later ones do."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self._computed: set[Value] = set()
+
+    def __call__(self, graph: Graph, wanted: list[Value]) -> list[Any]:
+        nodes = needed_nodes(wanted, graph.examples)
+        made = [value for node in nodes for value in node.outputs]
+        # What is computed for the second time is kept, so that nothing is computed a third.
+        kept = [value for value in made if value in self._computed or value in wanted]
+        self._computed.update(made)
+        if nodes:
+            flow = optimize(Flow(nodes, kept), self._weights)
+            stage = Stage(flow.nodes, set(flow.outputs))
+            Plan(stage, graph.symbols.examples, graph.examples, self._weights).run(graph.examples)
+            graph.examples.update(zip(kept, [graph.examples[value] for value in flow.outputs], strict=True))
+        return [read(graph.examples, value) for value in wanted]
+
+
+def compile_model(
+    model: Module, x: Activity, results: list[Any], weights: Weights, copies: ThreadCopies
+) -> CompiledGraph:
+    """`results` are those of the dynamic nodes that have already run for `x`. The others are run and added to it."""
+    graph = Graph(_Evaluator(weights), results)
+    with weights.model_in_use():
+        inputs = graph.inputs(x)
+        output = _PredictorDescriber(graph, model, copies).describe_model(model, inputs)
+        compiled = CompiledGraph(graph, inputs, output, weights)
+        called = [node.operator.scope.module for node in compiled.dynamic_nodes if isinstance(node.operator, Call)]
+        weights.reserve(
+            compiled, [*compiled.constants, *(array for module in called for array in parameters_of(module))]
+        )
+    graph.drop_examples()
+    return compiled

@@ -1,0 +1,214 @@
+"""The passes around matrix products and convolutions whose weights are constant."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._graph import Node, Value
+from .._graph.passes import Flow, Fusion, Producers, fuse, rewrite
+from .._types import Array
+from ..ops import _operators as op
+from ..ops._sizes import same
+from .weights import Weights
+
+_SMALL_WEIGHT = 1 << 16  # elements: a larger 1x1 weight would not stay in the cache between a depthwise layer's rows
+
+
+class Product(op.Operator):
+    """``activation(convolution(x) * scale + bias + addend)``, of the inputs x and addend, in one kernel.
+
+    Without a `convolution` it is a Gemm. The weight is the rows of `parts`, until `share_weights` makes it a `weight`.
+    """
+
+    convolution: op.Conv | None
+    parts: tuple[Array, ...]
+    bias: Array | None
+    scale: Array | None = None  # for each output, and in float64 as the bias is while layers are folded into them
+    activation: op.Unary | None = None
+    weight: Any = None
+
+    def changed(self, **attributes: Any) -> Product:
+        return Product(**vars(self) | attributes)
+
+
+class Separable(op.Operator):
+    """A depthwise convolution and the 1x1 one that alone reads its result, a few rows at a time."""
+
+    depthwise: Product
+    pointwise: Product
+
+
+def find_products(flow: Flow) -> Flow:
+    def rule(node: Node) -> list[Node] | None:
+        if not isinstance(node.operator, (op.Conv, op.Gemm, op.MatMul)):
+            return None
+        x, weight, bias = (*node.inputs, None)[:3]
+        if weight is None or weight.array is None or not weight.array.size or (bias is not None and bias.array is None):
+            return None
+        if isinstance(node.operator, op.MatMul) and weight.ndim != 2:
+            return None
+        convolution = node.operator if isinstance(node.operator, op.Conv) else None
+        rows = weight.array.T if isinstance(node.operator, op.MatMul) else weight.array
+        product = Product(convolution, (rows,), None if bias is None else bias.array)
+        return [Node(product, [x, None], node.outputs, node.origins)]
+
+    return rewrite(flow, rule)
+
+
+def _open_product(node: Node | None) -> Product | None:
+    """A product to which nothing but scales and shifts has been attached yet."""
+    is_open = node and isinstance(node.operator, Product) and node.inputs[1] is None and not node.operator.activation
+    return node.operator if is_open else None  # type: ignore[union-attr, return-value]
+
+
+def _per_output(constant: Value, y: Value, axis: int) -> Array | None:
+    """A constant that broadcasts against `y` as a float64 vector along `axis`, if it varies along no other."""
+    if constant.array is None or constant.ndim > y.ndim:
+        return None
+    shape = (1,) * (y.ndim - constant.ndim) + constant.shape
+    if constant.size != shape[axis] or shape[axis] not in (1, y.shape[axis]):
+        return None
+    return np.broadcast_to(constant.array.reshape(-1).astype(np.float64), y.shape[axis])
+
+
+def batch_norm_terms(node: Node) -> tuple[Array, Array, Array] | None:
+    """In float64: the mean, scale and bias of ``(x - mean) * scale + bias``, if they are constants."""
+    if not isinstance(node.operator, op.BatchNormalization) or any(v.array is None for v in node.operands()[1:]):
+        return None
+    weight, bias, mean, variance = (None if v is None else v.array.astype(np.float64) for v in node.inputs[1:])
+    with np.errstate(all="ignore"):
+        scale = (1 if weight is None else weight) / np.sqrt(variance + node.operator.eps)
+    return mean, scale, np.zeros_like(mean) if bias is None else bias
+
+
+def _scale_and_shift(node: Node, y: Value, axis: int) -> tuple[Any, Any] | None:
+    """If the node is ``y * scale + shift`` with one of each for every position along `axis`."""
+    if terms := batch_norm_terms(node):
+        mean, scale, bias = terms
+        return (scale, bias - mean * scale) if axis == 1 else None
+    if not isinstance(node.operator, op.Binary):
+        return None
+    is_first = node.inputs[0] is y
+    if (constant := _per_output(node.operands()[is_first], y, axis)) is None:
+        return None
+    match node.operator.function:
+        case "add":
+            return 1, constant
+        case "subtract":
+            return (1, -constant) if is_first else (-1, constant)
+        case "multiply":
+            return constant, 0
+        case "divide" if is_first:
+            return 1 / constant, 0
+    return None
+
+
+@np.errstate(all="ignore")
+def fold_scale_and_shift(node: Node, producer_of: Producers) -> Fusion | None:
+    """``product(x) * scale + shift``, as in batch normalisation, is a product with other weights."""
+    for y in node.operands()[:2]:
+        if (product := _open_product(producer := producer_of(y))) and producer:
+            terms = _scale_and_shift(node, y, 1 if product.convolution else y.ndim - 1)
+            if terms is None or not (np.isfinite(terms[0]).all() and np.isfinite(terms[1]).all()):
+                return None
+            scale = np.ones(len(product.parts[0])) * terms[0]
+            bias = (0 if product.bias is None else product.bias) * scale + terms[1]
+            scale = scale if product.scale is None else scale * product.scale
+            return Fusion(
+                producer, product.changed(scale=None if (scale == 1).all() else scale, bias=bias), producer.inputs
+            )
+    return None
+
+
+def attach_addend(node: Node, producer_of: Producers) -> Fusion | None:
+    """``product(x) + other``: a residual connection."""
+    if isinstance(node.operator, op.Binary) and node.operator.function == "add":
+        a, b = node.operands()
+        for y, other in (a, b), (b, a):
+            if (product := _open_product(producer := producer_of(y))) and producer and same(y.shape, other.shape):
+                return Fusion(producer, product, [producer.inputs[0], other])
+    return None
+
+
+def attach_activation(node: Node, producer_of: Producers) -> Fusion | None:
+    """``f(product(x))``"""
+    producer = producer_of(node.inputs[0]) if isinstance(node.operator, op.Unary) else None
+    if producer and isinstance(product := producer.operator, Product) and not product.activation:
+        return Fusion(producer, product.changed(activation=node.operator), producer.inputs)
+    return None
+
+
+def fuse_epilogues(flow: Flow) -> Flow:
+    return fuse(flow, fold_scale_and_shift, attach_addend, attach_activation)
+
+
+def merge_sibling_products(flow: Flow) -> Flow:
+    """Gemms of one input, such as attention's queries, keys and values, become one whose result is sliced."""
+    groups: dict[Any, list[Node]] = {}
+    outputs, stage = set(flow.outputs), 0
+    for node in flow.nodes:
+        stage += node.operator.is_dynamic
+        if (product := _open_product(node)) and not product.convolution and node.output not in outputs:
+            groups.setdefault((stage, node.inputs[0]), []).append(node)
+    replacements: dict[Node, list[Node]] = {}
+    for siblings in (group for group in groups.values() if len(group) > 1):
+        replacements.update(_merged(siblings))
+    return rewrite(flow, replacements.get)
+
+
+def _merged(siblings: list[Node]) -> dict[Node, list[Node]]:
+    products: list[Any] = [node.operator for node in siblings]
+    widths, first = [len(product.parts[0]) for product in products], siblings[0].output
+
+    def joined(name: str, default: float) -> Array | None:
+        vectors = [getattr(product, name) for product in products]
+        if all(vector is None for vector in vectors):
+            return None
+        return np.concatenate([np.full(n, default) if v is None else v for v, n in zip(vectors, widths, strict=True)])
+
+    whole, start = Value(first.graph, (*first.shape[:-1], sum(widths)), first.dtype), 0
+    replacements = {}
+    for node, width in zip(siblings, widths, strict=True):
+        replacements[node] = [Node(op.Slice(first.ndim - 1, start, width), [whole], node.outputs, node.origins)]
+        start += width
+    merged = Product(None, tuple(product.parts[0] for product in products), joined("bias", 0), joined("scale", 1))
+    origins = tuple(origin for node in siblings for origin in node.origins)
+    replacements[siblings[0]].insert(0, Node(merged, siblings[0].inputs, [whole], origins))
+    return replacements
+
+
+def share_weights(flow: Flow, weights: Weights) -> Flow:
+    """Nothing more is folded after this, so scales and biases take the weight's type."""
+
+    def rule(node: Node) -> list[Node] | None:
+        if not isinstance(product := node.operator, Product):
+            return None
+        scale, bias = (None if v is None else np.array(v, node.output.dtype) for v in (product.scale, product.bias))
+        shared = product.changed(weight=weights.get(product.parts, scale), bias=bias, parts=(), scale=None)
+        return [Node(shared, node.inputs, node.outputs, node.origins)]
+
+    return rewrite(flow, rule)
+
+
+def _separable(node: Node, producer_of: Producers) -> Fusion | None:
+    second = node.operator
+    if (
+        not isinstance(second, Product)
+        or not (plain := second.convolution)
+        or not (producer := producer_of(node.inputs[0]))
+    ):
+        return None
+    if not isinstance(first := producer.operator, Product) or not first.convolution or producer.inputs[1] is not None:
+        return None
+    is_depthwise = first.convolution.groups == first.weight.shape[0] > 1 and first.weight.shape[1] == 1
+    is_pointwise = {*second.weight.shape[2:], *plain.strides, plain.groups} == {1}
+    is_unpadded = all(same(amount, 0) for amount in plain.before + plain.after)
+    if is_depthwise and is_pointwise and is_unpadded and np.prod(second.weight.shape) <= _SMALL_WEIGHT:
+        return Fusion(producer, Separable(first, second), [producer.inputs[0], node.inputs[1]])
+    return None
+
+
+def fuse_separable_convolutions(flow: Flow) -> Flow:
+    return fuse(flow, _separable)

@@ -1,0 +1,151 @@
+"""How modules describe themselves as operators: the one reading of a model that compiles, exports and counts it.
+
+A layer's `_describe(x)` is its forward pass in evaluate mode, written on the graph's values in place of arrays::
+
+    def _describe(self, x):
+        expect_features(x, self.weight.shape[1])     # shapes read as usual, though sizes may be symbols
+        return op.Gemm()(x, self.weight, self.bias)  # parameters go in as they are, or as views
+
+A composite calls `describe` on its children. A module without a description becomes one `Call` operator. So does one
+whose description raises an error: running it then gives its own message, or handles the case that it left out. A
+description must therefore refuse whatever the forward pass refuses, but need not word it well. It changes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from ..._graph import Graph, Value
+from ..._names import is_built_in
+from ..._trees import leaves, map_leaves
+from ..._types import Activity
+from ...ops import _operators as op
+from .errors import REFUSALS, name_layer, name_position
+from .ownership import forward_lent
+
+_PASSES = frozenset({"forward", "updateOutput", "_forward", "_forward_planes"})
+_DESCRIPTIONS = frozenset({"_describe", "_describe_planes"})
+# What a description runs into when its input is not what it was written for.
+_MISMATCHES = (*REFUSALS, ArithmeticError, AttributeError, LookupError)
+
+
+class Scope(NamedTuple):
+    """A module at its place in the model. It is the origin of the nodes that the module adds."""
+
+    module: Any
+    parent: Scope | None
+    position: int | None  # among the parent's modules
+
+    def locate(self, error: Exception) -> Exception:
+        """Put the module, and its position in the containers, in front of the error's message."""
+        name_layer(error, self.module)
+        scope = self
+        while scope.parent is not None:
+            if scope.position is not None:
+                name_position(error, scope.parent.module, scope.position, scope.module)
+            scope = scope.parent
+        return error
+
+
+class Call(op.Dynamic):
+    """Runs a module's own forward pass, on its inputs arranged as in `structure`. `instance` picks the copy to run."""
+
+    scope: Any
+    structure: Any
+    instance: Callable[[Any], Any]
+
+    def map(self, function: Callable[[Any], Any]) -> Call:
+        return self  # it has no sizes
+
+    def compute(self, *inputs: Any) -> Activity:
+        given = iter(inputs)
+        try:
+            return forward_lent(self.instance(self.scope.module), map_leaves(lambda _: next(given), self.structure))
+        except REFUSALS as error:
+            raise self.scope.locate(error) from None
+
+
+class Describer:
+    """Adds the operators of a model, which is in evaluate mode, to a graph. Subclasses choose what else happens."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        #: For what one layer's description leaves for another's, by any key.
+        self.notes: dict[Any, Any] = {}
+
+    def describe_model(self, model: Any, x: Activity) -> Activity:
+        token = _describer.set(self)
+        try:
+            return self.describe(model, x, None)
+        finally:
+            _describer.reset(token)
+
+    def describe(self, module: Any, x: Activity, position: int | None) -> Activity:
+        symbols = self.graph.symbols
+        symbols.origin = scope = Scope(module, symbols.origin, position)
+        try:
+            reason = None
+            if self.sees_through(module):
+                try:
+                    module._named_parameters()  # converts whatever was assigned
+                    return module._describe(module._accept_values(x))
+                except _MISMATCHES as error:
+                    if hasattr(error, "_trail"):  # a child has refused its input, in its own words
+                        raise
+                    reason = error
+            return self.opaque(scope, x, reason)
+        finally:
+            symbols.origin = scope.parent
+
+    def sees_through(self, module: Any) -> bool:
+        return has_description(module)
+
+    def opaque(self, scope: Scope, x: Activity, reason: Exception | None) -> Activity:
+        """For a module with no description, or with one that failed for `reason`."""
+        return self.graph.add(Call(scope, map_leaves(lambda _: None, x), self.instance), *leaves(x))
+
+    def instance(self, module: Any) -> Any:
+        return module
+
+
+_describer: ContextVar[Describer] = ContextVar("describer")
+current_describer = _describer.get
+
+
+def describe(module: Any, x: Activity, position: int | None = None) -> Activity:
+    """Inside a description: the output of another module, which may be the child at `position`."""
+    return current_describer().describe(module, x, position)
+
+
+def has_description(
+    module: Any, passes: frozenset[str] = _PASSES, descriptions: frozenset[str] = _DESCRIPTIONS
+) -> bool:
+    """Whether no subclass, and no assignment, has replaced the pass that the inherited description is about."""
+    if module.train or not passes.isdisjoint(vars(module)):
+        return False
+    for cls in type(module).__mro__:
+        if is_built_in(cls) and not descriptions.isdisjoint(vars(cls)):
+            return True
+        if not passes.isdisjoint(vars(cls)):
+            break
+    return False
+
+
+def as_value(x: Activity) -> Value:
+    """Refuse a table where one tensor is expected."""
+    if not isinstance(x, Value) or x.dtype == object:
+        raise TypeError("expected an array")
+    return x
+
+
+def mentioned_modules(module: Any, kind: type) -> Iterator[Any]:
+    """The modules that are among its attributes, children or not."""
+    return (
+        leaf
+        for name, value in vars(module).items()
+        if name != "_arguments"
+        for leaf in leaves(value)
+        if isinstance(leaf, kind)
+    )

@@ -1,0 +1,35 @@
+"""The operators of the graph, by family. `operator.py` says what each one defines."""
+
+from .convolution import Conv as Conv
+from .dense import Gemm as Gemm
+from .dense import MatMul as MatMul
+from .dynamic import Dynamic as Dynamic
+from .dynamic import ReadConstant as ReadConstant
+from .dynamic import ReadIntegers as ReadIntegers
+from .indexing import Gather as Gather
+from .indexing import GatherElements as GatherElements
+from .indexing import Indices as Indices
+from .normalization import BatchNormalization as BatchNormalization
+from .normalization import GroupNormalization as GroupNormalization
+from .normalization import LayerNormalization as LayerNormalization
+from .operator import BOOL as BOOL
+from .operator import FLOAT32 as FLOAT32
+from .operator import FLOAT64 as FLOAT64
+from .operator import INT64 as INT64
+from .operator import Operator as Operator
+from .operator import Type as Type
+from .pointwise import Binary as Binary
+from .pointwise import Cast as Cast
+from .pointwise import Compare as Compare
+from .pointwise import Unary as Unary
+from .pointwise import Where as Where
+from .reductions import Reduce as Reduce
+from .reductions import Softmax as Softmax
+from .shape import Concat as Concat
+from .shape import Expand as Expand
+from .shape import Pad as Pad
+from .shape import Range as Range
+from .shape import Reshape as Reshape
+from .shape import Sizes as Sizes
+from .shape import Slice as Slice
+from .shape import Transpose as Transpose
