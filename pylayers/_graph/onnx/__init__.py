@@ -1,0 +1,9 @@
+"""What ONNX's operators mean, written as the graph's own. `table.py` says how to add one.
+
+Nothing here imports the `onnx` package: a model that was read from an ONNX file and saved must run without it.
+"""
+
+from . import arithmetic  # noqa: F401
+from .table import OPERATORS as OPERATORS
+from .table import apply as apply
+from .table import dtype_of as dtype_of
