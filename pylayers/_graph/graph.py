@@ -8,7 +8,7 @@ Building never touches the example's elements, except at a dynamic operator, whi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +71,11 @@ class Graph:
         self.results = [] if results is None else results
         self._evaluate = evaluate or evaluate_eagerly
 
-    def inputs(self, example: Any) -> Any:
-        """Values for a tensor or a table, with a new symbol for each size."""
+    def inputs(self, example: Any, free_axes: Iterable[Container[int]] = ()) -> Any:
+        """Values for a tensor or a table. Each size is a new symbol or, given each leaf's `free_axes`, only those."""
         self._cut(None, form_of(example))
-        return map_leaves(self._value_like, example)
+        axes = iter(free_axes)
+        return map_leaves(lambda leaf: self._value_like(leaf, next(axes, None)), example)
 
     def drop_examples(self) -> None:
         """Once the graph is complete: its values refer to it, and would keep these arrays alive."""
@@ -83,10 +84,13 @@ class Graph:
     def _cut(self, node: Node | None, form: Any) -> None:
         self.cuts.append(Cut(node, form, len(self.symbols.atoms)))
 
-    def _value_like(self, example: Any) -> Value:
+    def _value_like(self, example: Any, free_axes: Container[int] | None = None) -> Value:
         value = Value(self, (), example.dtype if is_tensor(example) else OBJECT)
         if is_tensor(example):
-            value._shape = tuple(self.symbols.new(n, Element(value, axis)) for axis, n in enumerate(example.shape))
+            value._shape = tuple(
+                self.symbols.new(size, Element(value, axis)) if free_axes is None or axis in free_axes else size
+                for axis, size in enumerate(example.shape)
+            )
         self.examples[value] = example
         return value
 

@@ -21,7 +21,6 @@ LEVELS = [
 # Imports that still break the rules, as (importer, imported).
 EXCEPTIONS = {
     # Methods of Module and Node that use what is built on them.
-    ("nn._core.module", "_inspection"),
     ("nn._core.module", "nn._containers.drawing"),
     ("nn._core.node", "nn"),
     # For annotations.

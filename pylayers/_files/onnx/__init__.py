@@ -1,1 +1,1 @@
-"""Export to ONNX. `tracing` walks the model; the four files that use it hold the form of each layer."""
+"""ONNX files: `reading` opens them as modules, and `writing` makes them from a model's operator graph."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, shape_of
 from ..._runtime.random import generator
-from ..._trees import arrays_in, map_leaves
+from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
 from .description import as_value
 from .errors import REFUSALS, name_layer
@@ -86,10 +86,6 @@ class Layer(Module, Borrower):
         if scale is not None and self._dtype is not None:
             self._accumulate(x, dy, scale)
         return dx
-
-    def _flops(self, x: Any, y: Any) -> int:
-        """The arithmetic of the forward pass from `x` to `y`, in which a multiply-add counts 2."""
-        return usual_flops(self, x, y)
 
     def updateOutput(self, input: Activity) -> Activity:
         try:
@@ -221,13 +217,6 @@ class Layer(Module, Borrower):
         for array in (getattr(self, name) for name in names or self.parameterNames):
             if array is not None:
                 array[...] = generator().uniform(-bound, bound, array.shape)
-
-
-def usual_flops(module: Module, x: Activity, y: Activity) -> int:
-    """One for each element of the output; none for a view of the input, or where children do the work."""
-    inputs = [] if getattr(module, "inplace", False) else arrays_in(x)
-    made = [out for out in arrays_in(y) if not any(np.may_share_memory(out, given) for given in inputs)]
-    return 0 if module.modules else sum(out.size for out in made)
 
 
 def as_activity(value: Activity) -> Activity:

@@ -32,6 +32,7 @@ from .parameters import (
     share,
 )
 from .state import assign_state, named_arrays
+from .summary import summarize
 
 __all__ = ["Module"]
 
@@ -391,10 +392,8 @@ class Module(Recorded):
     def summary(self, input_shape: Any) -> str:
         """A table of the layers, their output shapes, parameters and FLOPs. See :ref:`inspection`.
 
-        `input_shape` includes the batch. It may be a table of shapes, or a real input. A copy of the model is run.
+        `input_shape` includes the batch. It may be a table of shapes, or a real input. The model is left as it is.
         """
-        from ..._inspection import summarize
-
         return summarize(self, input_shape)
 
     def to_dot(self) -> str:

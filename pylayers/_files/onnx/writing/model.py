@@ -1,0 +1,105 @@
+"""Puts the file together: the inputs and outputs with their names and shapes, the nodes and the weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from .... import __version__
+from ...._checks import whole
+from ...._graph import Value
+from ...._graph.passes import Flow, remove_dead_nodes
+from ...._kernels.arrays import as_real
+from ...._trees import leaves, map_leaves
+from ...._types import Activity, Array
+from ....nn import Module
+from ....nn._core.layer import as_activity
+from ....ops._sizes import is_static, key_of
+from .free_axes import Description, Place, describe
+from .writer import IR_VERSION, OPSET, Writer
+
+_MAX_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the graph
+
+
+def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelProto:
+    model, example = original.clone().float().evaluate(), map_leaves(_typed, as_activity(example_input))
+    places = _batches(leaves(example)) if free_axes is None else _places(free_axes, example)
+    description = describe(model, example, places, insist=free_axes is not None)
+    inputs = dict(zip(leaves(description.input), _names("input", example), strict=True))
+    writer, results = Writer(description.graph.symbols, inputs), leaves(description.output)
+    for node in remove_dead_nodes(Flow(description.graph.nodes, results)).nodes:
+        writer.write(node)
+    outputs = list(zip(results, _names("output", description.output, taken=[*inputs.values()]), strict=True))
+    writer.nodes += [helper.make_node("Identity", [writer.tensor(value).name], [name]) for value, name in outputs]
+    if sum(array.nbytes for array in writer.initializers.values()) > _MAX_BYTES:
+        raise ValueError("an ONNX file holds at most 2 GB of parameters")
+    labels = _size_labels(description, [*inputs.values()], is_default=free_axes is None)
+    declared = [[_declaration(value, name, labels) for value, name in side] for side in (inputs.items(), outputs)]
+    graph = helper.make_graph(writer.nodes, type(model).__name__, declared[0], declared[1])
+    producer = {"producer_name": "pylayers", "producer_version": __version__}
+    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **producer)
+    file.graph.initializer.extend(writer.stored_tensors())  # last, since each step above copies the graph
+    return file
+
+
+def _typed(array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return np.require(as_real(array, np.dtype(np.float32)), requirements="A")
+    return array if array.dtype == bool else array.astype(np.int64)
+
+
+def _batches(arrays: list[Array]) -> list[Place]:
+    """The first axis of the first input, and of the others that are as long."""
+    batch = arrays[0].shape[:1] if arrays else ()
+    return [(index, 0) for index, array in enumerate(arrays) if any(batch) and array.shape[:1] == batch]
+
+
+def _places(free_axes: Any, example: Activity) -> list[Place]:
+    """From one list of axes for all the inputs, or a list or dict of them with one for each."""
+    arrays = leaves(example)
+    if isinstance(free_axes, dict):
+        names = _names("input", example)
+        if unknown := [name for name in free_axes if name not in names]:
+            raise ValueError(f"free_axes: expected some of the inputs {names}, got {unknown[0]!r}")
+        free_axes = [free_axes.get(name, []) for name in names]
+    if not isinstance(free_axes, (list, tuple, range)):
+        raise TypeError(f"free_axes: expected a list of axes, or a list of them for each input, got {free_axes!r:.60}")
+    is_nested = len(free_axes) > 0 and all(isinstance(axes, (list, tuple, range)) for axes in free_axes)
+    if is_nested and len(free_axes) != len(arrays):
+        raise ValueError(f"free_axes: expected a list for each of {len(arrays)} inputs, got {len(free_axes)}")
+    places = []
+    for index, array in enumerate(arrays):
+        for given in free_axes[index] if is_nested else free_axes:
+            axis = whole("free_axes", given)
+            if not -array.ndim <= axis < array.ndim or not array.shape[axis]:
+                raise ValueError(f"free_axes: expected input {index} to have elements along axis {axis}: {array.shape}")
+            places.append((index, axis % array.ndim))
+    return places
+
+
+def _names(stem: str, tree: Activity, taken: Sequence[str] = ()) -> list[str]:
+    """A dict's keys where they can serve, or else numbers."""
+    count = len(leaves(tree))
+    if isinstance(tree, dict) and not any(isinstance(item, (dict, list)) for item in tree.values()):
+        keys = [str(key) for key in tree]
+        if len({*keys, *taken, ""}) == count + len(taken) + 1:
+            return keys
+    while any(name.startswith(stem) for name in taken):
+        stem = f"_{stem}"
+    return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]
+
+
+def _size_labels(description: Description, names: list[str], *, is_default: bool) -> dict[Any, str]:
+    """Sizes that the model makes agree share a label."""
+    labels: dict[Any, str] = {}
+    for index, axis in description.free:
+        is_batch = axis == 0 and (is_default or index == 0)
+        label = "batch" if is_batch else f"{names[index]}_axis_{axis}"
+        labels.setdefault(key_of(description.size_at((index, axis))), label)
+    return labels
+
+
+def _declaration(value: Value, name: str, labels: dict[Any, str]) -> Any:
+    shape = [size if is_static(size) else labels.get(key_of(size)) for size in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
