@@ -13,8 +13,9 @@ from .._runtime.locks import import_before_fork
 from .._runtime.random import private_stream
 from .._types import Array, Shape
 from ..nn import Module
+from ..nn._core.hierarchy import redirect
 from ..nn._core.layer import restoring, untouched_zeros
-from ..nn._core.parameters import Partners, gradient_name, identity, memory_of, view_like
+from ..nn._core.parameters import gradient_name, identity, memory_of, view_like
 
 T = TypeVar("T")
 
@@ -64,11 +65,10 @@ class Builder:
         # An element takes at least two bytes in a file. A constructor makes a gradient too, and may make copies.
         self.max_elements = 2 * file_size + _SPARE_ELEMENTS
         self._steps_left = file_size + 2 * MAX_MODULES
-        self._gradients: dict[tuple[Any, ...], tuple[Module, Array, Array]] = {}  # first holder, parameter, gradient
+        self._gradients: dict[tuple[Any, ...], tuple[Array, Array]] = {}  # a parameter, and its gradient's memory
         self._admitted: dict[tuple[Any, ...], tuple[Array, Array]] = {}  # the file's view, and its dense elements
         self._elements = 0
         self._typed: dict[int, Module] = {}  # the layers whose type is settled
-        self._sharing = Partners()
         self._extents: dict[int, tuple[Module, int, int]] = {}  # a module, its count of modules, and its depth
         # What constructors draw from, so that `manual_seed`'s sequence does not advance.
         self._stream = functools.cache(lambda: import_before_fork("numpy.random").default_rng(0))
@@ -111,12 +111,8 @@ class Builder:
         gradient = None
         if array is not None:
             if identity(array) not in self._gradients:
-                self._gradients[identity(array)] = module, array, untouched_zeros(array.size, array.dtype)
-            first, _, memory = self._gradients[identity(array)]
-            gradient = view_like(memory, array)
-            if first is not module:
-                self._sharing |= {first, module}
-                first._partners = module._partners = self._sharing
+                self._gradients[identity(array)] = array, untouched_zeros(array.size, array.dtype)
+            gradient = view_like(self._gradients[identity(array)][1], array)
         setattr(module, gradient_name(name), gradient)
 
     def admit(self, array: Array) -> Array:
@@ -151,6 +147,8 @@ class Builder:
             private = {name: twins[id(x)] for name, x in vars(parent).items() if name[0] == "_" and id(x) in twins}
             parent._set_modules(children)
             vars(parent).update(private)
+            if not is_built_in(type(parent)):
+                redirect(parent, twins)
 
     def check_extent(self, module: Module) -> int:
         """Count the modules. Refuse a tree that is too deep, or repeats its branches until a walk takes for ever."""

@@ -11,6 +11,7 @@ import numpy as np
 from .._names import is_built_in
 from .._types import Array
 from ..nn import Module
+from ..nn._core.hierarchy import held_layers, redirect
 from .building import MAX_DEPTH, Builder
 from .names import built_in_class
 from .tensors import TensorFile
@@ -52,6 +53,7 @@ class Reader:
             name: classes[name] if name in classes else built_in_class(name) for name in names
         }
         self.objects: dict[int, Any] = {}
+        self._from_file: set[int] = set()  # their ids
 
     def read(self, root: Any) -> Any:
         if unknown := sorted(name for name, cls in self.classes.items() if cls is None):
@@ -113,6 +115,7 @@ class Reader:
             self.builder.set_children(item, children)
             self.builder.check_extent(item)
         self.objects[index] = item
+        self._from_file.add(id(item))
         return item
 
     def _construct(self, record: dict[str, Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -133,6 +136,8 @@ class Reader:
         self._restore(item, record | {"attributes": settings, "arrays": removed})
 
     def _restore(self, item: Any, record: dict[str, Any]) -> None:
+        is_users_module = isinstance(item, Module) and not is_built_in(type(item))
+        constructed = held_layers(item) if is_users_module else []
         for name, value in record.get("attributes", {}).items():
             hides_method = is_built_in(type(item)) and inspect.isroutine(getattr(type(item), name, None))
             if name.startswith("_") or name in STRUCTURE or hides_method:
@@ -140,12 +145,28 @@ class Reader:
             setattr(item, name, self._value(value, 0))
         if not isinstance(item, Module):
             return
+        if is_users_module:
+            self._restore_held_layers(item, record, constructed)
+        if "name" in record:
+            Module.setName(item, record["name"])
+        if "alias" in record:
+            item._alias = str(record["alias"])
         for name, value in record.get("arrays", {}).items():
             if name not in (*item.parameterNames, *item.bufferNames):
                 raise ValueError(f"{record['class']} has no parameter or buffer called {name!r}")
             self.builder.give(item, name, self._value(value, 0))
         item._frozen = bool(record.get("frozen"))
         item._named_parameters()  # checks their shapes
+
+    def _restore_held_layers(self, item: Module, record: dict[str, Any], constructed: list[tuple[str, Any]]) -> None:
+        """Private attributes that still refer to a layer which the constructor made get the one in its place."""
+        for name, value in record.get("private", {}).items():
+            if not name.startswith("_") or hasattr(Module, name):
+                raise ValueError(f"{name!r} is not an attribute that can hold layers of {record['class']}")
+            setattr(item, name, self._value(value, 0))
+        restored, from_file = dict(held_layers(item)), self._from_file
+        twins = {id(old): restored[path] for path, old in constructed if id(restored.get(path)) in from_file}
+        redirect(item, {key: new for key, new in twins.items() if key not in from_file})
 
 
 def _as_instance(cls: Any, plain: Any) -> Any:

@@ -42,6 +42,6 @@ class _Rehearsal(Reader):
 
     def _restore(self, item: Any, record: dict[str, Any]) -> None:
         if isinstance(item, _StandIn):
-            self._value(list(record.get("attributes", {}).values()), -1)
+            self._value([*record.get("attributes", {}).values(), *record.get("private", {}).values()], -1)
         else:
             super()._restore(item, record)

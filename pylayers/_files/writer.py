@@ -19,6 +19,7 @@ from .._kernels.arrays import is_dense
 from .._names import is_built_in
 from .._types import Array
 from ..nn import Criterion, Identity, Module, MultiRNNCell
+from ..nn._core.hierarchy import Hierarchy
 from ..nn._core.parameters import identity
 from .atomic import replacing
 from .building import MAX_DEPTH
@@ -88,6 +89,7 @@ class _Writer:
         self.warnings: dict[type, str] = {}
         self._indices: dict[int, int] = {}
         self._names: dict[tuple[Any, ...], str] = {}
+        self._places: dict[int, tuple[str, Hierarchy]] = {}  # of each module in a model that has been met
         self._alive: list[Any] = []  # so that no id or address is used twice
         self._open_objects = 0  # how many objects the present value is inside
 
@@ -195,6 +197,15 @@ class _Writer:
             self.warnings.setdefault(first, clash)  # one definition that ran twice, as in a notebook
         return cls.__name__
 
+    def _place_of(self, module: Module, place: str) -> tuple[str, Hierarchy]:
+        """Where `module` stands in its model, even if it is first met through a reference."""
+        if id(module) not in self._places:
+            hierarchy = Hierarchy(module)
+            for inner in hierarchy.places(module):
+                path = _join(place, inner.path[:-1]) if inner.depth else place
+                self._places.setdefault(id(inner.module), (path, hierarchy))
+        return self._places[id(module)]
+
     def _object(self, item: Any, place: str, depth: int) -> int:
         if isinstance(item, Placeholder):
             item.refuse()
@@ -202,6 +213,8 @@ class _Writer:
             return self._indices[id(item)]
         if depth > MAX_DEPTH:
             raise ValueError(f"cannot save {place:.60}...: it has more than {MAX_DEPTH} levels")
+        if isinstance(item, Module):
+            place, hierarchy = self._place_of(item, place)
         record: dict[str, Any] = {"class": self._class_name(type(item), place)}
         self._open_objects += 1
         self._indices[id(item)] = index = len(self.objects)
@@ -217,7 +230,8 @@ class _Writer:
             arrays = {name: getattr(item, name) for name in (*item.parameterNames, *item.bufferNames)}
             record["arrays"] = named({name: array for name, array in arrays.items() if name in vars(item)})
             record["modules"] = [self._object(x, _join(place, i), depth + 1) for i, x in enumerate(item.modules)]
-            record["frozen"] = item._frozen
+            record["frozen"], record["name"], record["alias"] = item._frozen, item._given_name, item._alias
+            record["private"] = named(_private_children(item, hierarchy))
         record["attributes"] = named(public_attributes(item))
         args, kwargs = arguments_to_save(item) if isinstance(item, Recorded) else ((), _fields_of(item))
         if isinstance(item, Module) and is_built_in(type(item)):
@@ -228,6 +242,12 @@ class _Writer:
         for key in [key for key, value in record.items() if not value]:
             del record[key]
         return index
+
+
+def _private_children(parent: Module, hierarchy: Hierarchy) -> dict[str, Any]:
+    """The private attributes that hold children. No other private attribute is saved."""
+    names = [step.partition(".")[0] for step, _ in hierarchy.children(parent) if isinstance(step, str)]
+    return {name: vars(parent)[name] for name in names if name.startswith("_")}
 
 
 def _without_former_children(parent: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:

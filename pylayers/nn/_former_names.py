@@ -5,9 +5,10 @@ classes. Nor may the classes of `pylayers.optim`, `Predictor` or `History` leave
 """
 
 import sys
+import weakref
 from types import ModuleType
 
-from ._core.parameters import Partners, strided_view
+from ._core.parameters import strided_view
 
 _FORMER_MODULES = """
     batch_normalization blocks cell cells class_criteria combined_criteria concatenation connection_maps constants
@@ -17,7 +18,7 @@ _FORMER_MODULES = """
     separable_convolution shapes slices softmax sparse stochastic_gradient sum_pooling table_arithmetic
     time_distributed weight_norm
 """
-_FORMER_PRIVATE_NAMES = {"Partners": Partners, "_view": strided_view}
+_FORMER_PRIVATE_NAMES = {"Partners": weakref.WeakSet, "_view": strided_view}
 
 
 def register(nn: ModuleType) -> None:

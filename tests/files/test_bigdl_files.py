@@ -245,3 +245,11 @@ def test_message_classes_outlive_a_collection(load):
     for _ in range(2):
         assert load(layer("Sequential", layer("MulConstant", constant=2.0)))(np.ones(1)) == 2
         gc.collect()
+
+
+def test_names_find_modules_and_stay_out_of_the_keys(load, tmp_path):
+    linear = layer("Linear", name="fc", inputSize=2, outputSize=1, parameters=[np.ones((1, 2)), np.ones(1)])
+    model = load(layer("Sequential", layer("ReLU"), linear))
+    pylayers.save(model, tmp_path / "again")
+    for each in model, pylayers.load(tmp_path / "again"):
+        assert (each["fc"], each[1].getName(), list(each.state_dict())) == (each[1], "fc", ["1.weight", "1.bias"])

@@ -72,6 +72,8 @@ class _Conversion(File):
         except Unsupported as feature:
             module = saved.placeholder(f"{saved.name} with {feature}")
         self.builder.count(self.builder.check_extent(module))
+        if message.name:
+            module._alias = str(message.name)
         if message.train:
             module.train = True
         else:

@@ -72,6 +72,12 @@ class Graph(Container):
             raise ValueError(f"Graph: expected the name of a module, one of {known}, got {name!r}")
         return self.modules[self.names[name] - self.nInputs]
 
+    def _node_names(self) -> dict[int | str, str]:
+        return {value - self.nInputs: name for name, value in self.names.items()}
+
+    def _node_position(self, name: str) -> int | None:
+        return self.names[name] - self.nInputs if name in self.names else None
+
     def _refuse_resizing(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("Graph: its modules can be replaced, but not added or removed; make a new one from nodes")
 

@@ -13,7 +13,8 @@ def name_layer(error: Exception, layer: Any) -> None:
 
 def name_position(error: Exception, container: Any, position: object, child: Any) -> None:
     name_layer(error, child)
-    _prepend(error, f"{type(container).__name__}[{position}]")
+    name = getattr(child, "_given_name", None)  # the child may be a criterion
+    _prepend(error, f"{type(container).__name__}[{position if name is None else repr(name)}]")
 
 
 def _prepend(error: Any, step: str) -> None:

@@ -17,6 +17,7 @@ from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
 from .description import as_value
 from .errors import REFUSALS, name_layer
+from .hierarchy import held_layers
 from .module import Module
 from .ownership import CALLED_DIRECTLY, DONATED, Borrower, is_writable, without_aliases
 from .parameters import gradient_name
@@ -24,6 +25,9 @@ from .parameters import gradient_name
 # Set while layers are rebuilt from a file, which has their values. It is told the shape of each array and the layer
 # that wants it, and may refuse.
 restoring: ContextVar[Callable[[Shape, Module | None], None] | None] = ContextVar("restoring", default=None)
+# What containers have answered to `_needs_backward` in the present backward pass, by their ids. Each level of a model
+# asks about the next, so without this the work would be quadratic in the depth.
+_needing_backward: ContextVar[dict[int, bool]] = ContextVar("needing_backward")
 
 
 def declare(shape: Shape, owner: Module | None = None) -> bool:
@@ -147,9 +151,14 @@ class Layer(Module, Borrower):
 
     def _gradients_of_children(self, x: Any, dy: Any, scale: builtins.float | None, propagate: bool) -> Activity:
         self._owned_buffer = dy if self._argument_access == DONATED else None
-        dx = self._gradients(x, dy, scale, propagate)
         if self._argument_access != CALLED_DIRECTLY:
-            return dx
+            return self._gradients(x, dy, scale, propagate)
+        token = None if propagate else _needing_backward.set({})
+        try:
+            dx = self._gradients(x, dy, scale, propagate)
+        finally:
+            if token is not None:
+                _needing_backward.reset(token)
         self._owned_buffer = None
         return without_aliases(dx) if type(dx) is list else dx
 
@@ -171,7 +180,14 @@ class Layer(Module, Borrower):
     def _needs_backward(self) -> bool:
         if self.keepGradInput or self._is_overridden or (self._dtype is not None and not self._frozen):
             return True
-        return any(module._needs_backward() for module in self.modules)
+        if not self._is_built_in and held_layers(self):
+            return True
+        if not self.modules:
+            return False
+        known = _needing_backward.get({})
+        if id(self) not in known:
+            known[id(self)] = any(module._needs_backward() for module in self.modules)
+        return known[id(self)]
 
     def _add_buffer(self, name: str, shape: Shape, value: builtins.float = 0) -> None:
         is_blank = declare(shape, self)

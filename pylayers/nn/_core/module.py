@@ -16,18 +16,30 @@ from ..._types import Activity, Array
 from ...ops._compute import clear
 from . import updates as _updates
 from .errors import REFUSALS, name_layer
+from .hierarchy import (
+    TRANSIENT,
+    Member,
+    all_modules,
+    call_on_children,
+    mark_placed,
+    replace_children,
+    step_label,
+    visiting,
+)
 from .node import Node, holds_nodes
 from .ownership import CALLED_DIRECTLY, NOTHING
 from .parameters import (
     Flat,
-    Partners,
     Pickled,
+    Sharers,
     Tracked,
     as_dtype,
     cast,
     dtype_of,
     flatten,
     gradient_name,
+    parameter_sources,
+    register_arrays,
     retire,
     share,
 )
@@ -37,14 +49,14 @@ from .summary import summarize
 __all__ = ["Module"]
 
 _NO_INPUT = object()
-_TRANSIENT = ("output", "gradInput", "_input_shape", "_given_shape", "_result", "_saved", "_owned_buffer")
 
 
-class Module(Recorded):
+class Module(Recorded, Member):
     """The base of all layers and containers.
 
     To write a layer, subclass it and define :meth:`updateOutput` and :meth:`updateGradInput`, which return their
-    results, and for a layer with parameters :meth:`accGradParameters`. A module serves one thread at a time.
+    results, and for a layer with parameters :meth:`accGradParameters`. Layers that it holds in attributes,
+    directly or in lists, tuples and dicts, are its children. A module serves one thread at a time.
     """
 
     #: The attributes that hold parameters. The gradient of ``weight`` is ``gradWeight``, and so on.
@@ -59,7 +71,7 @@ class Module(Recorded):
     keepGradInput = False
     #: False after :meth:`evaluate`.
     train = True
-    #: The modules inside this one.
+    #: The children that have positions, as those of a container do.
     modules: Sequence[Module] = ()
 
     weight: Any
@@ -73,10 +85,10 @@ class Module(Recorded):
     _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
     _unchecked = False  # a parameter or buffer was replaced since the last pass
     _frozen = False
+    _overrides_parameters: ClassVar[bool] = False
     _keeps_type = False  # float() and double() leave this module and those inside it alone
     _flat: Flat | None = None
-    _partners: Partners | None = None  # everything that share() has linked with this module
-    _is_built_in: ClassVar[bool] = False
+    _sharers: dict[str, Sharers] | None = None  # for each array, the modules that hold it too
     # Which arrays may be overwritten: see ownership.py.
     _donates = NOTHING
     _runs_children = False  # it is an `Owner`
@@ -90,6 +102,7 @@ class Module(Recorded):
         cls._is_built_in = is_built_in(cls)
         if not cls._is_built_in:  # nothing is known of which arrays a user's subclass keeps
             cls._donates = NOTHING
+        cls._overrides_parameters = cls.parameters is not Module.parameters
         cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
         flattened = [name for pair in cls._gradient_names for name in pair]
         cls._tracked_names = (*flattened, *cls.bufferNames)
@@ -160,12 +173,22 @@ class Module(Recorded):
             if type(expected) is tuple and found != expected:
                 raise ValueError(f"expected gradOutput of shape {expected}, got {found}")
             self.gradInput = gradInput = self.updateGradInput(input, gradOutput) if propagateBack else None
-            if not self._frozen or self.modules:
+            if not propagateBack and self._trains_children_in_one_pass():
+                self.updateGradInput(input, gradOutput)
+                self.gradInput = None
+            if not self._frozen or self._has_active_children():
                 self.accGradParameters(input, gradOutput, scale)
         except REFUSALS as error:
             name_layer(error, self)
             raise
         return gradInput
+
+    def _trains_children_in_one_pass(self) -> bool:
+        """A class with only `updateGradInput` may call `backward` of its children there, so that cannot be skipped."""
+        cls = type(self)
+        if cls.accGradParameters is not Module.accGradParameters or cls.updateGradInput is Module.updateGradInput:
+            return False
+        return any(not module._frozen and module._own_parameters() for module in self.listModules()[1:])
 
     def _check_latest(self, shape: Any, expected: Any) -> None:
         if self._input_shape is None:
@@ -190,7 +213,7 @@ class Module(Recorded):
 
     def _own_parameters(self) -> list[tuple[Array, Array]]:
         """The (parameter, gradient) pairs of this module alone."""
-        if type(self).parameters is not Module.parameters and not self.modules:
+        if self._overrides_parameters and not self.modules:
             return list(zip(*self.parameters(), strict=True))
         return self._named_parameters()
 
@@ -206,12 +229,20 @@ class Module(Recorded):
 
     def _needs_backward(self) -> bool:
         """Whether backward has any effect besides the input's gradient."""
-        return not self._frozen or self.keepGradInput or bool(self.modules)
+        return not self._frozen or self.keepGradInput or self._has_active_children()
+
+    def _has_active_children(self) -> bool:
+        """Whether a frozen module must still pass `accGradParameters` on."""
+        return bool(self.modules) or not all(module._frozen for module in self.listModules())
 
     def parameters(self) -> tuple[list[Array], list[Array]]:
         """The parameters and their gradients, as two lists. A shared parameter is listed at each use."""
         pairs = self._named_parameters()
-        pairs += [pair for module in self.listModules()[1:] for pair in module._own_parameters()]
+        pairs += [
+            pair
+            for module in parameter_sources(self, self._overrides_parameters)[1:]
+            for pair in module._own_parameters()
+        ]
         return [weight for weight, _ in pairs], [gradient for _, gradient in pairs]
 
     def getParameters(self) -> tuple[Array, Array]:
@@ -224,7 +255,10 @@ class Module(Recorded):
         return flatten(self)
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the parameters and buffers, named by their positions in the containers, as in ``"2.0.weight"``."""
+        """Copies of the parameters and buffers, under names such as ``"2.0.weight"`` or ``"encoder.fc.weight"``.
+
+        Each step is a child's position, the name that :meth:`setName` gave it, or the attribute that holds it.
+        """
         return {name: array.copy() for name, array in named_arrays(self)}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Self:
@@ -237,7 +271,7 @@ class Module(Recorded):
 
     def zeroGradParameters(self) -> Self:
         """Set the parameters' gradients to zero."""
-        for module in self.listModules():
+        for module in parameter_sources(self):
             for _, gradient in module._own_parameters():
                 clear(gradient)
         return self
@@ -268,22 +302,19 @@ class Module(Recorded):
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         """Draw new initial parameters, in place; with `stdv`, uniformly with that standard deviation."""
-        for module in self.modules:
-            module.reset() if stdv is None else module.reset(stdv)
+        call_on_children(self, "reset", *([] if stdv is None else [stdv]))
         return self
 
     def training(self) -> Self:
         """Switch to training mode."""
         self.train = True
-        for module in self.modules:
-            module.training()
+        call_on_children(self, "training")
         return self
 
     def evaluate(self) -> Self:
         """Switch to inference mode: dropout stops, and batch normalisation uses its running statistics."""
         self.train = False
-        for module in self.modules:
-            module.evaluate()
+        call_on_children(self, "evaluate")
         return self
 
     def type(self, type: Any = None) -> Any:
@@ -334,23 +365,29 @@ class Module(Recorded):
     def clearState(self) -> Self:
         """Drop the outputs and gradients of the latest passes."""
         self._forget()
-        for module in self.modules:
-            module.clearState()
+        call_on_children(self, "clearState")
         return self
 
     def _forget(self) -> None:
-        for name in _TRANSIENT:
+        for name in TRANSIENT:
             self.__dict__.pop(name, None)
 
     def listModules(self) -> list[Module]:
         """This module and all those inside it, each container before its children."""
-        found: list[Module] = []
-        waiting: list[Module] = [self]
-        while waiting:
-            found.append(module := waiting.pop())
-            if module.modules:
-                waiting += module.modules[::-1]
-        return found
+        return all_modules(self)
+
+    def setName(self, name: str) -> Self:
+        """Name the module, for ``container[name]``, :meth:`state_dict`, listings and error messages."""
+        if not isinstance(name, str):
+            raise TypeError(f"{self._label()}: expected a name that is a string, got {name!r:.60}")
+        if not name:
+            raise ValueError(f"{self._label()}: expected a name that is not empty")
+        self._given_name = str(name)
+        return self
+
+    def getName(self) -> str:
+        """The name that :meth:`setName` gave, or a model file, or else that of the class."""
+        return self._given_name or self._alias or type(self).__name__
 
     def findModules(self, cls: builtins.type | str) -> list[Module]:
         """The modules of a class, given as the class or by name (``"Linear"`` or ``"nn.Linear"``)."""
@@ -372,8 +409,9 @@ class Module(Recorded):
         replacement = callback(self)
         if not isinstance(replacement, Module):
             raise TypeError(f"expected the callback to return a module, got {type(replacement).__name__}")
-        if replacement is self and self.modules:
-            self._set_modules([module.replace(callback) for module in self.modules])
+        if replacement is self and (self.modules or not self._is_built_in):
+            with visiting(self) as hierarchy:
+                replace_children(self, callback, hierarchy)
         return replacement
 
     def _set_modules(self, modules: list[Module]) -> None:
@@ -382,6 +420,8 @@ class Module(Recorded):
         for module in (*self.modules, *modules):
             if id(module) in changed:
                 self._note_change(module)
+        for module in modules:
+            mark_placed(module)
         self.modules = modules
 
     def _note_change(self, child: Module) -> None:
@@ -413,26 +453,36 @@ class Module(Recorded):
         return type(self).__name__ + (f"({description})" if description or not self.modules else "")
 
     def __repr__(self) -> str:
-        children = [f"[{i}] {module!r}".replace("\n", "\n  ") for i, module in enumerate(self.modules)]
-        return "\n  ".join([self._label(), *children])
+        lines: list[str] = []
+        with visiting(self) as hierarchy:
+            waiting: list[tuple[str, str, Module]] = [
+                ("", step_label("", self) if hierarchy.root is self else "", self)
+            ]
+            while waiting:
+                indent, label, module = waiting.pop()
+                shows_itself = module is not self and type(module).__repr__ is not Module.__repr__
+                text = repr(module) if shows_itself else module._label()
+                lines.append(indent + label + text.replace("\n", "\n" + indent))
+                for step, child in [] if shows_itself else reversed(hierarchy.children(module)):
+                    waiting.append((indent + "  ", step_label(step, child), child))
+        return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in _TRANSIENT and k != "_flat"}
+        state = {k: v for k, v in vars(self).items() if k not in TRANSIENT and k not in ("_flat", "_sharers")}
         for name in self._tracked_names:
             if isinstance(state.get(name), np.ndarray):
                 state[name] = Pickled(state[name])
-        if self._partners is not None:
-            state["_partners"] = self._partners.token
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._partners is not None:
-            self._partners = Partners.rejoin(self, self._partners)
+        vars(self).pop("_partners", None)  # from the first release
+        register_arrays(self)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self))
+        register_arrays(twin)
         return twin
 
 

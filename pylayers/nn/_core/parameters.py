@@ -15,6 +15,7 @@ import numpy as np
 from ..._kernels.arrays import address, as_real, get_default_dtype, is_dense
 from ..._types import Array
 from ...ops._compute import zeros
+from .hierarchy import Hierarchy
 
 if TYPE_CHECKING:
     from .module import Module
@@ -65,6 +66,7 @@ class Tracked:
             module._unchecked = True
             if self.is_flattened:
                 retire([module])
+                _register(module, self.name, value)
 
 
 class Flat:
@@ -87,25 +89,50 @@ def retire(modules: Iterable[Module]) -> None:
             module._flat = None
 
 
-class Partners(weakref.WeakSet["Module"]):
-    """Modules that share arrays with each other.
+class Sharers(dict[int, "weakref.ref[Module]"]):
+    """The modules that were given one array, by their ids. They may have been given another since."""
 
-    In a pickle or a deep copy the group is its `token`, an empty list. All its members get the same copy of that list,
-    where the first of them leaves a new group for the others to join.
+
+# When `flatten` moves an array, this finds the layers outside the model that must move along. The modules keep their
+# own entries alive.
+_sharers: weakref.WeakValueDictionary[tuple[Any, ...], Sharers] = weakref.WeakValueDictionary()
+
+
+def _register(module: Module, name: str, array: Any) -> None:
+    if isinstance(array, np.ndarray):
+        if module._sharers is None:
+            module._sharers = {}
+        module._sharers[name] = sharers = _sharers.setdefault(identity(array), Sharers())
+        sharers[id(module)] = weakref.ref(module)
+
+
+def register_arrays(module: Module) -> None:
+    """For a copy of a module, whose arrays did not arrive by assignment."""
+    vars(module).pop("_sharers", None)
+    for name, array in _arrays_of(module):
+        _register(module, name, array)
+
+
+def _holders_of(keys: Iterable[tuple[Any, ...]]) -> list[Module]:
+    references = [reference for key in keys for reference in list(_sharers.get(key, Sharers()).values())]
+    return [module for reference in references if (module := reference()) is not None]
+
+
+def parameter_sources(root: Module, for_override: bool = False) -> list[Module]:
+    """The modules whose `_own_parameters` make up those of the model, `root` first.
+
+    A class that overrides `parameters` has decided which of the layers in its attributes train, so they are left out.
+    `for_override` says that the override of `root` is asking for its inherited list, to which it will add them.
     """
-
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        super().__init__(modules)
-        self.token: list[Partners] = []
-
-    @staticmethod
-    def rejoin(module: Module, token: list[Partners] | Partners) -> Partners:
-        if isinstance(token, Partners):  # the first release pickled an empty group itself
-            token = [token]
-        if not token:
-            token.append(Partners())
-        token[0].add(module)
-        return token[0]
+    modules = root.listModules()
+    deciding = [module for module in modules if module._overrides_parameters and not module.modules]
+    if not deciding and not for_override:
+        return modules
+    hierarchy = Hierarchy(root)
+    parents = [root, *deciding] if for_override else deciding
+    held = [child for parent in parents for step, child in hierarchy.children(parent) if isinstance(step, str)]
+    left_out = {id(module) for child in held for module in hierarchy.below(child)}
+    return [module for module in modules if id(module) not in left_out]
 
 
 def _arrays_of(module: Module) -> list[tuple[str, Array]]:
@@ -119,8 +146,8 @@ def _trainable(modules: list[Module]) -> list[Array]:
 
 
 def flatten(root: Module) -> tuple[Array, Array]:
-    modules = root.listModules()
-    arrays, flat = _trainable(modules), root._flat
+    sources = parameter_sources(root)
+    arrays, flat = _trainable(sources), root._flat
     if flat and flat.weights.flags.writeable and list(map(id, flat.views)) == list(map(id, arrays)):
         return flat.weights, flat.gradients
 
@@ -148,16 +175,18 @@ def flatten(root: Module) -> tuple[Array, Array]:
             moved[identity(gradient)] = gradients[place]
 
     # Layers outside this model that share its parameters move along with it.
-    groups = {id(module._partners): module._partners for module in modules if module._partners}
-    everyone = {id(module): module for group in (modules, *groups.values()) for module in group}.values()
+    modules = root.listModules()
+    everyone = {id(module): module for module in (*modules, *_holders_of(moved))}.values()
     for module in everyone:
         for name, array in _arrays_of(module):
             if identity(array) in moved:
                 retire([module])
-                vars(module)[name] = new_gradients.get(id(array), view_like(moved[identity(array)], array))
-    root._flat = flat = Flat(weights, gradients, _trainable(modules))
+                vars(module)[name] = view = new_gradients.get(id(array), view_like(moved[identity(array)], array))
+                _register(module, name, view)
+    root._flat = flat = Flat(weights, gradients, _trainable(sources))
     for module in modules:
-        if isinstance(module.modules, list) or module._own_parameters():  # a container may be filled later
+        may_gain_children = isinstance(module.modules, list) or not module._is_built_in
+        if may_gain_children or module._own_parameters():
             module._flat = flat
     return flat.weights, flat.gradients
 
@@ -183,10 +212,8 @@ def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
             raise ValueError(f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}")
     for module, source, name, value in links:
         setattr(module, name, value)
-        source._partners = group = source._partners or Partners([source])
-        for partner in list(module._partners or [module]) if module._partners is not group else []:
-            partner._partners = group
-            group.add(partner)
+        _register(module, name, value)  # it may be an attribute that is not tracked
+        _register(source, name, value)
 
 
 def as_dtype(name: Any) -> np.dtype[Any]:

@@ -7,27 +7,50 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._checks import warn
 from ..._types import Array
+from .hierarchy import listed_modules, places
+from .parameters import identity
 
 if TYPE_CHECKING:
     from .module import Module
 
 
-def named_arrays(module: Module, prefix: str = "") -> Iterator[tuple[str, Array]]:
+def own_arrays(module: Module) -> Iterator[tuple[str, Array]]:
     module._named_parameters()  # converts whatever was assigned
     for name in (*module.parameterNames, *module.bufferNames):
         if isinstance(array := getattr(module, name), np.ndarray):
-            yield prefix + name, array
-    for position, child in enumerate(module.modules):
-        yield from named_arrays(child, f"{prefix}{position}.")
+            yield name, array
+
+
+def _entries(model: Module) -> Iterator[tuple[str, Array, Module]]:
+    """Names may hold dots, so two paths can read the same. The later one then gets a number."""
+    taken: set[str] = set()
+    for place in places(model):
+        for name, array in own_arrays(place.module):
+            key = place.path + name
+            while key in taken:
+                key += f"#{len(taken)}"
+            taken.add(key)
+            yield key, array, place.module
+
+
+def named_arrays(model: Module) -> Iterator[tuple[str, Array]]:
+    return ((key, array) for key, array, _ in _entries(model))
+
+
+def _listed_names(model: Module) -> set[str]:
+    """The names in a state dict of the first release, which did not look for layers in attributes."""
+    listed = set(map(id, listed_modules(model)))
+    return {key for key, _, module in _entries(model) if id(module) in listed}
 
 
 def assign_state(module: Module, state: Mapping[str, Any], strict: bool) -> None:
     if not isinstance(state, Mapping):
         raise TypeError(f"{module._label()}: expected a dict of named arrays, got {type(state).__name__}")
     own = dict(named_arrays(module))
-    if strict and own.keys() != state.keys():
-        missing, extra = [name for name in own if name not in state], [name for name in state if name not in own]
+    missing, extra = [name for name in own if name not in state], [name for name in state if name not in own]
+    if strict and (missing or extra) and state.keys() != _listed_names(module):
         advice = "pass strict=False to load the rest"
         raise ValueError(f"{module._label()}: missing names {missing}, unexpected names {extra}; {advice}")
     given = {name: np.asarray(state[name]) for name in own if name in state}
@@ -36,5 +59,11 @@ def assign_state(module: Module, state: Mapping[str, Any], strict: bool) -> None
             raise TypeError(f"{module._label()}: expected {name} to hold real numbers, got {array.dtype}")
         if array.shape != own[name].shape:
             raise ValueError(f"{module._label()}: expected {name} of shape {own[name].shape}, got {array.shape}")
+    if extra and not given:
+        warn(f"{module._label()}: nothing was loaded, since no name matches; it has {missing}, and was given {extra}")
+    elif strict and missing:
+        loaded = {identity(own[name]) for name in given}
+        if kept := [name for name in missing if identity(own[name]) not in loaded]:
+            warn(f"{module._label()}: the state has nothing for the layers in attributes, so {kept} keep their values")
     for name, array in given.items():
         own[name][...] = array

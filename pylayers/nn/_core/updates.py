@@ -11,7 +11,7 @@ import numpy as np
 from ..._checks import number
 from ..._types import Array
 from ...ops._compute import accumulate, copy, elementwise, fill, sum_to
-from .parameters import identity
+from .parameters import identity, parameter_sources
 
 if TYPE_CHECKING:
     from .module import Module
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 def trainable(model: Module) -> list[tuple[Array, Array]]:
     """The (parameter, gradient) pairs that are not frozen, shared ones once."""
-    pairs = [pair for module in model.listModules() if not module._frozen for pair in module._own_parameters()]
+    pairs = [pair for module in parameter_sources(model) if not module._frozen for pair in module._own_parameters()]
     return list({identity(gradient): (weight, gradient) for weight, gradient in pairs}.values())
 
 
 def descend(model: Module, rate: float) -> None:
     rate = number("learningRate", rate)
-    decaying = [x for x in model.listModules() if hasattr(x, "_shrink_used_rows") and not x._frozen]
+    decaying = [x for x in parameter_sources(model) if hasattr(x, "_shrink_used_rows") and not x._frozen]
     layer: Any
     for layer in {identity(module.weight): module for module in decaying}.values():
         layer._shrink_used_rows()
