@@ -35,7 +35,8 @@ def train(model: nn.Module, codes: np.ndarray, steps: int, rng: np.random.Genera
         drawn = codes[rng.integers(len(codes) - CONTEXT, size=(count, 1)) + np.arange(CONTEXT + 1)]
         return drawn[:, :-1], drawn[:, 1:]
 
-    loss = nn.TimeDistributedCriterion(nn.CrossEntropyCriterion(zeroBased=True), sizeAverage=True)
+    # The mean over the characters. To train on texts of different lengths, pad their labels with -100.
+    loss = nn.TimeDistributedMaskCriterion(nn.CrossEntropyCriterion(zeroBased=True), paddingValue=-100)
     batches = [excerpts(BATCH) for _ in range(steps)]
     pylayers.fit(model, loss, batches=batches, method=optim.Adam(learningRate=3e-3), progress=True)
     return pylayers.score(model, loss, *excerpts(4 * BATCH))["loss"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._checks import flag
 from .._kernels.arrays import as_real
 from .._types import Array
 from ..ops._compute import accumulate
@@ -37,7 +38,7 @@ class SGD(Optimizer):
         self.learningRateDecay = in_range("learningRateDecay", learningRateDecay)
         self.weightDecay, self.momentum = in_range("weightDecay", weightDecay), in_range("momentum", momentum)
         self.dampening = None if dampening is None else in_range("dampening", dampening)
-        self.nesterov, self.learningRates, self.weightDecays = bool(nesterov), learningRates, weightDecays
+        self.nesterov, self.learningRates, self.weightDecays = flag("nesterov", nesterov), learningRates, weightDecays
         if nesterov and (not momentum or dampening):
             raise ValueError(f"nesterov needs a momentum and no dampening, got {momentum} and {dampening}")
 

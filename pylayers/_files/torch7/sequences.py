@@ -17,13 +17,15 @@ import numpy as np
 
 from ... import nn
 from ..._kernels.arrays import as_real, conform, shape_of
-from ..._names import is_built_in, public
+from ..._names import public
 from ..._trees import leaves, map_leaves
 from ..._types import Activity, Array
 from ...nn._containers.container import Parent
 from ...nn._core.arguments import whole
 from ...nn._core.layer import as_activity
 from ...nn._core.rearranging import expect_table, stack, unstack, zeros_like
+from ...nn._core.terms import Place, Scales, Term, backward_terms, forward_terms, needs_forward
+from ...nn._criteria.sequences import SequenceCriterion
 from ...nn._tables.regrouping import Regrouping
 from ...ops._recurrence import masked, padding_mask
 from ..placeholder import Placeholder
@@ -275,19 +277,18 @@ class SequencerCriterion(nn.TimeDistributedCriterion):
     def __init__(self, criterion: nn.Criterion, sizeAverage: bool = False) -> None:
         super().__init__(criterion, sizeAverage, 1)
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Activity:
-        dx = super().updateGradInput(input, target)
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Activity:
+        dx = super()._gradient(input, target, scales, place)
         return unstack(dx, 0) if isinstance(as_activity(input), list) else dx
 
 
 @public("pylayers.torch7")
-class MaskZeroCriterion(nn.Criterion):
+class MaskZeroCriterion(SequenceCriterion):
     """`criterion` of those samples of a batch whose input, of `nInputDim` dimensions, is not all zeros."""
 
     def __init__(self, criterion: nn.Criterion, nInputDim: int) -> None:
-        if not isinstance(criterion, nn.Criterion):
-            raise TypeError(f"expected a criterion, got {criterion!r:.60}")
-        self.criterion, self.nInputDim = criterion, whole("nInputDim", nInputDim, 0)
+        super().__init__(criterion)
+        self.nInputDim = whole("nInputDim", nInputDim, 0)
 
     def _real_samples(self, x: Array, target: Activity) -> tuple[Array, Array]:
         """Which samples are not padding, and their targets."""
@@ -301,12 +302,17 @@ class MaskZeroCriterion(nn.Criterion):
         present, target = self._real_samples(x, target)
         return self.criterion.forward(x[present], target) if len(target) else 0.0
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Array:
+    def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
+        x = as_real(input)
+        present, target = self._real_samples(x, target)
+        return forward_terms(self.criterion, x[present], target, len(target), place) if len(target) else []
+
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Array:
         x = as_real(input)
         present, target = self._real_samples(x, target)
         dx = zeros_like(x)
         if len(target):
-            if not is_built_in(type(self.criterion)):  # it may rely on its latest forward
+            if needs_forward(self.criterion):
                 self.criterion.forward(x[present], target)
-            dx[present] = self.criterion.backward(x[present], target)
+            dx[present] = backward_terms(self.criterion, x[present], target, scales, place)
         return dx

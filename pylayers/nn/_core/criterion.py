@@ -6,6 +6,8 @@ import builtins
 import copy
 from typing import Any, Self
 
+import numpy as np
+
 from ..._arguments import Recorded
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
@@ -59,6 +61,19 @@ class Criterion(Recorded):
             raise
         return self.gradInput
 
+    def getDivisor(self, input: Activity, target: Activity, samples: int) -> builtins.float | None:
+        """What the loss of this batch of `samples` was divided by, up to a constant factor, or None if it is a sum.
+
+        :func:`pylayers.fit` and :func:`pylayers.score` ask after each :meth:`forward`, to combine batches and ranks. By
+        default it is `samples`, or None with ``sizeAverage=False``. For a criterion of class labels, which has
+        `zeroBased` and `ignoreIndex`, it is the number of labels that count, or the sum of their `weights`.
+        """
+        if not _averages(self):
+            return None
+        return (
+            _weight_of_labels(self, target) if hasattr(self, "ignoreIndex") and hasattr(self, "zeroBased") else samples
+        )
+
     def clone(self) -> Self:
         """A deep copy."""
         return copy.deepcopy(self)
@@ -83,6 +98,24 @@ class Criterion(Recorded):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "gradInput"}
+
+
+def _averages(criterion: Criterion) -> bool:
+    """Whether the loss is a mean rather than a sum. A user's wrapper is taken to do as the criteria that it holds."""
+    inner = getattr(criterion, "criterion", None)
+    if inner is not None and isinstance(inner, Criterion):
+        return _averages(inner)
+    parts = getattr(criterion, "criterions", None)
+    return any(map(_averages, parts)) if parts else bool(getattr(criterion, "sizeAverage", True))
+
+
+def _weight_of_labels(criterion: Any, target: Activity) -> float:
+    labels = np.asarray(target)
+    counted = labels != criterion.ignoreIndex
+    if getattr(criterion, "weights", None) is None:
+        return int(np.count_nonzero(counted))
+    indices = labels[counted].astype(np.intp) - (not criterion.zeroBased)
+    return float(np.asarray(criterion.weights, np.float64)[indices].sum())
 
 
 def paired(x: Array, other: Activity, what: str = "a target") -> Array:

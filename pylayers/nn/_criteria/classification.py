@@ -12,7 +12,7 @@ from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array, Shape
 from ...ops._compute import contiguous, matmul, rows, softmax
 from ...ops._rows import gather
-from .._core.arguments import as_indices, number, whole
+from .._core.arguments import as_indices, flag, number, whole
 from .._core.criterion import Criterion, per_sample
 from .._core.layer import declare, expect_rank
 from .pointwise import MSECriterion
@@ -71,7 +71,7 @@ class ClassNLLCriterion(Criterion):
         self, weights: Any = None, sizeAverage: bool = True, ignoreIndex: int | None = -100, *, zeroBased: bool = False
     ) -> None:
         self.weights = _class_weights(weights)
-        self.sizeAverage, self.zeroBased = bool(sizeAverage), bool(zeroBased)
+        self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
         self.ignoreIndex = None if ignoreIndex is None else whole("ignoreIndex", ignoreIndex)
 
     def _arrange(self, x: Array) -> Array:
@@ -79,8 +79,8 @@ class ClassNLLCriterion(Criterion):
         return _as_batch(x)
 
     def _divisor(self, x: Array) -> builtins.float:
-        """0 stands for the sum of the labels' weights."""
-        return not self.sizeAverage
+        """What the kernel divides by, where 0 asks it for the sum of the labels' weights."""
+        return 0 if self.sizeAverage else 1
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float]:
         shape = x.shape
@@ -149,6 +149,11 @@ class SoftmaxWithCriterion(SpatialClassNLLCriterion):
             raise ValueError(f"expected normalizeMode to be one of {', '.join(divisors)}, got {self.normalizeMode!r}")
         return divisors[self.normalizeMode]
 
+    def getDivisor(self, input: Activity, target: Activity, samples: int) -> builtins.float | None:
+        if self.normalizeMode == "VALID":
+            return super().getDivisor(input, target, samples)
+        return None if self.normalizeMode == "NONE" else self._divisor(np.asarray(input))
+
 
 class ClassHinges(Criterion):
     """Each label's score should lead every other class's by a margin."""
@@ -193,7 +198,7 @@ class MultiMarginCriterion(ClassHinges):
         self.p, self.weights, self.margin = whole("p", p), _class_weights(weights), number("margin", margin)
         if self.p not in (1, 2):
             raise ValueError(f"expected p to be 1 or 2, got {p}")
-        self.sizeAverage, self.zeroBased = bool(sizeAverage), bool(zeroBased)
+        self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float, bool]:
         labels = as_indices(_labels(target, x.shape[:1], x), x.shape[1], self.zeroBased)
@@ -209,7 +214,7 @@ class MultiLabelMarginCriterion(ClassHinges):
     """
 
     def __init__(self, sizeAverage: bool = True, *, zeroBased: bool = False) -> None:
-        self.sizeAverage, self.zeroBased = bool(sizeAverage), bool(zeroBased)
+        self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float, bool]:
         labels = as_indices(_labels(target, x.shape, x), x.shape[1], self.zeroBased, ignored=-self.zeroBased)
@@ -224,7 +229,7 @@ class ClassSimplexCriterion(MSECriterion):
 
     def __init__(self, nClasses: int, sizeAverage: bool = True, *, zeroBased: bool = False) -> None:
         super().__init__(sizeAverage)
-        self.nClasses, self.zeroBased = whole("nClasses", nClasses, 2), bool(zeroBased)
+        self.nClasses, self.zeroBased = whole("nClasses", nClasses, 2), flag("zeroBased", zeroBased)
         declare((self.nClasses, self.nClasses))
         # Corner k is the first to use axis k; the later ones balance it there in equal parts.
         later = np.arange(self.nClasses - 1, -1, -1)

@@ -11,13 +11,14 @@ import numpy as np
 from ..._kernels.arrays import as_real, shape_of
 from ..._trees import map_leaves
 from ..._types import Activity, Array
-from ...ops._compute import elementwise, elementwise_sum, scaled, zeros
-from .._core.arguments import number
+from ...ops._compute import elementwise, elementwise_sum, zeros
+from .._core.arguments import flag, number
 from .._core.criterion import Criterion
 from .._core.errors import REFUSALS, name_position
 from .._core.layer import Layer, as_activity
 from .._core.module import Module
 from .._core.ownership import GRAD_INPUT, GradientSum
+from .._core.terms import CriterionWrapper, Place, Scales, Term, backward_terms, forward_terms, times, weighted
 
 __all__ = ["ActivityRegularization", "CriterionTable", "ModuleCriterion", "MultiCriterion", "ParallelCriterion"]
 
@@ -32,11 +33,7 @@ def _for_arrays(function: Callable[[Array], Array], value: Activity) -> Activity
     return map_leaves(lambda leaf: None if leaf is None else function(as_real(leaf)), value)
 
 
-def _times(gradient: Activity, factor: float) -> Activity:
-    return gradient if factor == 1 else _for_arrays(lambda array: scaled(array, factor), gradient)
-
-
-class CriterionList(Criterion):
+class CriterionList(CriterionWrapper):
     """A weighted sum of criteria."""
 
     def __init__(self) -> None:
@@ -60,25 +57,41 @@ class CriterionList(Criterion):
             criterion.double()
         return self
 
-    def _deal(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
+    def _arguments_of_parts(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
         """The input and the target of each criterion."""
         raise NotImplementedError
 
-    def _weighted(self, method: str, input: Activity, target: Activity) -> list[tuple[Any, builtins.float]]:
-        results = []
-        for position, (criterion, arguments) in enumerate(zip(self.criterions, self._deal(input, target), strict=True)):
+    def _criteria(self) -> list[Criterion]:
+        return self.criterions
+
+    def _run_parts(
+        self,
+        run: Callable[[Criterion, Activity, Activity, Place], Any],
+        input: Activity,
+        target: Activity,
+        place: Place,
+    ) -> list[tuple[Any, builtins.float]]:
+        """The result of `run` for each criterion, with that criterion's weight."""
+        results, count = [], len(self.criterions)
+        for position, (x, its_target) in enumerate(self._arguments_of_parts(input, target)):
             try:
-                results.append(getattr(criterion, method)(*arguments))
+                results.append(run(self.criterions[position], x, its_target, (*place, count, position)))
             except REFUSALS as error:
-                name_position(error, self, position, criterion)
+                name_position(error, self, position, self.criterions[position])
                 raise
         return list(zip(results, self.weights, strict=True))
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
-        return sum(loss * weight for loss, weight in self._weighted("forward", input, target))
+        losses = self._run_parts(lambda part, x, t, _: part.forward(x, t), input, target, ())
+        return sum(loss * weight for loss, weight in losses)
 
-    def _gradients(self, input: Activity, target: Activity) -> list[Activity]:
-        return [_times(gradient, weight) for gradient, weight in self._weighted("backward", input, target)]
+    def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
+        parts = self._run_parts(lambda part, x, t, at: forward_terms(part, x, t, samples, at), input, target, place)
+        return [term for terms, weight in parts for term in weighted(terms, weight)]
+
+    def _gradients(self, input: Activity, target: Activity, scales: Scales, place: Place) -> list[Activity]:
+        parts = self._run_parts(lambda part, x, t, at: backward_terms(part, x, t, scales, at), input, target, place)
+        return [times(gradient, weight) for gradient, weight in parts]
 
 
 class MultiCriterion(CriterionList):
@@ -89,14 +102,14 @@ class MultiCriterion(CriterionList):
     4.0
     """
 
-    def _deal(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
+    def _arguments_of_parts(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
         return [(input, target)] * len(self.criterions)
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Activity:
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Activity:
         if not self.criterions:
             return _for_arrays(np.zeros_like, as_activity(input))
         summed = GradientSum()
-        for gradient in self._gradients(input, target):
+        for gradient in self._gradients(input, target, scales, place):
             summed.add(gradient)
         return summed.value
 
@@ -109,9 +122,9 @@ class ParallelCriterion(CriterionList):
 
     def __init__(self, repeatTarget: bool = False) -> None:
         super().__init__()
-        self.repeatTarget = bool(repeatTarget)
+        self.repeatTarget = flag("repeatTarget", repeatTarget)
 
-    def _deal(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
+    def _arguments_of_parts(self, input: Activity, target: Activity) -> list[tuple[Activity, Activity]]:
         count = len(self.criterions)
         targets = [target] * count if self.repeatTarget else target
         for what, table in ("inputs", input), ("targets", targets):
@@ -119,18 +132,18 @@ class ParallelCriterion(CriterionList):
                 raise ValueError(f"expected a table of {count} {what}, got shape {shape_of(table)}")
         return list(zip(input, targets, strict=True))
 
-    def updateGradInput(self, input: Activity, target: Activity) -> list[Activity]:
-        return self._gradients(input, target)
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> list[Activity]:
+        return self._gradients(input, target, scales, place)
 
 
-class ModuleCriterion(Criterion):
+class ModuleCriterion(CriterionWrapper):
     """`criterion`, after `inputModule` has been applied to the input and `targetModule` to the target.
 
     Backward belongs to the latest forward. The modules are not trained. Without `castTarget`, :meth:`float` and
     :meth:`double` leave `targetModule` alone.
     """
 
-    _seen: tuple[Activity, Activity] | None = None  # by the criterion, in the latest forward
+    _seen: tuple[Activity, Activity] | None = None  # the input and target that `criterion` got in the latest forward
 
     def __init__(
         self,
@@ -142,7 +155,7 @@ class ModuleCriterion(Criterion):
         for module in inputModule, targetModule:
             if module is not None and not isinstance(module, Module):
                 raise TypeError(f"expected a module or None, got {module!r:.60}")
-        self.criterion, self.castTarget = _checked(criterion), bool(castTarget)
+        self.criterion, self.castTarget = _checked(criterion), flag("castTarget", castTarget)
         self.inputModule, self.targetModule = inputModule, targetModule
 
     def _parts(self) -> list[Criterion | Module]:
@@ -174,11 +187,25 @@ class ModuleCriterion(Criterion):
         self._seen = x, target
         return loss
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Activity:
+    def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
+        self._seen = None
+        x, target = self._apply("inputModule", input), self._apply("targetModule", target)
+        terms = forward_terms(self.criterion, x, target, samples, place)
+        self._seen = x, target
+        return terms
+
+    def _needs_forward(self) -> bool:
+        return True
+
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Activity:
         if self._seen is None:
             raise ValueError("backward needs a forward before it")
         x = input if self.inputModule is None else self._seen[0]
-        gradient = self.criterion.updateGradInput(x, target if self.targetModule is None else self._seen[1])
+        target = target if self.targetModule is None else self._seen[1]
+        if scales is None:
+            gradient = self.criterion.updateGradInput(x, target)
+        else:
+            gradient = backward_terms(self.criterion, x, target, scales, place)
         return gradient if self.inputModule is None else self.inputModule.updateGradInput(input, gradient)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -210,7 +237,7 @@ class CriterionTable(Layer):
 
     def _backward(self, x: list[Activity], dy: Array) -> list[Activity]:
         d_target = _for_arrays(lambda target: zeros(target.shape, dy.dtype), x[1])
-        return [_times(self.criterion.updateGradInput(*x), float(dy)), d_target]
+        return [times(self.criterion.updateGradInput(*x), float(dy)), d_target]
 
 
 class ActivityRegularization(Layer):

@@ -9,7 +9,7 @@ import numpy as np
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, rows, scaled
 from ...ops._rows import Cosines
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.criterion import Criterion, paired, per_sample, signs
 from .._core.vectors import as_pair, as_vector_pair
 
@@ -41,7 +41,7 @@ class MarginRankingCriterion(Criterion):
     """
 
     def __init__(self, margin: builtins.float = 1, sizeAverage: bool = True) -> None:
-        self.margin, self.sizeAverage = number("margin", margin), bool(sizeAverage)
+        self.margin, self.sizeAverage = number("margin", margin), flag("sizeAverage", sizeAverage)
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         a, b = _alike(input)
@@ -63,7 +63,7 @@ class DistanceRatioCriterion(Criterion):
     """
 
     def __init__(self, sizeAverage: bool = True) -> None:
-        self.sizeAverage = bool(sizeAverage)
+        self.sizeAverage = flag("sizeAverage", sizeAverage)
 
     def updateOutput(self, input: Activity, target: Activity = None) -> builtins.float:
         near, far = _alike(input)
@@ -83,6 +83,9 @@ class L1HingeEmbeddingCriterion(Criterion):
 
     def __init__(self, margin: builtins.float = 1) -> None:
         self.margin = number("margin", margin)
+
+    def getDivisor(self, input: Activity, target: Activity, samples: int) -> builtins.float | None:
+        return None
 
     def _operands(self, a: Array, b: Array, target: Activity) -> tuple[Array, Array]:
         distance = np.array(elementwise_sum("absolute_error", a, b), a.dtype)
@@ -105,7 +108,7 @@ class CosineEmbeddingCriterion(Criterion):
     """
 
     def __init__(self, margin: builtins.float = 0, sizeAverage: bool = True) -> None:
-        self.margin, self.sizeAverage = number("margin", margin), bool(sizeAverage)
+        self.margin, self.sizeAverage = number("margin", margin), flag("sizeAverage", sizeAverage)
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         cosines = Cosines(*map(rows, as_vector_pair(input))).values
@@ -127,7 +130,7 @@ class KLDCriterion(Criterion):
     """
 
     def __init__(self, sizeAverage: bool = True) -> None:
-        self.sizeAverage = bool(sizeAverage)
+        self.sizeAverage = flag("sizeAverage", sizeAverage)
 
     def updateOutput(self, input: Activity, target: Activity = None) -> builtins.float:
         mean, log_variance = _alike(input)
@@ -146,6 +149,9 @@ class GaussianCriterion(Criterion):
 
     It is the sum of :math:`(\log 2 \pi + v + (t - \mu)^2 e^{-v}) / 2`.
     """
+
+    def getDivisor(self, input: Activity, target: Activity, samples: int) -> builtins.float | None:
+        return None
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         mean, log_variance = _alike(input)

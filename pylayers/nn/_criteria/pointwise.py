@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.criterion import Criterion, paired, per_sample, signs
 
 __all__ = [
@@ -38,7 +38,7 @@ class PointwiseCriterion(Criterion):
     _loss: ClassVar[str]
 
     def __init__(self, sizeAverage: bool = True) -> None:
-        self.sizeAverage = bool(sizeAverage)
+        self.sizeAverage = flag("sizeAverage", sizeAverage)
 
     def _settings(self) -> tuple[builtins.float, ...]:
         return ()
@@ -91,6 +91,10 @@ class SampleSumCriterion(PointwiseCriterion):
 
     def _factor(self, x: Array) -> builtins.float:
         return per_sample(x, self.sizeAverage and x.ndim > 1)
+
+    def getDivisor(self, input: Activity, target: Activity, samples: int) -> builtins.float | None:
+        # A batch with one number for each sample is a vector too, and so it is summed.
+        return None if as_real(input).shape == (samples,) else super().getDivisor(input, target, samples)
 
 
 class HingeCriterion(PointwiseCriterion):

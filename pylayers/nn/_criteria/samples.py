@@ -11,7 +11,7 @@ from ..._kernels.arrays import as_real, empty
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, reshaped, rows, sum_axis
 from ...ops._rows import Cosines, row_dots
-from .._core.arguments import number
+from .._core.arguments import flag, number
 from .._core.criterion import Criterion, paired, per_sample
 from .._core.layer import expect_rank
 
@@ -49,7 +49,7 @@ class CosineDistanceCriterion(CosineProximityCriterion):
     """
 
     def __init__(self, sizeAverage: bool = True) -> None:
-        self.sizeAverage = bool(sizeAverage)
+        self.sizeAverage = flag("sizeAverage", sizeAverage)
 
     def _factor(self, x: Array) -> builtins.float:
         return per_sample(x, self.sizeAverage)
@@ -66,7 +66,7 @@ class DiceCoefficientCriterion(Criterion):
     """
 
     def __init__(self, sizeAverage: bool = True, epsilon: builtins.float = 1) -> None:
-        self.sizeAverage, self.epsilon = bool(sizeAverage), number("epsilon", epsilon)
+        self.sizeAverage, self.epsilon = flag("sizeAverage", sizeAverage), number("epsilon", epsilon)
 
     def _measure(self, x: Array, target: Array) -> tuple[Array, Array, Array]:
         """The targets as rows, and the loss and the denominator of each."""

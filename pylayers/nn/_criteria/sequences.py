@@ -8,34 +8,56 @@ from typing import Any
 import numpy as np
 
 from ..._kernels.arrays import as_real, empty
-from ..._names import is_built_in
 from ..._types import Activity, Array
 from ...ops._compute import scaled, zeros
-from .._core.arguments import check_dimension, number, resolve_axis, warn_of_ignored_dimension
+from .._core.arguments import check_dimension, flag, number, resolve_axis, warn_of_ignored_dimension
 from .._core.criterion import Criterion
 from .._core.errors import REFUSALS, name_position
+from .._core.terms import (
+    CriterionWrapper,
+    Place,
+    Scales,
+    Term,
+    backward_terms,
+    forward_terms,
+    needs_forward,
+    times,
+    weighted,
+)
 
 __all__ = ["TimeDistributedCriterion", "TimeDistributedMaskCriterion"]
 
 
-class SequenceCriterion(Criterion):
-    """Wraps another criterion."""
+def _axis_of_samples(target: Activity) -> int:
+    """In a batch that is a table of arrays, each has a row for each sample. Stacking them moves that axis along."""
+    return 1 + _axis_of_samples(target[0]) if type(target) is list and target else 0
+
+
+class SequenceCriterion(CriterionWrapper):
+    """Applies one criterion to the steps of a sequence."""
 
     def __init__(self, criterion: Criterion) -> None:
         if not isinstance(criterion, Criterion):
             raise TypeError(f"expected a criterion, got {criterion!r:.60}")
         self.criterion = criterion
 
-    def _ask(self, method: Any, place: object, x: Array, target: Array) -> Any:
+    def _criteria(self) -> list[Criterion]:
+        return [self.criterion]
+
+    def _run_at(self, step: object, function: Any, *arguments: Any) -> Any:
+        """Call `function`, and add the step to the message of an error."""
         try:
-            return method(x, target)
+            return function(*arguments)
         except REFUSALS as error:
-            name_position(error, self, place, self.criterion)
+            name_position(error, self, step, self.criterion)
             raise
 
 
 class TimeDistributedCriterion(SequenceCriterion):
     """The sum of `criterion` over the slices of the input and the target along `dimension`, or their mean.
+
+    Every step counts alike, even one whose labels are all ignored. For padded sequences use
+    :class:`TimeDistributedMaskCriterion`, which gives the mean over the real steps.
 
     >>> loss = nn.TimeDistributedCriterion(nn.CrossEntropyCriterion(), sizeAverage=True)
     >>> round(loss.forward(np.zeros((2, 3, 10)), [[1, 2, 3], [4, 5, 6]]), 4)
@@ -46,7 +68,7 @@ class TimeDistributedCriterion(SequenceCriterion):
         self, criterion: Criterion, sizeAverage: bool = False, dimension: int = 2, *, axis: int | None = None
     ) -> None:
         super().__init__(criterion)
-        self.sizeAverage = bool(sizeAverage)
+        self.sizeAverage = flag("sizeAverage", sizeAverage)
         self.dimension, self.axis = check_dimension(dimension, axis, 2)
         warn_of_ignored_dimension(self)
 
@@ -60,17 +82,30 @@ class TimeDistributedCriterion(SequenceCriterion):
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         _, steps, weight = self._steps(as_real(input), target)
-        return weight * sum(self._ask(self.criterion.forward, t, *step) for t, step in enumerate(steps))
+        return weight * sum(self._run_at(t, self.criterion.forward, *step) for t, step in enumerate(steps))
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Array:
+    def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
+        axis, steps, weight = self._steps(as_real(input), target)
+        if axis == _axis_of_samples(target):  # the steps are the samples, so the loss is one sum or mean over them
+            divisors = (samples,) if self.sizeAverage else ()
+            return [Term(place, self.updateOutput(input, target), divisors, self, input, target)]
+        terms = []
+        for t, step in enumerate(steps):
+            terms += self._run_at(t, forward_terms, self.criterion, *step, samples, (*place, len(steps), t))
+        return weighted(terms, weight)
+
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Activity:
         x = as_real(input)
         axis, steps, weight = self._steps(x, target)
+        if scales is not None and axis == _axis_of_samples(target):  # one term, as in `_terms`
+            return times(self._gradient(x, target, None, place), scales[place])
         dx = empty(x.shape, x.dtype)
-        slices = np.moveaxis(dx, axis, 0)
+        slices, repeats_forward = np.moveaxis(dx, axis, 0), needs_forward(self.criterion)
         for t, step in enumerate(steps):
-            if not is_built_in(type(self.criterion)):  # it may rely on its latest forward
-                self._ask(self.criterion.forward, t, *step)
-            scaled(as_real(self._ask(self.criterion.backward, t, *step), x.dtype), weight, slices[t, ...])
+            if repeats_forward:
+                self._run_at(t, self.criterion.forward, *step)
+            gradient = self._run_at(t, backward_terms, self.criterion, *step, scales, (*place, len(steps), t))
+            scaled(as_real(gradient, x.dtype), weight, slices[t, ...])
         return dx
 
 
@@ -79,11 +114,18 @@ class TimeDistributedMaskCriterion(SequenceCriterion):
 
     `criterion` gets those steps as one batch, and never sees the padding. If it has ``sizeAverage=False``, its total is
     divided by the number of their target's elements. Where class 0 is a real class, choose another `paddingValue`.
+
+    >>> loss = nn.TimeDistributedMaskCriterion(nn.CrossEntropyCriterion(zeroBased=True), paddingValue=-100)
+    >>> round(loss.forward(np.zeros((1, 4, 10)), [[1, 2, -100, -100]]), 3)
+    2.303
     """
 
     def __init__(self, criterion: Criterion, paddingValue: builtins.float = 0) -> None:
         super().__init__(criterion)
         self.paddingValue = number("paddingValue", paddingValue)
+
+    def _criterion_sums(self) -> bool:
+        return not getattr(self.criterion, "sizeAverage", True)
 
     def _real_steps(self, x: Array, target: Activity) -> tuple[Array, Array, builtins.float]:
         """Where they are, their targets, and the factor for the criterion's result."""
@@ -92,17 +134,29 @@ class TimeDistributedMaskCriterion(SequenceCriterion):
             raise ValueError(f"expected an input and a target of shapes (N, T, ...), got {x.shape} and {target.shape}")
         present = (target != self.paddingValue).any(axis=tuple(range(2, target.ndim)))
         target = target[present]
-        return present, target, 1 if getattr(self.criterion, "sizeAverage", True) else 1 / max(target.size, 1)
+        return present, target, 1 / max(target.size, 1) if self._criterion_sums() else 1
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         x = as_real(input)
         present, target, factor = self._real_steps(x, target)
-        return factor * self._ask(self.criterion.forward, ":", x[present], target) if len(target) else 0.0
+        return factor * self._run_at(":", self.criterion.forward, x[present], target) if len(target) else 0.0
 
-    def updateGradInput(self, input: Activity, target: Activity) -> Array:
+    def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
+        x = as_real(input)
+        present, target, factor = self._real_steps(x, target)
+        if not len(target):
+            return []
+        terms = self._run_at(":", forward_terms, self.criterion, x[present], target, len(target), place)
+        if self._criterion_sums():
+            for term in terms:
+                term.divisors += (target.size,)
+        return weighted(terms, factor)
+
+    def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Array:
         x = as_real(input)
         present, target, factor = self._real_steps(x, target)
         dx = zeros(x.shape, x.dtype)
         if len(target):
-            dx[present] = scaled(as_real(self._ask(self.criterion.backward, ":", x[present], target)), factor)
+            gradient = self._run_at(":", backward_terms, self.criterion, x[present], target, scales, place)
+            dx[present] = times(as_real(gradient), factor)
         return dx
