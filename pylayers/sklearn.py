@@ -16,13 +16,19 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from . import nn, optim
+from ._checks import warn
 from ._runtime.random import private_stream
 from ._training.fitting import fit
 from ._training.inference import predict
+from ._training.sample_weights import WeightedCrossEntropy, WeightedSquaredError
+from ._trees import map_leaves
 from ._types import Activity, Array
-from .ops._compute import elementwise, elementwise_sum, softmax
+from .ops._compute import softmax
 
 __all__ = ["Classifier", "Regressor"]
+
+# Targets whose rounding error, in the model's type, is above this fraction of their spread need a wider type.
+_TOLERABLE_ROUNDING = 1e-4
 
 
 @dataclass(eq=False, repr=False)
@@ -47,8 +53,25 @@ class _Network(BaseEstimator):
         # Integers stay as they are, since a batch at a time is converted.
         return validate_data(self, X, y, allow_nd=self.model is not None, **options)
 
+    def _warn_of_unused_options(self) -> None:
+        reasons = {}
+        if self.method is not None:
+            reasons["learning_rate"] = reasons["weight_decay"] = "method is given; set it on that optimiser"
+        if self.model is not None:
+            reasons["hidden_layer_sizes"] = "model is given"
+        if self.patience is None:
+            reasons["validation_fraction"] = "patience is None"
+        for name, reason in reasons.items():
+            if not np.array_equal(np.ravel(getattr(self, name)), np.ravel(getattr(_Network, name))):
+                warn(f"{type(self).__name__}: {name}={getattr(self, name)!r} has no effect, since {reason}")
+
+    def _hold_out(self, y: Array, seed: int) -> Array | None:
+        """Which samples to validate on, or None to leave it to chance."""
+        return None
+
     def _train(self, X: Array, y: Array, weights: Array | None, outputs: int, criterion: Callable[..., Any]) -> None:
         """`criterion` makes the loss, given whether the target will be ``[y, weights]``."""
+        self._warn_of_unused_options()
         seed, data_type = int(check_random_state(self.random_state).randint(2**31)), X.dtype
         with private_stream(np.random.default_rng(seed)):
             model = self._make_model(X, outputs)
@@ -59,8 +82,12 @@ class _Network(BaseEstimator):
             if not weights.all():
                 X, y, weights = (array[weights > 0] for array in (X, y, weights))
             target = [y, (weights / weights.mean()).astype(model.type())[:, None]]
+        validation: Any = None if self.patience is None else self.validation_fraction or None
+        if validation is not None and (held_out := self._hold_out(y, seed)) is not None:
+            validation = X[held_out], map_leaves(lambda array: array[held_out], target)
+            X, target = X[~held_out], map_leaves(lambda array: array[~held_out], target)
         self.history_ = fit(
-            self._scorer(model),
+            self._trained_part(model),
             criterion(weights is not None),
             X,
             target,
@@ -68,7 +95,7 @@ class _Network(BaseEstimator):
             epochs=self.epochs,
             batch_size=self.batch_size,
             seed=seed,
-            validation=None if self.patience is None else self.validation_fraction or None,
+            validation=validation,
             metrics=(),
             patience=self.patience,
             progress=bool(self.verbose),
@@ -83,7 +110,7 @@ class _Network(BaseEstimator):
             sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), outputs]
             layers = [[nn.ReLU(inplace=True), nn.Linear(*pair)] for pair in itertools.pairwise(sizes)]
             model = nn.Sequential(*list(itertools.chain(*layers))[1:])
-            # Sampling batches is far noisier than float32. With only one there is no noise, and little time to save.
+            # The noise of drawing batches hides float32's rounding. A single batch has none, and is quick in float64.
             model.type(
                 self.dtype or (np.float64 if X.dtype == np.float64 and len(X) <= self.batch_size else np.float32)
             )
@@ -103,15 +130,15 @@ class _Network(BaseEstimator):
             raise ValueError(f"expected the model to give {outputs} outputs for each sample, got shape {found}")
         return made
 
-    def _scorer(self, model: nn.Module) -> nn.Module:
+    def _trained_part(self, model: nn.Module) -> nn.Module:
         """The part of the model that the criterion follows."""
         return model
 
     def _run(self, X: Any) -> Array:
         check_is_fitted(self, "model_")
-        X, scorer = self._validate(X, reset=False), self._scorer(self.model_)
-        output = predict(scorer, X, batch_size=max(self.batch_size, 256))
-        scorer.clearState()
+        X, part = self._validate(X, reset=False), self._trained_part(self.model_)
+        output = predict(part, X, batch_size=max(self.batch_size, 256))
+        part.clearState()
         return output
 
 
@@ -123,7 +150,7 @@ class Classifier(ClassifierMixin, _Network):
         Or a function from the numbers of features and of classes to such a module. By default, a perceptron with ReLU
         between its layers and `hidden_layer_sizes`.
     :param method: An optimiser, which is copied. By default Adam, with `learning_rate` and a decoupled `weight_decay`.
-    :param patience: Hold out `validation_fraction` of the samples, stop after this many epochs in which their loss has
+    :param patience: Hold out `validation_fraction` of each class, stop after this many epochs in which their loss has
         not fallen, and keep the best weights.
     :param dtype: The type to compute in. By default a model keeps its own. The perceptron trains in float32; given
         float64 data it predicts in float64, and trains in it too if all the samples fit in one batch.
@@ -161,11 +188,26 @@ class Classifier(ClassifierMixin, _Network):
         """Their logarithms."""
         return softmax(self._run(X), 1, logarithm=True)
 
-    def _scorer(self, model: nn.Module) -> nn.Module:
-        """The loss has a softmax of its own. After a LogSoftMax it changes nothing, but after a SoftMax it would."""
-        if isinstance(model, nn.Sequential) and len(model) and type(model[-1]) is nn.SoftMax:
+    def _hold_out(self, y: Array, seed: int) -> Array | None:
+        """A stratified split, in which every class of two samples or more is on both sides."""
+        if not 0 < self.validation_fraction < 1:
+            raise ValueError(f"expected a validation_fraction between 0 and 1, got {self.validation_fraction}")
+        shuffled = np.random.default_rng(seed).permutation(len(y))
+        by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
+        held_out = np.zeros(len(y), bool)
+        for members in np.split(by_class, np.cumsum(np.bincount(y))[:-1]):
+            count = max(1, round(self.validation_fraction * len(members)))
+            held_out[members[: min(count, len(members) - 1)]] = True
+        return held_out if held_out.any() else None
+
+    def _trained_part(self, model: nn.Module) -> nn.Module:
+        """The model without a final SoftMax, since the loss has its own. A LogSoftMax does no harm, and stays."""
+        if not isinstance(model, nn.Sequential) or not len(model):
+            return model
+        if type(model[-1]) is nn.SoftMax:
             return model[:-1]
-        return model
+        last = self._trained_part(model[-1])
+        return model if last is model[-1] else model[:-1].add(last)
 
 
 class Regressor(RegressorMixin, _Network):
@@ -173,18 +215,26 @@ class Regressor(RegressorMixin, _Network):
 
     The options are those of :class:`Classifier`, with an output for each target. The default perceptron learns targets
     that are scaled to unit variance, which `loss_curve_` refers to; its last layer then takes the scale back.
+    It predicts in float64 if float32 is too coarse for the targets, as it is for timestamps, unless `dtype` is set.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model."""
         X, y = self._validate(X, y, multi_output=True, y_numeric=True)
         targets, weights = np.asarray(y, np.float64).reshape(len(X), -1), _as_weights(sample_weight, X)
-        if self.model is not None:
-            self._train(X, targets, weights, targets.shape[1], _squared_error)
-            return self
         mean = np.average(targets, 0, weights)
         scale = np.sqrt(np.average((targets - mean) ** 2, 0, weights))
-        self._train(X, (targets - mean) / np.where(scale > 0, scale, 1), weights, len(mean), _squared_error)
+        scaled = targets if self.model is not None else (targets - mean) / np.where(scale > 0, scale, 1)
+        self._train(X, scaled, weights, len(mean), _squared_error)
+        rounding = np.finfo(np.float32).eps * abs(mean)
+        if self.model_.type() == np.float32 and ((scale > 0) & (rounding > _TOLERABLE_ROUNDING * scale)).any():
+            if self.model is None and self.dtype is None:
+                self.model_.double()
+            else:
+                advice = "subtract their mean, or pass dtype=np.float64"
+                warn(f"Regressor: float32 loses digits of targets that vary so little about their mean; {advice}")
+        if self.model is not None:
+            return self
         last = self.model_.modules[-1]
         last.weight[...], last.bias[...] = last.weight * scale[:, None], last.bias * scale + mean
         return self
@@ -210,43 +260,8 @@ def _as_weights(sample_weight: Any, X: Array) -> Array | None:
 
 
 def _cross_entropy(weighted: bool) -> nn.Criterion:
-    return _WeightedCrossEntropy() if weighted else nn.CrossEntropyCriterion(zeroBased=True)
+    return WeightedCrossEntropy() if weighted else nn.CrossEntropyCriterion(zeroBased=True)
 
 
 def _squared_error(weighted: bool) -> nn.Criterion:
-    return _WeightedSquaredError() if weighted else nn.MSECriterion()
-
-
-class _WeightedCrossEntropy(nn.Criterion):
-    """The target is the labels, and a column of weights whose mean over all the data is 1."""
-
-    def __init__(self) -> None:
-        self._plain = nn.CrossEntropyCriterion(zeroBased=True)
-
-    def updateOutput(self, input: Activity, target: Activity) -> float:
-        labels, weights = target
-        return -elementwise_sum(
-            "multiply", np.take_along_axis(softmax(input, 1, True), labels[:, None], 1), weights
-        ) / len(input)
-
-    def updateGradInput(self, input: Activity, target: Activity) -> Array:
-        gradient = self._plain.updateGradInput(input, target[0])
-        return elementwise("multiply", gradient, target[1], out=gradient)
-
-
-class _WeightedSquaredError(nn.Criterion):
-    """The target is the values, and such a column of weights."""
-
-    def updateOutput(self, input: Activity, target: Activity) -> float:
-        values, weights = target[0].astype(input.dtype), target[1]
-        return (
-            elementwise_sum("multiply", elementwise("squared_error", input.reshape(values.shape), values), weights)
-            / input.size
-        )
-
-    def updateGradInput(self, input: Activity, target: Activity) -> Array:
-        values, weights = target[0].astype(input.dtype), target[1]
-        gradient = elementwise(
-            "squared_error_gradient", input.reshape(values.shape), values, settings=(1 / input.size,)
-        )
-        return elementwise("multiply", gradient, weights, out=gradient).reshape(input.shape)
+    return WeightedSquaredError() if weighted else nn.MSECriterion()

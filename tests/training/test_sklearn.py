@@ -78,3 +78,33 @@ def test_targets_of_any_scale_and_early_stopping():
     x, y = StandardScaler().fit_transform(X), 1e6 + 1e4 * X[:, 2]
     regressor = Regressor(learning_rate=0.01, epochs=1000, patience=20, random_state=0).fit(x, y)
     assert regressor.score(x, y) > 0.95 and regressor.n_iter_ < 1000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"learning_rate": 0.1, "method": optim.AdamW()},
+        {"weight_decay": 0.1, "method": optim.AdamW()},
+        {"hidden_layer_sizes": (5, 5), "model": nn.Linear},
+        {"validation_fraction": 0.3},
+    ],
+)
+def test_an_option_without_effect_warns(options):
+    with pytest.warns(UserWarning, match=f"{next(iter(options))}=.* has no effect"):
+        Classifier(epochs=1, **options).fit(X, Y)
+
+
+def test_a_rare_class_is_held_out_too():
+    labels = (np.arange(300) < 10).astype(int)
+    for seed in range(40):
+        assert np.bincount(labels[Classifier()._hold_out(labels, seed)]).tolist() == [29, 1]
+    assert "val_loss" in Classifier(patience=5, epochs=1, class_weight="balanced").fit(X, Y).history_
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_targets_with_a_large_offset(dtype):
+    x = np.random.default_rng(0).integers(-5, 6, (200, 1)).astype(dtype)
+    y = 1.7e9 + 10 * x[:, 0].astype(float)
+    assert Regressor(random_state=0).fit(x, y).score(x, y) > 0.99
+    with pytest.warns(UserWarning, match="float32 loses digits"):
+        Regressor(epochs=1, dtype=np.float32).fit(x, y)
