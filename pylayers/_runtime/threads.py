@@ -65,6 +65,11 @@ def cgroup_cores(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgr
     return cores
 
 
+def usable_cores() -> int:
+    """How many cores the process may run on, even where OpenMP has pinned the calling thread to one."""
+    return _team.count_usable_cores()
+
+
 def get_num_threads() -> int:
     """The most threads that a layer called from this thread will use."""
     return _team.get_count()

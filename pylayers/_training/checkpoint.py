@@ -1,21 +1,18 @@
 """Everything that the rest of a run depends on, as plain values that `pylayers.save` can write."""
 
-from __future__ import annotations
-
+import itertools
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
+from .._checks import warn
 from .._types import Array
 from ..nn._core.module import Module
 from ..nn._core.state import named_arrays
-from ..optim._schedules import plateau_in
-from .metrics import merged
-from .team import everywhere
-
-if TYPE_CHECKING:
-    from .run import Run
+from ..optim import ReduceOnPlateau
+from .description import options_of
+from .state import RunState, layer_generator
+from .step import TrainingStep
 
 _VERSION = 1
 
@@ -31,34 +28,6 @@ def assign(arrays: list[Array], values: list[Array]) -> None:
         array[...] = value
 
 
-def write(run: Run, path: Path) -> None:
-    """Every rank calls it, and the first one writes."""
-    from .._files.writer import public_attributes, save
-
-    learner, plateau = run.learner, plateau_in(run.schedule)
-    if not np.isfinite(learner.weights).all():
-        raise everywhere(FloatingPointError(f"the weights hold NaN or an infinity after step {run.history.steps}"))
-    own = {"random": run.stream.bit_generator.state, "statistics": learner.statistics(), "sums": learner.tally.sums()}
-    ranks = run.team.gather(own | {"seen": run.seen})
-    if run.team.rank == 0:
-        state = {
-            "checkpoint": _VERSION,
-            "model": dict(named_arrays(learner.model)),
-            "arrays": arrays_of(learner.model),  # mostly the same ones, which are stored once
-            "method": public_attributes(learner.method),
-            "plateau": plateau and plateau.state,
-            "settings": run.settings(),
-            "seed": run.seed,
-            "position": run.position,
-            "history": dict(run.history),
-            "steps": run.history.steps,
-            "best_epoch": run.history.best_epoch,
-            "best": run.best,
-            "ranks": ranks,
-        }
-        save(state, path)
-
-
 def read(path: Path) -> dict[str, Any] | None:
     from .._files.loading import load
 
@@ -66,37 +35,122 @@ def read(path: Path) -> dict[str, Any] | None:
         raise ValueError(f"expected checkpoint to name a file in a folder that exists, got {str(path)!r}")
     if not path.exists():
         return None
-    state = load(path)
-    if not isinstance(state, dict) or not isinstance(state.get("checkpoint"), int) or state["checkpoint"] != _VERSION:
+    saved = load(path)
+    if not isinstance(saved, dict) or not isinstance(saved.get("checkpoint"), int) or saved["checkpoint"] != _VERSION:
         raise ValueError(f"{path} exists, and is not a checkpoint that this version of fit wrote")
-    return state
+    return saved
 
 
-def check(run: Run, state: dict[str, Any], path: Path) -> None:
-    """Refuse a checkpoint of some other run."""
-    saved = state["settings"] | {"seed": state["seed"]}
-    for name, value in (run.settings() | {"seed": run.seed}).items():
-        if saved.get(name) != value:
-            found = f"{name} {saved.get(name)!s:.200}, and this run has {value!s:.200}"
-            raise ValueError(f"the checkpoint {path} was made with {found}; delete it to start afresh")
+@dataclass
+class Checkpoint:
+    """The file of one run. Files of the first release lack some entries, and what a file lacks is not compared."""
 
+    path: Path
+    step: TrainingStep
+    state: RunState
+    plateau: ReduceOnPlateau | None
+    #: What a run must have in common with the file to resume it.
+    settings: dict[str, Any]
+    #: What it may change, with a warning.
+    options: dict[str, str]
 
-def restore(run: Run, state: dict[str, Any]) -> None:
-    learner, history, ranks = run.learner, run.history, state["ranks"]
-    assign(arrays_of(learner.model), state["arrays"])
-    vars(learner.method).update(state["method"])
-    if plateau := plateau_in(run.schedule):
-        plateau.state = state["plateau"] or plateau.state
-    history.update(state["history"])
-    history.steps, history.best_epoch = state["steps"], state["best_epoch"]
-    run.position, run.best = state["position"], state["best"]
-    if len(ranks) == run.team.size:
-        own = ranks[run.team.rank]
-        run.stream.bit_generator.state, run.seen = own["random"], own["seen"]
-        assign(learner.statistics(), own["statistics"])
-        learner.tally.restart(own["sums"])
-    else:
-        run.stream = np.random.default_rng([run.seed, 2, history.steps, run.team.rank])
-        if run.team.rank == 0:
-            run.seen = sum(part["seen"] for part in ranks)
-            learner.tally.restart(merged([part["sums"] for part in ranks]))
+    def write(self) -> None:
+        """Every rank calls it, and the first one writes."""
+        from .._files.writer import public_attributes, save
+
+        step, state = self.step, self.state
+        own = {
+            "random": state.generator.bit_generator.state,
+            "statistics": step.statistics.arrays(),
+            "passes": step.statistics.passes,
+            "seen": state.samples_done,
+        }
+        ranks = step.group.allgather(own | step.meter.state())
+        if step.group.rank == 0:
+            contents = {
+                "checkpoint": _VERSION,
+                "model": dict(named_arrays(step.model)),
+                "arrays": arrays_of(step.model),  # mostly the same ones, which are stored once
+                "method": public_attributes(step.method),
+                "plateau": self.plateau and self.plateau.state,
+                "settings": self.settings,
+                "options": self.options,
+                "seed": state.seed,
+                "position": state.batches_done,
+                "history": dict(state.history),
+                "steps": state.history.steps,
+                "best_epoch": state.history.best_epoch,
+                "best": state.best_arrays,
+                "ranks": ranks,
+            }
+            save(contents, self.path)
+
+    def check(self, saved: dict[str, Any]) -> None:
+        """Refuse the file of some other run, and warn of options that have changed."""
+        theirs = saved["settings"] | {"seed": saved["seed"]}
+        for name, value in (self.settings | {"seed": self.state.seed}).items():
+            if name in theirs and theirs[name] != value:
+                self._refuse(name, theirs[name], value)
+        # The names hold the layers' positions, and are all that the first release recorded of the structure.
+        names = [name for name, _ in named_arrays(self.step.model)]
+        if "modules" not in theirs and not saved["model"].keys() <= set(names):
+            self._refuse("parameters", list(saved["model"]), names)
+        self._warn_of_changes(saved)
+
+    def _refuse(self, name: str, theirs: Any, ours: Any) -> None:
+        if name == "modules":  # the difference may be far down a long list
+            pairs = enumerate(itertools.zip_longest(theirs, ours))
+            start = next(position for position, (one, other) in pairs if one != other)
+            name, theirs, ours = f"modules (from number {start} on)", theirs[start:], ours[start:]
+        found = f"{name} {theirs!s:.200}, and this run has {ours!s:.200}"
+        raise ValueError(f"the checkpoint {self.path} was made with {found}; delete it to start afresh")
+
+    def _warn_of_changes(self, saved: dict[str, Any]) -> None:
+        earlier = saved.get("options", {})
+        in_file: dict[str, str] = {}  # the optimiser's options as they are now, which a callback may have changed
+        for name, value in saved["method"].items():
+            if name != "state":
+                in_file |= options_of(f"method.{name}", value)
+        changes = [
+            f"{name} {earlier[name]}, and this run has {value}"
+            + (f", but goes on with the file's {in_file[name]}" if name in in_file else "")
+            for name, value in self.options.items()
+            if earlier.get(name, value) != value and in_file.get(name) != value
+        ]
+        if changes:
+            warn(f"the checkpoint {self.path} was made with {'; '.join(changes):.1000}; delete it to start afresh")
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        step, state, history, ranks = self.step, self.state, self.state.history, saved["ranks"]
+        assign(arrays_of(step.model), saved["arrays"])
+        vars(step.method).update(saved["method"])
+        if self.plateau:
+            self.plateau.state = saved["plateau"] or self.plateau.state
+        history.update(saved["history"])
+        history.steps, history.best_epoch = saved["steps"], saved["best_epoch"]
+        state.batches_done, state.best_arrays = saved["position"], saved["best"]
+        step.statistics.passes = ranks[0].get("passes", state.batches_done)
+        if len(ranks) == step.group.size:
+            own = ranks[step.group.rank]
+            state.generator.bit_generator.state, state.samples_done = own["random"], own["seen"]
+            assign(step.statistics.arrays(), own["statistics"])
+            step.meter.reset([own])
+        else:
+            state.generator = layer_generator(state.seed, history.steps, step.group.rank)
+            if step.group.rank == 0:
+                state.samples_done = sum(part["seen"] for part in ranks)
+                step.meter.reset(ranks)
+        if "monitor_mode" not in saved["settings"]:
+            self._correct_best_epoch()
+
+    def _correct_best_epoch(self) -> None:
+        """The first release took every figure to rise unless its name ended in "loss", so its best may be the worst."""
+        state, monitor = self.state, self.settings["monitor"]
+        if state.history.epochs and (self.settings["monitor_mode"] == "min") != monitor.endswith("loss"):
+            warn(
+                f"the checkpoint {self.path} ranked {monitor!r} the wrong way; its latest epoch now counts as the best"
+            )
+            state.history.best_epoch = state.history.epochs - 1
+            state.best_arrays = state.best_arrays and [array.copy() for array in arrays_of(self.step.model)]
+            if self.plateau:
+                self.plateau.state.update(best=None, failures=0)

@@ -10,11 +10,11 @@ from ..nn._core.criterion import Criterion
 from ..nn._core.module import Module
 
 
-def blame(model: Module, criterion: Criterion, x: Activity, y: Activity) -> str | None:
+def locate_non_finite(model: Module, criterion: Criterion, x: Activity, y: Activity) -> str | None:
     """Where the latest step went wrong, or None if nothing in this process's part of it did."""
     layers = list(_in_running_order(model))
     if not np.isfinite(criterion.output):
-        return _blame_forward(layers, criterion, x, y)
+        return _locate_in_forward(layers, criterion, x, y)
     if _holds(_is_not_finite, criterion.gradInput):
         return f"it first appears in the gradient of {criterion}"
     kept = [(module, module.keepGradInput) for _, module in layers]
@@ -29,7 +29,7 @@ def blame(model: Module, criterion: Criterion, x: Activity, y: Activity) -> str 
     return None
 
 
-def _blame_forward(layers: list[tuple[str, Module]], criterion: Criterion, x: Activity, y: Activity) -> str:
+def _locate_in_forward(layers: list[tuple[str, Module]], criterion: Criterion, x: Activity, y: Activity) -> str:
     # Infinities are looked for last, since masks and logarithms make them on purpose.
     for word, test in ("NaN", np.isnan), ("an infinity", np.isinf):
         for name, module in layers:

@@ -9,19 +9,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._checks import whole
+from .._checks import flag, whole
 from .._runtime.random import new_key
 from ..nn._core.criterion import Criterion
 from ..nn._core.module import Module
 from ..optim import Adam, Optimizer
 from .checkpoint import read
-from .data import Arrays, Source, source_of
+from .data import ArraySource, BatchSource, source_of
+from .distributed import process_group
 from .history import VALIDATION, History
-from .learner import Learner
-from .metrics import Metrics, Tally
+from .metrics import Meter, Metrics
 from .run import Callback, Run
-from .stopping import Patience
-from .team import team_of
+from .state import RunState, layer_generator
+from .step import TrainingStep
+from .stopping import EarlyStopping
 
 
 def fit(
@@ -44,6 +45,7 @@ def fit(
     clip_value: float | tuple[float, float] | None = None,
     patience: int | None = None,
     monitor: str | None = None,
+    monitor_mode: Literal["min", "max"] | None = None,
     min_delta: float = 0,
     restore_best: bool | None = None,
     callbacks: Any = (),
@@ -72,8 +74,10 @@ def fit(
     :param clip_norm: A limit on the gradient's Euclidean norm.
     :param clip_value: A limit, or ``(low, high)``, on each of its elements. It is applied first.
     :param patience: Stop after this many epochs in a row without an improvement of `monitor` by more than `min_delta`.
-    :param monitor: A name in the history; by default ``"val_loss"``, or without validation ``"loss"``. A name that ends
-        in ``loss`` should fall, and any other should rise.
+    :param monitor: A name in the history; by default ``"val_loss"``, or without validation ``"loss"``.
+    :param monitor_mode: Whether `monitor` is best at its ``"min"`` or its ``"max"``. By default its name tells: a loss
+        or an error such as ``mae`` should fall, and a score such as ``accuracy`` or ``auc`` should rise. Any other name
+        is taken to rise, with a warning.
     :param restore_best: End with the weights of the best epoch. By default this is done if there is a `patience`.
     :param callbacks: Functions to call after each epoch, or objects with ``on_epoch`` or ``on_step`` methods. Each gets
         a :class:`Progress`, and may return True to stop the run.
@@ -81,57 +85,59 @@ def fit(
         the run goes on from it, and ends with the same bits as if it had never stopped.
     :param comm: A communicator of mpi4py, whose ranks split each batch. With `sharded`, each brings its own data.
     :param progress: Whether to show a progress bar; by default, if standard error is a terminal.
-    :raises FloatingPointError: If a loss or a gradient is not finite. The step is not taken.
+    :raises FloatingPointError: If a loss or a gradient is not finite. The step is not taken. Also if an update or a
+        running statistic has overflowed by the end of an epoch.
     """
-    team = team_of(comm)
-    with team.working():
-        with team.preparing():
+    group = process_group(comm)
+    with group.collective_section():
+        with group.sharing_errors():
             path = None if checkpoint is None else Path(checkpoint)
-            saved = read(path) if path and team.rank == 0 else None
+            saved = read(path) if path and group.rank == 0 else None
             chosen = whole("seed", seed, 0) if seed is not None else saved["seed"] if saved else new_key()
-        seed, saved = team.leaders((chosen, saved))
-        with team.preparing():
+        seed, saved = group.broadcast((chosen, saved))
+        with group.sharing_errors():
             epochs, batch_size = whole("epochs", epochs, 0), whole("batch_size", batch_size, 1)
-            training = source_of(x, y, batches, batch_size, epochs, team, sharded)
+            training = source_of(x, y, batches, batch_size, epochs, group, sharded)
             held_out = _validation(validation, training, batch_size, epochs, seed)
-            tally = Tally(criterion, metrics)
-            names = tally.names + ([VALIDATION + name for name in tally.names] if held_out else [])
-            after_step, after_epoch = _hooks(callbacks)
+            meter = Meter(criterion, metrics)
+            names = meter.names + ([VALIDATION + name for name in meter.names] if held_out else [])
+            after_step, after_epoch = _sort_callbacks(callbacks)
             if schedule is not None and (not callable(schedule) or isinstance(schedule, type)):
                 raise TypeError(f"expected schedule to be a function of the step, got {schedule!r:.60}")
             if schedule_unit not in ("step", "epoch"):
                 raise ValueError(f"expected schedule_unit to be 'step' or 'epoch', got {schedule_unit!r}")
             if checkpoint_every is not None and path is None:
                 raise ValueError("checkpoint_every needs a checkpoint")
+            monitor = monitor or (VALIDATION + "loss" if held_out else "loss")
             run = Run(
-                team=team,
+                group=group,
                 training=training,
                 validation=held_out,
                 epochs=epochs,
                 batch_size=batch_size,
-                shuffle=bool(shuffle),
-                seed=seed,
+                shuffle=flag("shuffle", shuffle),
+                state=RunState(seed, layer_generator(seed, 0, group.rank)),
                 figures=names,
                 schedule=schedule,
                 schedule_by_epoch=schedule_unit == "epoch",
-                patience=Patience(monitor or (VALIDATION + "loss" if held_out else "loss"), names, patience, min_delta),
-                restore_best=patience is not None if restore_best is None else restore_best,
+                stopping=EarlyStopping(monitor, monitor_mode, names, patience, min_delta),
+                restore_best=patience is not None if restore_best is None else flag("restore_best", restore_best),
                 after_step=after_step,
                 after_epoch=after_epoch,
                 path=path,
                 checkpoint_every=None if checkpoint_every is None else whole("checkpoint_every", checkpoint_every, 1),
-                shows_progress=team.rank == 0 and (_on_terminal() if progress is None else progress),
-                learner=Learner(model, criterion, method or Adam(), tally, team, clip_norm, clip_value),
+                shows_progress=group.rank == 0 and (_on_terminal() if progress is None else progress),
+                step=TrainingStep(model, criterion, method or Adam(), meter, group, clip_norm, clip_value),
             )
         run.start(saved)
-        return run.finish()
+        return run.train()
 
 
-def _validation(given: Any, training: Source, batch_size: int, epochs: int, seed: int) -> Source | None:
+def _validation(given: Any, training: BatchSource, batch_size: int, epochs: int, seed: int) -> BatchSource | None:
     if given is None:
         return None
     if isinstance(given, numbers.Real):
-        if not isinstance(training, Arrays):
+        if not isinstance(training, ArraySource):
             raise TypeError("a fraction can be held out of x and y, but not out of batches")
         return training.hold_out(float(given), seed)
     if isinstance(given, np.ndarray):
@@ -140,10 +146,10 @@ def _validation(given: Any, training: Source, batch_size: int, epochs: int, seed
     if is_pair and len(given) != 2:
         raise TypeError(f"expected validation to be (x, y), got {len(given)} items")
     x, y, batches = (*given, None) if is_pair else (None, None, given)
-    return source_of(x, y, batches, batch_size, epochs, training.team, training.sharded)
+    return source_of(x, y, batches, batch_size, epochs, training.group, training.sharded)
 
 
-def _hooks(callbacks: Any) -> tuple[list[Callback], list[Callback]]:
+def _sort_callbacks(callbacks: Any) -> tuple[list[Callback], list[Callback]]:
     """What to call after each step, and after each epoch."""
     after_step, after_epoch = [], []
     for callback in callbacks if isinstance(callbacks, Iterable) else [] if callbacks is None else [callbacks]:

@@ -13,9 +13,10 @@ from .._trees import arrays_in, map_leaves
 from .._types import Activity, Array
 from ..nn._core.criterion import Criterion
 from ..nn._core.module import Module
-from .data import Source, as_data, count_samples, source_of, take
-from .metrics import Metrics, Tally, means
-from .team import team_of
+from ..nn._core.terms import forward_terms
+from .data import BatchSource, as_data, count_samples, source_of, take
+from .distributed import process_group
+from .metrics import Meter, Metrics
 
 
 def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Activity:
@@ -31,8 +32,8 @@ def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Acti
             rows = slice(start, min(start + size, samples))
             output = forward(take(data, rows))
             if rows.stop - start == 1:
-                output = _as_one_row(output, result)
-            result = _room_for(output, samples) if result is None else result
+                output = _with_batch_dimension(output, result)
+            result = _allocate_like(output, samples) if result is None else result
             places = arrays_in(take(result, rows))
             if shape_of(places) != shape_of(arrays_in(output)):
                 raise ValueError(f"expected an output for each of {rows.stop - start} samples, got {shape_of(output)}")
@@ -61,24 +62,24 @@ def score(
     >>> pylayers.score(nn.Identity(), nn.ClassNLLCriterion(), scores, [3, 2], metrics=["accuracy", "top2"])
     {'loss': -1.5, 'accuracy': 0.5, 'top2': 1.0}
     """
-    team = team_of(comm)
-    with team.working():
-        with team.preparing():
-            source, tally = source_of(x, y, batches, batch_size, 1, team, sharded), Tally(criterion, metrics)
-        source.connect()
-        return measure(model, criterion, source, tally)
+    group = process_group(comm)
+    with group.collective_section():
+        with group.sharing_errors():
+            source, meter = source_of(x, y, batches, batch_size, 1, group, sharded), Meter(criterion, metrics)
+        source.count_steps()
+        return measure(model, criterion, source, meter)
 
 
 def measure(
-    model: Module | Predictor, criterion: Criterion, source: Source, tally: Tally, epoch: int = 0
+    model: Module | Predictor, criterion: Criterion, source: BatchSource, meter: Meter, epoch: int = 0
 ) -> dict[str, float]:
-    tally.restart()
+    meter.reset()
     with _evaluating(model) as forward:
         for x, y, samples in source.batches(epoch):
             if samples:
                 output = forward(x)
-                tally.add(output, y, samples, criterion.forward(output, y))
-    figures = means(source.team.gather(tally.sums()))
+                meter.add(output, y, samples, forward_terms(criterion, output, y, samples))
+    figures = meter.means(source.group)
     if not figures:
         raise ValueError("expected at least one sample to score, got none")
     return figures
@@ -108,7 +109,7 @@ def in_mode(model: Module, train: bool) -> Iterator[None]:
                 module.training() if was_training else module.evaluate()
 
 
-def _as_one_row(output: Activity, earlier: Activity) -> Activity:
+def _with_batch_dimension(output: Activity, earlier: Activity) -> Activity:
     """Layers such as View and Sum take a batch of one for a lone sample, and drop its dimension."""
     results = iter(arrays_in(earlier))
 
@@ -120,5 +121,5 @@ def _as_one_row(output: Activity, earlier: Activity) -> Activity:
     return map_leaves(restore, output)
 
 
-def _room_for(output: Activity, samples: int) -> Activity:
+def _allocate_like(output: Activity, samples: int) -> Activity:
     return map_leaves(lambda array: np.empty((samples, *array.shape[1:]), array.dtype), output)

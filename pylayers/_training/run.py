@@ -3,45 +3,46 @@
 import itertools
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._checks import warn
 from .._runtime.random import private_stream
-from .._types import Array
 from ..optim._optimizer import in_range
 from ..optim._schedules import plateau_in
-from . import checkpoint
-from .data import Batch, Source
-from .display import Display
+from .checkpoint import Checkpoint, arrays_of, assign
+from .data import ArraySource, Batch, BatchSource
+from .description import layer_options, options_of, structure_of
+from .distributed import ProcessGroup, collective
 from .history import VALIDATION, History, Progress
 from .inference import in_mode, measure
-from .learner import Learner
-from .metrics import means
-from .stopping import Patience
-from .team import Team, everywhere
+from .progress_bar import ProgressBar
+from .state import RunState
+from .step import TrainingStep
+from .stopping import EarlyStopping
 
 Callback = Callable[[Progress], object]
 
 
 @dataclass
 class Run:
-    """The settings, which `fit` has checked, and then what changes as the run goes on."""
+    """The training loop, with the arguments that `fit` has checked. Call `start`, then `train`."""
 
-    learner: Learner
-    team: Team
-    training: Source
-    validation: Source | None
+    step: TrainingStep
+    state: RunState
+    group: ProcessGroup
+    training: BatchSource
+    validation: BatchSource | None
     epochs: int
     batch_size: int
     shuffle: bool
-    seed: int
     figures: list[str]  # the names in the history
     schedule: Callable[[int], float] | None
     schedule_by_epoch: bool
-    patience: Patience
+    stopping: EarlyStopping
     restore_best: bool
     after_step: list[Callback]
     after_epoch: list[Callback]
@@ -49,132 +50,172 @@ class Run:
     checkpoint_every: int | None
     shows_progress: bool
 
-    history: History = field(default_factory=History)
-    position: int = 0  # the steps taken in this epoch
-    seen: int = 0  # this rank's samples in this epoch
-    best: list[Array] | None = None
-    stream: np.random.Generator = field(init=False)  # for the random layers
-    display: Display | None = None
-
-    def __post_init__(self) -> None:
-        self.stream = np.random.default_rng([self.seed, 2, 0, self.team.rank])
-
-    def settings(self) -> dict[str, Any]:
-        """What the ranks, and a checkpoint and the run that resumes it, must have in common."""
-        training, weights = self.training, self.learner.weights
-        return {
-            "trainable parameters": f"{weights.size} of {weights.dtype}",
-            "array shapes": [array.shape for array in checkpoint.arrays_of(self.learner.model)],
-            "method": type(self.learner.method).__name__,
-            "batch_size": self.batch_size,
-            "shuffle": self.shuffle,
-            "shards": self.team.size if training.sharded else None,
-            "samples": None if training.sharded else training.samples,
-            "steps in an epoch": training.steps,
-            "figures": self.figures,
-            "monitor": self.patience.monitor,
-            "restore_best": bool(self.restore_best),
-        }
+    checkpoint: Checkpoint | None = None
+    bar: ProgressBar | None = None
 
     def start(self, saved: dict[str, Any] | None) -> None:
         """Bring every rank to the checkpoint's state, or else to the first rank's."""
-        team, learner = self.team, self.learner
+        group = self.group
         for source in filter(None, [self.training, self.validation]):
-            source.connect()
+            source.count_steps()
+        if group.size > 1:
+            self._check_that_ranks_agree()
+        if any(group.allgather(bool(self.after_step))):  # then every rank must ask, after each step, whether to stop
+            self.after_step = self.after_step or [lambda progress: None]
+        if self.path is not None:
+            plateau = plateau_in(self.schedule)
+            self.checkpoint = Checkpoint(self.path, self.step, self.state, plateau, self._settings(), self._options())
+        if saved is not None and self.checkpoint is not None:
+            with group.sharing_errors():
+                self.checkpoint.check(saved)
+                self.checkpoint.restore(saved)
+                done = self.state.history.epochs
+                if done >= self.epochs or self.stopping.should_stop(self.state.history):
+                    advice = f"raise {'epochs' if done >= self.epochs else 'patience'}, or delete it to start afresh"
+                    warn(f"the checkpoint {self.path} is of a run that finished after epoch {done}; {advice}")
+        elif group.size > 1:
+            arrays = arrays_of(self.step.model)
+            assign(arrays, group.broadcast(arrays))
+        self.step.note_infinities()
+
+    def _settings(self) -> dict[str, Any]:
+        """What the ranks, and a checkpoint and the run that resumes it, must have in common."""
+        training, weights = self.training, self.step.weights
+        return {
+            "trainable parameters": f"{weights.size} of {weights.dtype}",
+            "array shapes": [array.shape for array in arrays_of(self.step.model)],
+            "modules": structure_of(self.step.model),
+            "method": type(self.step.method).__name__,
+            "batch_size": self.batch_size,
+            "shuffle": self.shuffle,
+            "shards": self.group.size if training.sharded else None,
+            "samples": None if training.sharded else training.samples,
+            "steps in an epoch": training.steps,
+            "figures": self.figures,
+            "monitor": self.stopping.monitor,
+            "monitor_mode": self.stopping.mode,
+            "restore_best": bool(self.restore_best),
+        }
+
+    def _options(self) -> dict[str, str]:
+        """What else shapes the result. Every rank calls it."""
+        step, found = self.step, {}
+        for name, source in ("training", self.training), ("validation", self.validation):
+            if source is not None and (checksum := source.checksum()) is not None:
+                found[f"{name} data"] = f"of checksum {checksum}"
+        given = {
+            "criterion": step.criterion,
+            "method": step.method,
+            "schedule": self.schedule,
+            "schedule_unit": "epoch" if self.schedule_by_epoch else "step",
+            "clip_norm": step.clip_norm,
+            "clip_value": str(step.clip_bounds or None),
+        }
+        for name, value in given.items():
+            found |= options_of(name, value)
+        return found | layer_options(step.model)
+
+    def _check_that_ranks_agree(self) -> None:
         plan = {"epochs": self.epochs, "checkpoint_every": self.checkpoint_every, "validation": bool(self.validation)}
-        plan |= self.settings() | {"checkpoint": self.path is not None, "patience": self.patience.patience}
-        plans = team.gather(plan)
+        plan |= self._settings() | {"checkpoint": self.path is not None, "patience": self.stopping.patience}
+        modules = plan.pop("modules")  # a rank may add a layer that only looks on, such as one that prints
+        plans = self.group.allgather(plan)
         if differing := [name for name in plan if any(other[name] != plans[0][name] for other in plans)]:
             found = [other[differing[0]] for other in plans]
             advice = "; pass sharded=True if each has its own data" if differing[0] == "samples" else ""
-            raise everywhere(ValueError(f"expected the same {differing[0]} on every rank, got {found}{advice}"))
-        if any(team.gather(bool(self.after_step))):  # then every rank must ask, after each step, whether to stop
-            self.after_step = self.after_step or [lambda progress: None]
-        if saved is not None and self.path is not None:
-            with team.preparing():
-                checkpoint.check(self, saved, self.path)
-            checkpoint.restore(self, saved)
-        elif team.size > 1:
-            arrays = checkpoint.arrays_of(learner.model)
-            checkpoint.assign(arrays, team.leaders(arrays))
+            raise collective(ValueError(f"expected the same {differing[0]} on every rank, got {found}{advice}"))
+        first, *others = self.group.allgather({"modules": modules} | self._options())
+        with self.group.sharing_errors():
+            if differing := [name for name in first if any(other.get(name) != first[name] for other in others)]:
+                advice = "; pass sharded=True if each has its own" if differing[0].endswith(" data") else ""
+                warn(f"the ranks differ in their {differing[0]}{advice}")
 
-    def finish(self) -> History:
-        history, learner = self.history, self.learner
-        with in_mode(learner.model, train=True), private_stream(self.stream), ExitStack() as afterwards:
+    def train(self) -> History:
+        state, history, step = self.state, self.state.history, self.step
+        with in_mode(step.model, train=True), private_stream(state.generator), ExitStack() as afterwards:
             if self.shows_progress:
-                self.display = Display(self.epochs, self.training.steps, history.epochs, history.steps)
-                afterwards.callback(self.display.close)
+                self.bar = ProgressBar(self.epochs, self.training.steps, history.epochs, history.steps)
+                afterwards.callback(self.bar.close)
             if self.schedule is not None:
-                afterwards.callback(setattr, learner.method, "rateFactor", 1.0)
+                afterwards.callback(setattr, step.method, "rateFactor", 1.0)
             while history.epochs < self.epochs and not history.stopped_early:
-                history.stopped_early = self.patience.has_run_out(history) or self._train() or self._conclude()
-        if self.restore_best and self.best is not None:
-            checkpoint.assign(checkpoint.arrays_of(learner.model), self.best)
+                history.stopped_early = self.stopping.should_stop(history) or self._take_steps() or self._end_epoch()
+        if self.restore_best and state.best_arrays is not None:
+            assign(arrays_of(step.model), state.best_arrays)
         return history
 
-    def _train(self) -> bool:
+    def _take_steps(self) -> bool:
         """Take the rest of this epoch's steps. Return whether a callback asks to stop."""
-        learner, history, epoch, source = self.learner, self.history, self.history.epochs, self.training
-        batches: Iterable[Batch] = source.batches(epoch, self.position, self.seed if self.shuffle else None)
+        step, state, history, source = self.step, self.state, self.state.history, self.training
+        epoch = history.epochs
+        batches: Iterable[Batch] = source.batches(epoch, state.batches_done, state.seed if self.shuffle else None)
         if source.is_open_ended:
             batches = itertools.chain(batches, itertools.repeat((None, None, 0)))
         for x, y, samples in batches:
             if self.schedule is not None:
                 factor = float(self.schedule(epoch if self.schedule_by_epoch else history.steps))
-                learner.method.rateFactor = in_range("a factor from the schedule", factor)
-            loss = learner.learn(x, y, samples, history.steps, epoch)
+                step.method.rateFactor = in_range("a factor from the schedule", factor)
+            loss = step.take(x, y, samples, history.steps, epoch)
             if loss is None and source.is_open_ended:
                 break
-            self.position += 1
+            state.batches_done += 1
             if loss is None:
                 continue
-            self.seen += samples
+            state.samples_done += samples
             history.steps += 1
-            if self.display:
-                self.display.step(epoch, loss)
+            if self.bar:
+                self.bar.step(epoch, loss)
             stop = bool(self.after_step) and self._call(self.after_step, loss)
-            if self.path and (stop or (self.checkpoint_every and history.steps % self.checkpoint_every == 0)):
-                checkpoint.write(self, self.path)
+            if self.checkpoint and (stop or (self.checkpoint_every and history.steps % self.checkpoint_every == 0)):
+                step.check_for_overflow(history.steps)
+                self.checkpoint.write()
             if stop:
-                learner.agree_on_statistics(self.seen)
+                self._settle_model()
                 return True
         return False
 
-    def _conclude(self) -> bool:
+    def _settle_model(self) -> None:
+        """Before the model is scored or handed back: make it the same on every rank, and check the latest update."""
+        shares_are_alike = self.shuffle and isinstance(self.training, ArraySource) and not self.training.sharded
+        self.step.statistics.synchronize(self.group, self.state.samples_done, shares_are_alike)
+        self.step.check_for_overflow(self.state.history.steps)
+
+    def _end_epoch(self) -> bool:
         """Score and record the epoch. Return whether a callback asks to stop."""
-        learner, history = self.learner, self.history
-        figures = means(self.team.gather(learner.tally.sums()))
+        step, state, history = self.step, self.state, self.state.history
+        figures = step.meter.means(self.group)
         if not figures:
-            raise everywhere(ValueError(f"expected at least one sample in epoch {history.epochs + 1}, got none"))
-        learner.agree_on_statistics(self.seen)
+            raise collective(ValueError(f"expected at least one sample in epoch {history.epochs + 1}, got none"))
+        self._settle_model()
         if self.validation is not None:
-            found = measure(learner.model, learner.criterion, self.validation, learner.tally, history.epochs)
+            found = measure(step.model, step.criterion, self.validation, step.meter, history.epochs)
             figures |= {VALIDATION + name: value for name, value in found.items()}
-        learner.tally.restart()
-        self.position = self.seen = 0
+        step.meter.reset()
+        state.batches_done = state.samples_done = 0
         for name, value in figures.items():
             history.setdefault(name, []).append(value)
-        if self.patience.improves(history):
+        if self.stopping.improves(history):
             history.best_epoch = history.epochs - 1
             if self.restore_best:
-                self.best = [array.copy() for array in checkpoint.arrays_of(learner.model)]
+                state.best_arrays = [array.copy() for array in arrays_of(step.model)]
         if plateau := plateau_in(self.schedule):
-            plateau.observe(self.patience.latest(history))
-        if self.display:
-            self.display.epoch(history.epochs - 1, figures)
+            plateau.observe(self.stopping.as_loss(history))
+        if self.bar:
+            self.bar.epoch(history.epochs - 1, figures)
         stop = self._call(self.after_epoch, figures["loss"])
-        if self.path:
-            checkpoint.write(self, self.path)
+        if self.checkpoint:
+            step.check_for_overflow(history.steps)  # a callback may have changed the weights
+            self.checkpoint.write()
         return stop
 
     def _call(self, callbacks: list[Callback], loss: float) -> bool:
-        """Only True itself is a request to stop, since a lambda returns whatever its last call did."""
-        history = self.history
-        progress = Progress(self.learner.model, self.learner.method, history, history.epochs, history.steps, loss)
+        """Return whether any rank's callback asks to stop. Only True does: a lambda may return anything."""
+        history, model = self.state.history, self.step.model
+        progress = Progress(model, self.step.method, history, history.epochs, history.steps, loss)
         answers = [callback(progress) for callback in callbacks]
-        if not self.learner.weights.flags.writeable:
+        if not self.step.weights.flags.writeable:
             advice = "to freeze, unfreeze or replace layers, end this run and call fit again"
             raise ValueError(f"a callback has moved the model's parameters; {advice}")
-        if not self.learner.model.train:  # a callback has called `evaluate` to look at the model
-            self.learner.model.training()
-        return any(self.team.gather(any(answer is True or answer is np.True_ for answer in answers)))
+        if not model.train:  # a callback has called `evaluate` to look at the model
+            model.training()
+        return any(self.group.allgather(any(answer is True or answer is np.True_ for answer in answers)))

@@ -80,6 +80,10 @@ cdef int team_size() noexcept nogil:
     return min(threads, crowding.limit) if crowding.limit and not is_forced() else threads
 
 
+def count_usable_cores():
+    return usable_cores()
+
+
 def get_count():
     return allowed(usable_cores())
 

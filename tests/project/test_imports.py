@@ -26,7 +26,6 @@ EXCEPTIONS = {
     # For annotations.
     ("_kernels.float32.recurrent", "ops._recurrence"),
     ("_files.torch7.fields", "_files.torch7.conversion"),
-    ("_training.checkpoint", "_training.run"),
     ("nn._core.node", "nn._core.module"),
     ("nn._core.ownership", "nn._core.module"),
     ("nn._core.parameters", "nn._core.module"),

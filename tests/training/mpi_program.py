@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from test_fit import X, Y, entropy, everything, network, trained
 
 import pylayers
 from pylayers import nn, optim
+from pylayers._training import distributed
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -30,6 +32,7 @@ def like_one_process(folder):
         (entropy(), Y, lambda: optim.SGD(0.1, momentum=0.9)),
         (entropy(), ignoring, lambda: optim.Adam(0.01)),
         (entropy(weights=[1, 5, 0.2]), ignoring, lambda: optim.SGD(0.1)),
+        (nn.MultiCriterion().add(entropy(weights=[1, 9, 3])).add(entropy()), ignoring, lambda: optim.SGD(0.05)),
         (nn.MSECriterion(sizeAverage=False), X[:, :3], lambda: optim.SGD(0.005)),
     ]:
         alone, together = network(), network()
@@ -85,8 +88,39 @@ def all_stop_together(folder):
         trained(y=Y[1:] if RANK == 1 else Y, comm=WORLD)
 
 
+def pooled_variance(folder):
+    """Two shards with means -3 and 3 and variance 1, in long epochs and in short ones."""
+    x = np.random.default_rng(RANK).standard_normal((1024 if RANK < 2 else 0, 1)) + 6 * RANK - 3
+    for epochs, batch_size in (2, 32), (40, 1024):
+        model = nn.BatchNormalization(1)
+        pylayers.fit(model, nn.MSECriterion(), x, x, epochs=epochs, batch_size=batch_size, comm=WORLD, sharded=True)
+        assert model.running_var[0] == pytest.approx(10, rel=0.1)
+
+
+def broadcast_in_pieces(folder):
+    class Small(MPI.Intracomm):
+        def bcast(self, value):
+            assert not isinstance(value, bytes) or len(value) <= 100
+            return super().bcast(value)
+
+    with mock.patch.object(distributed, "_BYTES_IN_A_MESSAGE", 100):
+        assert_close(distributed.MPIGroup(Small(WORLD)).broadcast([X + RANK, Y]), [X, Y], 0)
+
+
+def pinned_threads(folder):
+    with distributed.MPIGroup(MPI.COMM_SELF).collective_section():
+        print("threads", pylayers.get_num_threads())
+
+
 def success(folder):
-    for scenario in like_one_process, shards, one_reduction_a_step, all_stop_together:
+    for scenario in (
+        like_one_process,
+        shards,
+        one_reduction_a_step,
+        all_stop_together,
+        pooled_variance,
+        broadcast_in_pieces,
+    ):
         scenario(folder)
 
 

@@ -305,7 +305,8 @@ def test_resuming_from_any_step(every, tmp_path):
 
 def test_a_finished_run_can_be_lengthened_without_its_seed(tmp_path):
     everything(tmp_path / "run", epochs=2)
-    for _ in range(2):
+    assert_close(everything(tmp_path / "run", seed=None)[0], everything()[0], 0)
+    with pytest.warns(UserWarning, match="finished after epoch 4"):
         assert_close(everything(tmp_path / "run", seed=None)[0], everything()[0], 0)
 
 
@@ -342,6 +343,9 @@ def test_another_runs_checkpoint_is_refused(tmp_path):
         {"metrics": ["top2"]},
         {"monitor": "accuracy"},
         {"patience": 2},
+        {"monitor_mode": "max"},
+        {"model": network().insert(nn.Dropout(), 3)},
+        {"model": nn.Sequential(nn.Linear(4, 8), nn.Sigmoid(), nn.Linear(8, 3))},
     )
     for change in changes:
         with pytest.raises(ValueError, match="was made with"):

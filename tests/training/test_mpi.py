@@ -12,6 +12,7 @@ from support import assert_close
 from test_fit import trained
 
 import pylayers
+from pylayers._runtime.threads import cgroup_cores, usable_cores
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 pytestmark = pytest.mark.skipif(not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs the mpi extra")
@@ -37,6 +38,13 @@ def test_a_failure_ends_the_job_which_then_resumes(tmp_path):
     assert done.stdout.count("finished") == 2, done.stderr
     (got, history), (want, alone) = trained(checkpoint=tmp_path / "shared"), trained()
     assert_close([got, history["loss"]], [want, alone["loss"]], 1e-5)
+
+
+def test_a_rank_alone_on_its_host_keeps_its_pinned_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_PLACES", "cores")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    done = launch(1, "pinned_threads", tmp_path)
+    assert f"threads {min(2, usable_cores(), cgroup_cores())}" in done.stdout, done.stderr
 
 
 def test_the_example():

@@ -3,10 +3,10 @@
 import sys
 import time
 
-_NOTABLE = 1.0  # seconds; the figures of epochs that come faster are skipped
+_SECONDS_BETWEEN_LINES = 1.0  # the figures of epochs that come faster are skipped
 
 
-class Display:
+class ProgressBar:
     """One bar for the whole run, with a line of figures above it from time to time."""
 
     def __init__(self, epochs: int, steps_per_epoch: int | None, epoch: int, step: int) -> None:
@@ -26,7 +26,7 @@ class Display:
 
     def epoch(self, epoch: int, figures: dict[str, float]) -> None:
         self._figures = f"{self._title(epoch)}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
-        if time.monotonic() - self._written > _NOTABLE:
+        if time.monotonic() - self._written > _SECONDS_BETWEEN_LINES:
             self._write()
 
     def close(self) -> None:
