@@ -9,7 +9,8 @@ from typing import Any
 import networks
 import numpy as np
 import perceptrons
-from harness import RESULTS, THREADS, Work, measure, report
+from harness import RESULTS, Work, measure, report
+from runtimes import RUNTIMES
 
 
 def perceptron(lib: networks.Pylayers, widths: tuple[int, ...] = (784, 256, 256, 10)) -> Any:
@@ -20,6 +21,7 @@ USUAL = {
     "ResNet-18 1x3x224x224": (networks.resnet18, (1, 3, 224, 224)),
     "VGG 32x3x32x32": (networks.vgg, (32, 3, 32, 32)),
     "Separable 1x3x64x64": (networks.separable, (1, 3, 64, 64)),
+    "Separable 24-48-48-96, 1x3x80x80": (partial(networks.separable, widths=(24, 48, 48, 96)), (1, 3, 80, 80)),
     "LeNet 1x1x28x28": (networks.lenet, (1, 1, 28, 28)),
     "784-256-256-10, 1x784": (perceptron, (1, 784)),
 }
@@ -54,34 +56,13 @@ def write_model(case: str, path: Path) -> None:
     pylayers.export_onnx(model, path, example(case)) if path.suffix == ".onnx" else pylayers.save(model, path)
 
 
-def with_pylayers(case: str) -> Work:
-    import pylayers
-
-    return partial(pylayers.Predictor(pylayers.load(model_file(case, ".safetensors"))), example(case))
-
-
-def with_onnxruntime(case: str) -> Work:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(model_file(case, ".onnx"), options, ["CPUExecutionProvider"])
-    return partial(session.run, None, {session.get_inputs()[0].name: example(case)})
+def work(library: str, case: str, *, fixed: bool = True) -> Work:
+    """With `fixed`, the peers are told the input's sizes."""
+    path, inputs = model_file(case, ".safetensors" if library == "pylayers" else ".onnx"), [example(case)]
+    return partial(RUNTIMES[library](path, inputs if fixed else None), inputs)
 
 
-def with_openvino(case: str) -> Work:
-    import openvino
-
-    core = openvino.Core()
-    model = core.read_model(model_file(case, ".onnx"))
-    model.reshape(list(CASES[case][1]))
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return partial(request.infer, example(case), share_inputs=True)
-
-
-LIBRARIES = {"pylayers": with_pylayers, "ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
+LIBRARIES = {library: partial(work, library) for library in RUNTIMES}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--write"]:
