@@ -23,12 +23,12 @@ if __name__ == "__main__":
     if sys.argv[1:2] and sys.argv[1] in LIBRARIES:
         print(json.dumps(measure_here(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))))
         sys.exit()
-    print(f"\n{'Peak memory':24} {'pylayers':>11} {'PyTorch':>11}   ratio")
-    for case in convnets.USUAL:
+    print(f"\n{'Peak memory':26} {'pylayers':>11} {'PyTorch':>11}   ratio")
+    for case in convnets.USUAL | convnets.FULL_SIZE:
         ours = in_own_process("pylayers", case, "1", "1")
         theirs = min(in_own_process(peer, case, "1", "1")["bytes"] for peer in convnets.PEERS)
-        print(f"{case:24} {ours['bytes'] / 1e6:8.0f} MB {theirs / 1e6:8.0f} MB {ours['bytes'] / theirs:6.2f}x")
-        for name, factors in GROWN.items() if case.startswith(("VGG", "ResNet")) else ():
+        print(f"{case:26} {ours['bytes'] / 1e6:8.0f} MB {theirs / 1e6:8.0f} MB {ours['bytes'] / theirs:6.2f}x")
+        for name, factors in GROWN.items() if case.startswith(("VGG", "ResNet-20")) else ():
             grown = in_own_process("pylayers", case, *map(str, factors))
             time, memory = (grown[key] / ours[key] for key in ("seconds", "bytes"))
             print(f"  {name}: time x{time:.1f}, memory x{memory:.1f}")

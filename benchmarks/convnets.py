@@ -18,7 +18,12 @@ AWKWARD = {
     "ResNet-20 20-36-100, 50x3x28x28": (partial(networks.resnet20, widths=(20, 36, 100)), (50, 3, 28, 28)),
     "Separable 20-50-100, 12x3x44x44": (partial(networks.separable, widths=(20, 50, 50, 100, 100)), (12, 3, 44, 44)),
 }
-CASES = USUAL | AWKWARD
+FULL_SIZE = {
+    "ResNet-18 16x3x128x128": (networks.resnet18, (16, 3, 128, 128)),
+    "ResNet-50 8x3x128x128": (networks.resnet50, (8, 3, 128, 128)),
+    "MobileNetV2 16x3x128x128": (networks.mobilenet_v2, (16, 3, 128, 128)),
+}
+CASES = USUAL | AWKWARD | FULL_SIZE
 
 
 def with_pylayers(case: str) -> Work:
@@ -37,3 +42,4 @@ if __name__ == "__main__":
     times = measure(CASES, {"pylayers": with_pylayers, **PEERS})
     report("Convolutional training", {case: times[case] for case in USUAL if case in times}, PEERS)
     report("Convolutional training, awkward sizes", {case: times[case] for case in AWKWARD if case in times}, PEERS)
+    report("Training full-size networks", {case: times[case] for case in FULL_SIZE if case in times}, PEERS)
