@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
 from .._types import Array, Shape
-from ._compute import accumulate, accumulate_rows, contiguous, copy, sum_axis, zeros
+from ._compute import accumulate, accumulate_rows, contiguous, copy, sum_axis, sum_to, zeros
+from ._window import SAME as SAME
+from ._window import Window as Window
 
 if TYPE_CHECKING:
     from .._kernels.float32.convolution import Convolution
 
-SAME = -1  # as a pad: as much as makes the output ceil(size / stride) long, with an odd cell at the end
 _winograd = True
 
 
@@ -31,41 +34,15 @@ def set_winograd(enabled: bool) -> None:
     _winograd = bool(enabled)
 
 
-class Window(NamedTuple):
-    """How a kernel moves over an image: one number for each spatial dimension, outermost first."""
-
-    kernel: Shape
-    stride: Shape
-    pad: Shape
-    dilation: Shape
-    after: Shape | None = None
-
-    def spans(self) -> list[int]:
-        return [(kernel - 1) * dilation + 1 for kernel, dilation in zip(self.kernel, self.dilation, strict=True)]
-
-    def place(self, size: Shape) -> tuple[Shape, Shape]:
-        """The output's size, and the padding before the first element."""
-        outs, pads = [], []
-        for length, span, stride, pad, after in zip(
-            size, self.spans(), self.stride, self.pad, self.after or self.pad, strict=True
-        ):
-            out = -(-length // stride) if pad == SAME else (length + pad + after - span) // stride + 1
-            if out < 1 or length < 1:
-                spans = tuple(self.spans())
-                raise ValueError(
-                    f"an input of size {size} with padding {self.pad} is too small for a kernel of {spans}"
-                )
-            outs.append(out)
-            pads.append(max(0, (out - 1) * stride + span - length) // 2 if pad == SAME else pad)
-        return tuple(outs), tuple(pads)
-
-
 def choose_method(batch: int, channels: int, filters: int, groups: int, out: Shape, window: Window) -> tuple[str, int]:
     """The method, and the side of its output tile: whichever an estimate in processor cycles finds cheapest."""
     if groups == channels == filters > 1:
         return "depthwise", 0
     side, plain = window.kernel[-1], groups == 1 and {*window.stride, *window.dilation} == {1}
-    if not plain or window.kernel not in ((3, 3), (5, 5)) or min(channels, filters) < 16 or max(window.pad) >= side:
+    if not plain or window.kernel not in ((3, 3), (5, 5)) or min(channels, filters) < 16:
+        return "patches", 0
+    before, after = window.padding(out)
+    if max(before) >= side or min(after) < 0:
         return "patches", 0
 
     def cycles(tile: int) -> float:
@@ -83,7 +60,7 @@ def _plan(
     itemsize: int, shape: Shape, filters: int, groups: int, window: Window, winograd: bool
 ) -> tuple[Convolution, Shape]:
     batch, channels, *size = shape
-    out, pad = window.place(tuple(size))
+    out, pad = window.outputs(tuple(size)), window.padding(tuple(size))[0]
     method, tile = choose_method(batch, channels, filters, groups, out, window)
     if method == "winograd" and not winograd:
         method, tile = "patches", 0
@@ -125,13 +102,26 @@ def _repeated(x: Array, times: int) -> Array:
 
 def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups: int = 1) -> Array:
     if not len(x):
-        return empty((0, len(weight), *window.place(x.shape[2:])[0]), x.dtype)
+        return empty((0, len(weight), *window.outputs(x.shape[2:])), x.dtype)
     times = _multiplier(x.shape[1], len(weight), groups)
     x = _repeated(x, times)
     convolution, shape = plan(x.itemsize, x.shape, len(weight), groups * times, window)
     y = empty(shape, x.dtype, channels_last=True)
     convolution.forward(_flat(x), prepare(convolution, weight), bias, _flat(y))
     return y
+
+
+def convolve_transposed(x: Array, weight: Array, bias: Array | None, window: Window, groups: int = 1) -> Array:
+    """The gradient of a convolution's input, if `x` is that of its output. `window` must not pad with SAME."""
+    shape = len(x), weight.shape[1] * groups, *window.transposed_outputs(x.shape[2:])
+    y = convolution_gradients(np.broadcast_to(np.empty((), x.dtype), shape), weight, x, window, groups)
+    assert y is not None
+    return y if bias is None else accumulate(y, bias.reshape(-1, *[1] * (x.ndim - 2)))
+
+
+def sum_of_planes(dy: Array) -> Array:
+    """The gradient of a bias."""
+    return sum_to(dy, (dy.shape[1], *[1] * (dy.ndim - 2))).reshape(-1)
 
 
 def _add_weight_gradient(sums: Array, gradient: Array, scale: float) -> None:

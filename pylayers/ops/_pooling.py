@@ -8,9 +8,9 @@ import numpy as np
 
 from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
-from .._types import Array
+from .._types import Array, Shape
 from ._compute import copy, sum_axis
-from ._convolution import SAME
+from ._sizes import Dimension, minimum
 
 
 class Method(IntEnum):
@@ -34,15 +34,13 @@ class Axis(NamedTuple):
     dilation: int = 1
 
 
-def sliding(size: int, kernel: int, stride: int, pad: int = 0, dilation: int = 1, ceil: bool = False) -> Axis:
-    """With `ceil`, a last window may overhang, provided that it starts before the input ends."""
-    extent = (kernel - 1) * dilation + 1
-    if pad == SAME:
-        outputs = -(-size // stride)
-        padding = max(0, (outputs - 1) * stride + extent - size)
-        return Axis(size, outputs, kernel, stride, padding // 2, padding - padding // 2, dilation)
-    outputs = (size + 2 * pad - extent + (stride - 1 if ceil else 0)) // stride + 1
-    return Axis(size, outputs - ((outputs - 1) * stride >= size + pad), kernel, stride, pad, pad, dilation)
+def sliding(
+    size: Dimension, kernel: int, stride: int, before: Dimension, after: Dimension, dilation: int, ceil: bool
+) -> Axis:
+    """With `ceil`, a last window may overhang, provided that it starts before the input ends. Sizes may be symbols."""
+    room = size + before + after - (kernel - 1) * dilation - 1
+    last = minimum((room + stride - 1) // stride, (size + before - 1) // stride) if ceil else room // stride
+    return Axis(size, last + 1, kernel, stride, before, after, dilation)
 
 
 def pixel_rows(x: Array) -> Array:
@@ -64,6 +62,11 @@ def pool(x: Array, method: Method, axes: tuple[Axis, ...]) -> tuple[Array, Array
     if y.size:
         kernels[x.itemsize].pooling.forward(method, axes, pixel_rows(x), pixel_rows(y), indices)
     return y, indices
+
+
+def positions_of_maxima(indices: Any, shape: Shape) -> Array:
+    """The indices from `pool`, viewed with the shape of its result."""
+    return np.moveaxis(indices.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
 
 
 def pool_gradient(dy: Array, method: Method, axes: tuple[Axis, ...], indices: Array | None = None) -> Array:

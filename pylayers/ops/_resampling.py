@@ -6,16 +6,16 @@ with a row for each output: the positions that it draws on, and their weights. P
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._kernels.arrays import empty, empty_like, fold
 from .._runtime.dispatch import kernels
-from .._types import Array
-from ._compute import contiguous, dense
-from ._pooling import pixel_rows
+from .._types import Array, Shape
+from ._compute import contiguous, copy, dense
+from ._pooling import Axis, Method, pixel_rows
 
 Rule = tuple[Any, ...]
 Taps = tuple[Array, Any]
@@ -37,15 +37,8 @@ def reflected(size: int, before: int, after: int) -> Taps:
     return size - 1 - abs(size - 1 - abs(zero_padded(size, before, after)[0])), 1
 
 
-def repeated(size: int, times: int) -> Taps:
-    return np.arange(size * times)[:, None] // times, 1
-
-
-def interpolated(size: int, length: int, align_corners: bool) -> Taps:
-    span, steps = (size - 1, length - 1) if align_corners and length > 1 else (size, length)
-    lower, remainder = np.divmod(np.arange(length) * span, steps)
-    fraction = np.where(lower < size - 1, remainder / steps, 0)
-    return lower[:, None] + [0, 1], np.stack([1 - fraction, fraction], 1)
+def unchanged(size: int) -> Taps:
+    return np.arange(size)[:, None], 1
 
 
 def filtered(size: int, weights: tuple[float, ...]) -> Taps:
@@ -59,8 +52,17 @@ def window_sums(size: int, width: int, stride: int) -> Taps:
     return np.arange(0, size - width + 1, stride)[:, None] + np.arange(width), 1
 
 
+def pooled(size: int, axis: Axis, method: Method) -> Taps:
+    """The sums or means of sliding windows."""
+    positions = np.arange(axis.outputs)[:, None] * axis.stride - axis.before + np.arange(axis.kernel) * axis.dilation
+    if method == Method.SUM:
+        return positions, 1
+    counted = positions < size + axis.after if method == Method.MEAN else (positions >= 0) & (positions < size)
+    return positions, 1 / np.maximum(counted.sum(1, keepdims=True), 1)
+
+
 @functools.lru_cache(256)
-def _compile(rule: Rule, size: int, itemsize: int, transposed: bool) -> Any:
+def compile_rule(rule: Rule, size: int, itemsize: int, transposed: bool) -> Any:
     if size < 1:
         raise ValueError("expected a size of at least 1 along each axis of a plane, got 0")
     positions, weights = np.broadcast_arrays(*rule[0](size, *rule[1:]))
@@ -75,14 +77,14 @@ def _compile(rule: Rule, size: int, itemsize: int, transposed: bool) -> Any:
 
 
 def _apply(x: Array, y: Array, maps: list[Any]) -> None:
-    unchanged = _compile((repeated, 1), 1, x.itemsize, False)
-    kernels[x.itemsize].resampling.apply(x, y, *[unchanged] * (3 - len(maps)), *maps)
+    unused = compile_rule((unchanged,), 1, x.itemsize, False)
+    kernels[x.itemsize].resampling.apply(x, y, *[unused] * (3 - len(maps)), *maps)
 
 
 def resample(x: Array, rules: Sequence[Rule], transposed_to: Sequence[int] | None = None) -> Array:
     """Apply a rule to each axis after (batch, planes). Given the sizes that they started from, apply the transposes."""
     sizes = x.shape[2:] if transposed_to is None else transposed_to
-    maps = [_compile(rule, n, x.itemsize, transposed_to is not None) for rule, n in zip(rules, sizes, strict=True)]
+    maps = [compile_rule(rule, n, x.itemsize, transposed_to is not None) for rule, n in zip(rules, sizes, strict=True)]
     planar = x.flags.c_contiguous
     y = empty((*x.shape[:2], *[each.length for each in maps]), x.dtype, not planar)
     if y.size and planar:
@@ -96,7 +98,7 @@ def resample(x: Array, rules: Sequence[Rule], transposed_to: Sequence[int] | Non
 def resample_axis(x: Array, axis: int, rule: Rule, transposed_to: int | None = None) -> Array:
     """`resample` along any one axis."""
     size = x.shape[axis] if transposed_to is None else transposed_to
-    mapping = _compile(rule, size, x.itemsize, transposed_to is not None)
+    mapping = compile_rule(rule, size, x.itemsize, transposed_to is not None)
     shape = (*x.shape[:axis], mapping.length, *x.shape[axis + 1 :])
     if not x.size:
         return empty(shape, x.dtype)
@@ -105,3 +107,15 @@ def resample_axis(x: Array, axis: int, rule: Rule, transposed_to: int | None = N
     source = fold(x, axis)
     _apply(source, fold(y, axis).reshape(len(source), mapping.length, -1), [mapping])
     return y
+
+
+def resample_axes(x: Array, rules: Mapping[int, Rule], transposed_to: Shape | None = None) -> Array:
+    """`resample` along any axes. `transposed_to` is a whole shape. The result is a new array."""
+    if not rules:
+        return copy(x)
+    if x.ndim <= 5 and min(rules) >= 2:
+        sizes = None if transposed_to is None else transposed_to[2:]
+        return resample(x, [rules.get(axis, (unchanged,)) for axis in range(2, x.ndim)], sizes)
+    for axis, rule in rules.items():
+        x = resample_axis(x, axis, rule, None if transposed_to is None else transposed_to[axis])
+    return x

@@ -43,14 +43,13 @@ def ordinary(m, x):
 def transposed(m, x, weight=None):
     """An ordinary convolution of the input with zeros put between its elements."""
     sides, weight = "THW"[5 - x.ndim :], m.weight if weight is None else weight
-    stride = settings(m, "d", sides)
+    stride, dilation = settings(m, "d", sides), settings(m, "dilation", sides, 1)
     sparse = np.zeros([*x.shape[:2], *((n - 1) * d + 1 for n, d in zip(x.shape[2:], stride, strict=True))])
     sparse[:, :, *(slice(None, None, d) for d in stride)] = x
-    edges = zip(weight.shape[2:], settings(m, "pad", sides, 0), settings(m, "adj", sides, 0), strict=True)
-    flipped = np.flip(weight.swapaxes(0, 1), range(2, x.ndim))
-    return with_bias(
-        correlate(sparse, flipped, [1] * len(sides), [(k - 1 - p, k - 1 - p + a) for k, p, a in edges]), m.bias
-    )
+    edges = zip(weight.shape[2:], dilation, settings(m, "pad", sides, 0), settings(m, "adj", sides, 0), strict=True)
+    pads = [(k - 1) * e - np.broadcast_to(p, 2) + (0, a) for k, e, p, a in edges]
+    flipped = np.concatenate([np.flip(part.swapaxes(0, 1), range(2, x.ndim)) for part in np.split(weight, m.nGroup)])
+    return with_bias(correlate(sparse, flipped, [1] * len(sides), pads, dilation, m.nGroup), m.bias)
 
 
 def depthwise(m, x):
@@ -61,6 +60,11 @@ def depthwise(m, x):
 def temporal(m, x):
     frames = range(0, x.shape[1] - m.kW + 1, m.dW)
     return np.stack([x[:, t : t + m.kW].reshape(len(x), -1) @ m.weight.T + m.bias for t in frames], 1)
+
+
+def features_first(m, x):
+    weight = m.weight.reshape(len(m.weight), m.kW, -1).swapaxes(1, 2)
+    return with_bias(correlate(x, weight, [m.dW], [m.padW], [m.dilationW], m.nGroup), m.bias)
 
 
 def rows(m, x):
@@ -138,6 +142,26 @@ CASES = [
     ),
     Case(lambda: nn.VolumetricDilatedConvolution(2, 2, 2, 2, 2, 1, 1, 1, 0, 1, 0, 2, 3, 1), (2, 4, 3, 5), ordinary),
     Case(lambda: nn.TemporalConvolution(4, 5, 3, 2), (2, 9, 4), temporal, empty=(0, 9, 4), refuses=((2, 2, 4), (4,))),
+    Case(
+        lambda: nn.TemporalConvolution(4, 6, 3, padW=(4, 0), dilationW=2, nGroup=2),
+        (2, 9, 4),
+        lambda m, x: features_first(m, x.swapaxes(1, 2)).swapaxes(1, 2),
+    ),
+    Case(lambda: nn.TemporalConvolution(4, 5, 3, 2, padW=1, withBias=False, featFirst=True), (2, 4, 9), features_first),
+    Case(
+        lambda: nn.TemporalFullConvolution(4, 6, 4, 3, padW=(1, 2), adjW=1, nGroup=2),
+        (2, 5, 4),
+        lambda m, x: transposed(m, x.swapaxes(1, 2)).swapaxes(1, 2),
+        empty=(0, 5, 4),
+        refuses=((2, 4, 5),),
+    ),
+    Case(lambda: nn.SpatialConvolution(2, 3, 3, 3, 2, 2, (0, 1), (3, 0)), (2, 2, 6, 5), ordinary),
+    Case(lambda: nn.VolumetricConvolution(4, 6, 2, 3, 2, padT=(0, 1), nGroup=2), (2, 4, 3, 4, 5), ordinary),
+    Case(
+        lambda: nn.SpatialFullConvolution(4, 6, 3, 2, 2, 1, (0, 1), 1, 1, 2, dilationH=3, nGroup=2, withBias=False),
+        (2, 4, 3, 4),
+        transposed,
+    ),
     Case(lambda: nn.TemporalRowConvolution(4, 3, 2), (2, 9, 4), rows),
     Case(
         lambda: nn.SpatialFullConvolution(3, 4, 3, 4, 2, 3, 1, 1, 1, 2),

@@ -107,6 +107,15 @@ CASES = [
     Case(
         lambda: trained(nn.SpatialBatchNormalization(20)), (2, 20, 3, 2), normalized, large=channels_last(5, 20, 31, 33)
     ),
+    Case(
+        lambda: nn.TemporalBatchNormalization(3),
+        (2, 5, 3),
+        lambda m, x: normalized(m, x.swapaxes(1, 2)).swapaxes(1, 2),
+        large=(40, 500, 3),
+        empty=(0, 5, 3),
+        refuses=((2, 3, 5), (3,)),
+    ),
+    Case(lambda: nn.TemporalBatchNormalization(3, featFirst=True), (2, 3, 5), normalized, refuses=((2, 5, 3),)),
     Case(lambda: nn.VolumetricBatchNormalization(2), (1, 2, 3, 4, 5), normalized, refuses=((2, 3, 4, 5),)),
     Case(
         lambda: nn.SpatialCrossMapLRN(5, 0.8, 0.6, 2),

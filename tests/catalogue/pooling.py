@@ -15,15 +15,18 @@ def windows(m, letter, size):
         return [(list(span), len(span)) for span in spans]
     k, d = getattr(m, "k" + letter), getattr(m, "d" + letter)
     pad, dilation = getattr(m, "pad" + letter, 0), getattr(m, "dilation" + letter, 1)
-    room = (size + 2 * pad - (k - 1) * dilation - 1) / d
+    pad, after = np.broadcast_to(pad, 2)
+    room = (size + pad + after - (k - 1) * dilation - 1) / d
     starts = [i * d - pad for i in range(int(np.ceil(room) if m.ceil_mode else np.floor(room)) + 1)]
     spans = [range(start, start + k * dilation, dilation) for start in starts if start < size]
-    return [([i for i in span if 0 <= i < size], sum(i < size + pad for i in span)) for span in spans]
+    return [([i for i in span if 0 <= i < size], sum(i < size + after for i in span)) for span in spans]
 
 
 def pooled(m, x):
     name = type(m).__name__
-    axes = {"W": -2} if "Temporal" in name else {"H": -2, "W": -1} | ({"T": -3} if "Volumetric" in name else {})
+    axes = {"H": -2, "W": -1} | ({"T": -3} if "Volumetric" in name else {})
+    if "Temporal" in name:
+        axes = {"W": -1 if m.featFirst else -2}
 
     def reduce(part, axis, padded):
         if "Max" in name:
@@ -104,6 +107,9 @@ def unpooled(m, x):
 
 
 CASES = [
+    Case(lambda: nn.SpatialMaxPooling(3, 2, 2, 1, (0, 2), (1, 0)).ceil(), (2, 3, 6, 7), pooled),
+    Case(lambda: nn.SpatialAveragePooling(3, 2, 2, 2, (2, 0), (0, 1)).ceil(), (2, 3, 6, 8), pooled),
+    Case(lambda: nn.TemporalMaxPooling(3, 1, padW=(2, 1), dilationW=2, featFirst=True), (2, 3, 9), pooled),
     Case(lambda: nn.TemporalMaxPooling(3, 2), (2, 9, 11), pooled, large=(7, 300, 40), refuses=((2, 11), (9,))),
     Case(lambda: nn.SpatialMaxPooling(2, 2), (2, 19, 5, 4), pooled, **IMAGES),
     Case(lambda: nn.SpatialMaxPooling(3, 3, 2, 2, 1, 1).ceil(), (17, 6, 7), pooled, **IMAGES),

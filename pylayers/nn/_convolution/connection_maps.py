@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from ..._runtime.random import generator
 from ..._types import Array
 from ...ops._compute import accumulate, zeros
-from ...ops._convolution import Window
+from ...ops._window import Window
 from .. import tables
 from .._core.arguments import as_indices, flag
 from .standard import Convolving
@@ -67,10 +66,6 @@ class Mapped(Convolving):
 
     def _keep_filter_gradient(self, gradient: Array, window: Window) -> None:
         accumulate(self.gradWeight, gradient[self._places()[1]])
-
-    def _flops(self, x: Array, y: Array) -> int:
-        images = self._images(x if isinstance(self, Transposed) else y)
-        return int(2 * self.weight.size * len(images) * math.prod(images.shape[2:]))
 
 
 class SpatialConvolutionMap(Mapped):

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..._graph import Value
 from ..._kernels.arrays import empty
 from ..._types import Array, Shape
 from ...ops._compute import accumulate, contiguous, copy, elementwise, matmul, reshaped, sum_axis, zeros
-from ...ops._convolution import Window
+from ...ops._window import Window
 from .._core.arguments import flag
-from .standard import Convolving, OptionalGradient, OverFrames, require_planes_first
+from .standard import Convolving, OptionalGradient, require_planes_first
+from .temporal import OverFrames
 
 __all__ = ["LocallyConnected1D", "LocallyConnected2D", "SpatialConvolutionLocal"]
 
@@ -28,7 +30,7 @@ class Local(Convolving):
     def _lay_out(self, input_size: Shape, filters: int) -> Shape:
         """Return the output's size."""
         self._input_size, self._filter_count = tuple(map(int, input_size)), int(filters)
-        return self._window().place(self._input_size[1:])[0]
+        return self._window().outputs(self._input_size[1:])
 
     def _fan_in(self) -> int:
         return self._input_size[0] * math.prod(self._window().kernel)
@@ -36,7 +38,7 @@ class Local(Convolving):
     def _padded(self, images: Array, window: Window) -> tuple[Array, Array]:
         """Two views of padded zeros: where the images go, and the windows as (N, C, positions ..., taps ...)."""
         size, rank = images.shape[2:], len(self._sides)
-        out, pads = window.place(size)
+        out, pads = window.outputs(size), window.padding(size)[0]
         sides = [
             max(n + pad, (o - 1) * d + k)
             for n, pad, o, d, k in zip(size, pads, out, window.stride, window.kernel, strict=True)
@@ -54,10 +56,27 @@ class Local(Convolving):
         """A C-order bias as (positions, 1, filters)."""
         return bias.reshape(self._filter_count, 1, -1).T
 
-    def _forward(self, x: Array) -> Array:
-        window, images = self._window(), self._checked_images(x, self._input_size[0])
+    def _sized_images(self, x: Any) -> Any:
+        images = self._checked_images(x, self._input_size[0])
         if images.shape[1:] != self._input_size:
             raise ValueError(f"expected an input of size {self._input_size[1:]}, got {images.shape[2:]}")
+        return images
+
+    def _describe(self, x: Value) -> Value:
+        """Gathers the patch of each position. A sample's elements are numbered from 1, and 0 is the padding."""
+        images, filters = self._sized_images(x), self._filter_count
+        inside, windows = self._padded(np.empty((1, *self._input_size)), self._window())
+        inside[...] = np.arange(1, inside.size + 1).reshape(inside.shape)
+        places = self._by_position(windows).reshape(-1, self._fan_in()).astype(np.int64)
+        patches = images.reshape(images.shape[0], inside.size).pad((0, 1), (0, 0)).take(places, 1).swapaxes(0, 1)
+        y = patches @ self.weight.reshape(len(places), filters, -1).swapaxes(1, 2)
+        if self.bias is not None:
+            y = y + self._position_biases(contiguous(self.bias))
+        planes = y.transpose(1, 2, 0).reshape(images.shape[0], filters, *windows.shape[2 : images.ndim])
+        return self._like_input(planes, x)
+
+    def _forward(self, x: Array) -> Array:
+        window, images = self._window(), self._sized_images(x)
         inside, windows = self._padded(images, window)
         copy(images, inside)
         out = windows.shape[2 : images.ndim]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import builtins
 from typing import Self
 
+from ..._graph import Value
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import contiguous, zeros
-from ...ops._convolution import Window, convolution_gradients, convolve
+from ...ops._convolution import convolution_gradients, convolve
+from ...ops._window import Window
 from .._core.arguments import flag
 from .standard import Convolving, add_depthwise_gradient, depthwise_filters, require_planes_first
 
@@ -69,6 +72,13 @@ class SpatialSeparableConvolution(Convolving):
         self._saved = window, middle
         return self._like_input(y, x)
 
+    def _describe(self, x: Value) -> Value:
+        window, channels = self._window(), self.depthWeight.shape[1]
+        images = self._checked_images(x, channels)
+        middle = op.Conv.over(images, window, channels)(images, self._depth_filters(window), None)
+        y = op.Conv.over(middle, _POINT)(middle, self.pointWeight, self.bias if self.hasBias else None)
+        return self._like_input(y, x)
+
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         window, middle = self._saved
         filters, learning = self._depth_filters(window), scale is not None
@@ -96,6 +106,3 @@ class SpatialSeparableConvolution(Convolving):
         if gradient is not None:
             add_depthwise_gradient(self.gradDepthWeight, gradient)
         return None if dx is None else self._like_input(dx, x)
-
-    def _flops(self, x: Array, y: Array) -> int:
-        return int(2 * y.size // len(self.pointWeight) * (self.depthWeight.size + self.pointWeight.size))

@@ -13,18 +13,18 @@ from ..._graph import Value
 from ..._types import Array, Shape
 from ...ops import _operators as op
 from ...ops._compute import accumulate, contiguous, zeros
-from ...ops._convolution import SAME, Window, convolution_gradients, convolve
+from ...ops._convolution import convolution_gradients, convolve
+from ...ops._window import SAME, Pad, Window
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
+from .._core.planar import as_pad
 
 __all__ = [
     "SpatialConvolution",
     "SpatialConvolutionMM",
     "SpatialDepthWiseConvolution",
     "SpatialDilatedConvolution",
-    "TemporalConvolution",
-    "TemporalRowConvolution",
     "VolumetricConvolution",
     "VolumetricDilatedConvolution",
 ]
@@ -36,10 +36,19 @@ class Convolving(Layer):
     _refuses_by_shape = True
     _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
     _donates = OUTPUT | GRAD_INPUT
+    nGroup = 1
 
     def _set_window(self, **settings: Any) -> None:
         for name, value in settings.items():
-            setattr(self, name, whole(name, value, SAME if name.startswith("pad") else 0 if "adj" in name else 1))
+            least = 0 if name.startswith("adj") else 1
+            setattr(self, name, as_pad(name, value) if name.startswith("pad") else whole(name, value, least))
+
+    def _set_groups(self, nGroup: int, inputs: int, outputs: int) -> tuple[int, int]:
+        """Return how many inputs and outputs each group has."""
+        self._set_window(nGroup=nGroup)
+        if inputs % nGroup or outputs % nGroup:
+            raise ValueError(f"expected planes that divide into {nGroup} groups, got {inputs} and {outputs}")
+        return int(inputs // nGroup), int(outputs // nGroup)
 
     def _window(self) -> Window:
         state, sides = self.__dict__, self._sides
@@ -49,9 +58,11 @@ class Convolving(Layer):
             tuple([state.get(f"pad{side}", 0) for side in sides]),
             tuple([state.get(f"dilation{side}", 1) for side in sides]),
         )
-        if min(window.kernel + window.stride + window.dilation) < 1 or min(window.pad) < SAME:
-            raise ValueError(f"expected positive kernel sizes, strides and dilations, and pads from -1, got {window}")
-        return window
+        if min(window.kernel + window.stride + window.dilation) < 1:
+            raise ValueError(f"expected positive kernel sizes, strides and dilations, got {window}")
+        if all(type(pad) is int and pad >= SAME for pad in window.pad):
+            return window
+        return window._replace(pad=tuple(as_pad("a pad", pad) for pad in window.pad))
 
     def _create(self, weight: Shape, bias: Shape, with_bias: bool = True) -> None:
         self._add_parameter("weight", weight)
@@ -71,7 +82,7 @@ class Convolving(Layer):
 
     def _groups(self) -> int:
         """How many separate convolutions the planes are cut into."""
-        return 1
+        return self.nGroup
 
     def _fan_in(self) -> int:
         return int(self.weight.size // len(self.weight))
@@ -86,18 +97,18 @@ class Convolving(Layer):
         """The bias, or its gradient, as a view whose C order is that of the filters."""
         return bias
 
-    def _images(self, x: Array) -> Array:
+    def _images(self, x: Any) -> Any:
         """An input or output, viewed as (N, C, ...)."""
         return x if x.ndim == len(self._sides) + 2 else x[None]
 
-    def _like_input(self, images: Array, x: Array) -> Array:
+    def _like_input(self, images: Any, x: Any) -> Any:
         """The inverse of `_images`."""
         return images if x.ndim == images.ndim else images[0]
 
     def _form(self, channels: int) -> str:
         return f"([N,] {channels}, {', '.join(self._sides)})"
 
-    def _checked_images(self, x: Array, channels: int) -> Array:
+    def _checked_images(self, x: Any, channels: int) -> Any:
         if x.ndim - len(self._sides) not in (1, 2) or self._images(x).shape[1] != channels:
             raise ValueError(f"expected an input of shape {self._form(channels)}, got {x.shape}")
         return self._images(x)
@@ -156,9 +167,6 @@ class Convolving(Layer):
             accumulate(self._filters(ordered, window), gradient)
             accumulate(self.gradWeight, ordered)
 
-    def _flops(self, x: Array, y: Array) -> int:
-        return int(y.size * 2 * self._fan_in())
-
 
 class OptionalGradient(Convolving):
     """BigDL's convolutions, which give zeros for the input's gradient unless `propagateBack` is set."""
@@ -174,8 +182,9 @@ class SpatialConvolution(OptionalGradient):
     """Convolves ``([N,] nInputPlane, H, W)`` to ``([N,] nOutputPlane, oH, oW)``, without flipping the kernel.
 
     ``oH = (H + 2 padH - kH) // dH + 1``, and likewise `oW`. `padH` defaults to `padW`. A pad of -1 means "same":
-    ``oH = ceil(H / dH)``, with an odd cell of padding at the end. `nGroup` cuts the planes into that many separate
-    convolutions. Without `propagateBack`, the input's gradient is not computed, and is zero.
+    ``oH = ceil(H / dH)``, with an odd cell of padding at the end. A pad may also be a pair, of the amounts before and
+    after. `nGroup` cuts the planes into that many separate convolutions. Without `propagateBack`, the input's gradient
+    is not computed, and is zero.
 
     `weight` is ``(nOutputPlane, nInputPlane / nGroup, kH, kW)`` and `bias` is ``(nOutputPlane,)``. Both start uniform
     within one over the square root of the number of weights in a filter.
@@ -183,8 +192,6 @@ class SpatialConvolution(OptionalGradient):
     >>> nn.SpatialConvolution(3, 8, 3, 3, 2, 2, 1, 1).forward(np.ones((5, 3, 32, 32))).shape
     (5, 8, 16, 16)
     """
-
-    nGroup: int
 
     def __init__(
         self,
@@ -194,22 +201,18 @@ class SpatialConvolution(OptionalGradient):
         kH: int,
         dW: int = 1,
         dH: int = 1,
-        padW: int = 0,
-        padH: int | None = None,
+        padW: Pad = 0,
+        padH: Pad | None = None,
         nGroup: int = 1,
         propagateBack: bool = True,
         withBias: bool = True,
     ) -> None:
-        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane, nGroup=nGroup)
+        self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane)
         self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
-        if nInputPlane % nGroup or nOutputPlane % nGroup:
-            raise ValueError(f"expected planes that divide into {nGroup} groups, got {nInputPlane} and {nOutputPlane}")
+        channels, _ = self._set_groups(nGroup, nInputPlane, nOutputPlane)
         self.propagateBack = flag("propagateBack", propagateBack)
-        filters = int(nOutputPlane), int(nInputPlane // nGroup), int(kH), int(kW)
+        filters = int(nOutputPlane), channels, int(kH), int(kW)
         self._create(self._weight_shape(filters), filters[:1], flag("withBias", withBias))
-
-    def _groups(self) -> int:
-        return self.nGroup
 
     def _weight_shape(self, filters: Shape) -> Shape:
         return filters
@@ -233,15 +236,16 @@ class SpatialDilatedConvolution(SpatialConvolution):
         kH: int,
         dW: int = 1,
         dH: int = 1,
-        padW: int = 0,
-        padH: int | None = None,
+        padW: Pad = 0,
+        padH: Pad | None = None,
         dilationW: int = 1,
         dilationH: int = 1,
         *,
         nGroup: int = 1,
+        withBias: bool = True,
     ) -> None:
         self._set_window(dilationW=dilationW, dilationH=dilationH)
-        super().__init__(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH, nGroup)
+        super().__init__(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH, nGroup, withBias=withBias)
 
 
 class SpatialDepthWiseConvolution(Convolving):
@@ -260,8 +264,8 @@ class SpatialDepthWiseConvolution(Convolving):
         kH: int,
         dW: int = 1,
         dH: int = 1,
-        padW: int = 0,
-        padH: int | None = None,
+        padW: Pad = 0,
+        padH: Pad | None = None,
     ) -> None:
         self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane)
         self._set_window(kW=kW, kH=kH, dW=dW, dH=dH, padW=padW, padH=padW if padH is None else padH)
@@ -282,9 +286,6 @@ class SpatialDepthWiseConvolution(Convolving):
     def _keep_filter_gradient(self, gradient: Array, window: Window) -> None:
         add_depthwise_gradient(self.gradWeight, gradient)
 
-    def _flops(self, x: Array, y: Array) -> int:
-        return int(y.size * 2 * self._fan_in() // self._groups())
-
 
 def depthwise_filters(weight: Array) -> Array:
     """From (multiplier, channels, kH, kW) to the engine's order."""
@@ -299,7 +300,7 @@ def add_depthwise_gradient(target: Array, gradient: Array) -> None:
 class VolumetricConvolution(Convolving):
     """Convolves ``([N,] nInputPlane, T, H, W)``. `padW` defaults to `padT`, and `padH` to `padW`.
 
-    `weight` is ``(nOutputPlane, nInputPlane, kT, kH, kW)``; the rest is as in :class:`SpatialConvolution`.
+    `weight` is ``(nOutputPlane, nInputPlane / nGroup, kT, kH, kW)``; the rest is as in :class:`SpatialConvolution`.
     """
 
     _sides = "THW"
@@ -314,14 +315,19 @@ class VolumetricConvolution(Convolving):
         dT: int = 1,
         dW: int = 1,
         dH: int = 1,
-        padT: int = 0,
-        padW: int | None = None,
-        padH: int | None = None,
+        padT: Pad = 0,
+        padW: Pad | None = None,
+        padH: Pad | None = None,
+        *,
+        nGroup: int = 1,
+        withBias: bool = True,
     ) -> None:
         padW = padT if padW is None else padW
         self._set_window(nInputPlane=nInputPlane, nOutputPlane=nOutputPlane, kT=kT, kW=kW, kH=kH, dT=dT, dW=dW, dH=dH)
         self._set_window(padT=padT, padW=padW, padH=padW if padH is None else padH)
-        self._create((int(nOutputPlane), int(nInputPlane), *self._window().kernel), (int(nOutputPlane),))
+        channels, _ = self._set_groups(nGroup, nInputPlane, nOutputPlane)
+        weight = int(nOutputPlane), channels, *self._window().kernel
+        self._create(weight, weight[:1], flag("withBias", withBias))
 
 
 class VolumetricDilatedConvolution(VolumetricConvolution):
@@ -337,64 +343,20 @@ class VolumetricDilatedConvolution(VolumetricConvolution):
         dT: int = 1,
         dW: int = 1,
         dH: int = 1,
-        padT: int = 0,
-        padW: int | None = None,
-        padH: int | None = None,
+        padT: Pad = 0,
+        padW: Pad | None = None,
+        padH: Pad | None = None,
         dilationT: int = 1,
         dilationW: int = 1,
         dilationH: int = 1,
+        *,
+        nGroup: int = 1,
+        withBias: bool = True,
     ) -> None:
         self._set_window(dilationT=dilationT, dilationW=dilationW, dilationH=dilationH)
-        super().__init__(nInputPlane, nOutputPlane, kT, kW, kH, dT, dW, dH, padT, padW, padH)
-
-
-class OverFrames(Convolving):
-    """A convolution of sequences ([N,] T, features)."""
-
-    _sides = "W"
-    featFirst = False
-
-    def _images(self, x: Array) -> Array:
-        return super()._images(x if self.featFirst else x.swapaxes(-1, -2))
-
-    def _like_input(self, images: Array, x: Array) -> Array:
-        return super()._like_input(images if self.featFirst else images.swapaxes(-1, -2), x)
-
-    def _form(self, channels: int) -> str:
-        return f"([N,] {channels}, T)" if self.featFirst else f"([N,] T, {channels})"
-
-
-class TemporalConvolution(OverFrames):
-    """Convolves ``([N,] T, inputFrameSize)`` to ``([N,] (T - kW) // dW + 1, outputFrameSize)``.
-
-    `weight` is ``(outputFrameSize, kW * inputFrameSize)`` and `bias` is ``(outputFrameSize,)``.
-    """
-
-    def __init__(self, inputFrameSize: int, outputFrameSize: int, kW: int, dW: int = 1) -> None:
-        self._set_window(inputFrameSize=inputFrameSize, outputFrameSize=outputFrameSize, kW=kW, dW=dW)
-        self._create((int(outputFrameSize), int(kW * inputFrameSize)), (int(outputFrameSize),))
-
-    def _filters(self, weight: Array, window: Window) -> Array:
-        return super()._filters(weight, window).reshape(len(weight), window.kernel[0], -1).swapaxes(1, 2)
-
-
-class TemporalRowConvolution(OverFrames):
-    """Convolves each feature of ``([N,] T, inputFrameSize)`` with a filter of its own.
-
-    With `featFirst`, input and output are ``([N,] inputFrameSize, T)``. `weight` is ``(inputFrameSize, 1, kW)``.
-    """
-
-    def __init__(self, inputFrameSize: int, kW: int, dW: int = 1, featFirst: bool = False) -> None:
-        self._set_window(inputFrameSize=inputFrameSize, kW=kW, dW=dW)
-        self.featFirst = flag("featFirst", featFirst)
-        self._create((int(inputFrameSize), 1, int(kW)), (int(inputFrameSize),))
-
-    def _groups(self) -> int:
-        return len(self.weight)
-
-    def reset(self, stdv: builtins.float | None = None) -> Self:
-        self._draw_uniform(self.weight.size, stdv)
-        return self
+        super().__init__(
+            nInputPlane, nOutputPlane, kT, kW, kH, dT, dW, dH, padT, padW, padH, nGroup=nGroup, withBias=withBias
+        )
 
 
 def require_planes_first(data_format: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,7 +18,12 @@ from .._core.arguments import flag, number, whole
 from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
 
-__all__ = ["BatchNormalization", "SpatialBatchNormalization", "VolumetricBatchNormalization"]
+__all__ = [
+    "BatchNormalization",
+    "SpatialBatchNormalization",
+    "TemporalBatchNormalization",
+    "VolumetricBatchNormalization",
+]
 
 
 class BatchNormalization(Layer):
@@ -119,6 +124,44 @@ class BatchNormalization(Layer):
             measured,
         )
         return dx if dx is None or x.ndim == self.nDim else dx[0]
+
+
+class TemporalBatchNormalization(BatchNormalization):
+    """:class:`BatchNormalization` of each feature of ``(batch, frames, nOutput)``, over batch and frames.
+
+    With `featFirst`, input and output are ``(batch, nOutput, frames)``.
+    """
+
+    nDim = 3
+
+    def __init__(
+        self,
+        nOutput: int,
+        eps: builtins.float | None = 1e-5,
+        momentum: builtins.float | None = 0.1,
+        affine: bool | None = True,
+        *,
+        featFirst: bool = False,
+    ) -> None:
+        self.featFirst = flag("featFirst", featFirst)
+        super().__init__(nOutput, eps, momentum, affine)
+
+    def _swapped(self, x: Any) -> Any:
+        """A view with the features before the frames, or the way back."""
+        return x if self.featFirst or x is None else x.swapaxes(-1, -2)
+
+    def _forward(self, x: Array) -> Array:
+        features = len(self.running_mean)
+        if x.ndim not in (3, 3 if self.train else 2) or self._swapped(x).shape[-2] != features:
+            form = f"{features}, frames" if self.featFirst else f"frames, {features}"
+            raise ValueError(f"expected an input of shape (batch, {form}), got {x.shape}")
+        return self._swapped(super()._forward(self._swapped(x)))
+
+    def _describe(self, x: Value) -> Value:
+        return self._swapped(super()._describe(self._swapped(x)))
+
+    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+        return self._swapped(super()._gradients(self._swapped(x), self._swapped(dy), scale, propagate))
 
 
 class SpatialBatchNormalization(BatchNormalization):

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Self
 
+from ..._graph import Value
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate, elementwise, sum_to
 from ...ops._pooling import Method, pool_gradient
 from ...ops._resampling import resample_axis, window_sums
@@ -24,6 +27,10 @@ def _powers(x: Array, p: float) -> Array:
 
 def _roots(sums: Array, p: float) -> Array:
     return elementwise("sqrt", sums, out=sums) if p == 2 else elementwise("lp_power", sums, settings=(1 / p,), out=sums)
+
+
+def _describe_norms(x: Value, p: float, sums: Callable[[Value], Value]) -> Value:
+    return sums(x * x).apply("sqrt") if p == 2 else sums(x.apply("abs") ** p) ** (1 / p)
 
 
 def _roots_gradient(y: Array, dy: Array, p: float) -> Array:
@@ -59,6 +66,9 @@ class SpatialLPPooling(SumPooling):
     def _forward_planes(self, x: Array) -> Array:
         return _roots(super()._forward_planes(_powers(x, self.pnorm)), self.pnorm)
 
+    def _describe_planes(self, x: Value) -> Value:
+        return _describe_norms(x, self.pnorm, self._operator(x))
+
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         of_sums = _roots_gradient(self._as_planes(self._result), dy, self.pnorm)
         return _powers_gradient(x, super()._backward_planes(x, of_sums), self.pnorm)
@@ -84,6 +94,13 @@ class FeatureLPPooling(Layer):
         self._saved = axis, rule
         return _roots(sums, self.power)
 
+    def _describe(self, x: Value) -> Value:
+        axis = x.axis(int(self.batch_mode))
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        planes = x.reshape(math.prod(before), x.shape[axis], math.prod(after)).swapaxes(1, 2)
+        norms = _describe_norms(planes, self.power, op.SumPool((self.width,), (self.stride,), (0,), (0,), (1,)))
+        return norms.swapaxes(1, 2).reshape(*before, norms.shape[2], *after)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         axis, rule = self._saved
         of_powers = resample_axis(_roots_gradient(self._result, dy, self.power), axis, rule, x.shape[axis])
@@ -103,11 +120,19 @@ class SubSampling(SumPooling):
     def _per_plane(self, values: Array) -> Array:
         return values.reshape(-1, *[1] * self._rank)
 
-    def _forward_planes(self, x: Array) -> Array:
+    def _check_planes(self, x: Array | Value) -> None:
         if x.shape[1] != len(self.weight):
             raise ValueError(
                 f"expected {len(self.weight)} {'features' if self._rank == 1 else 'planes'}, got {x.shape[1]}"
             )
+
+    def _describe_planes(self, x: Value) -> Value:
+        self._check_planes(x)
+        y = super()._describe_planes(x) * self._per_plane(self.weight)
+        return y if self.bias is None else y + self._per_plane(self.bias)
+
+    def _forward_planes(self, x: Array) -> Array:
+        self._check_planes(x)
         sums, weight = super()._forward_planes(x), self._per_plane(self.weight)
         self._saved += (sums,)
         if self.bias is None:

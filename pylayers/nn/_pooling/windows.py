@@ -7,10 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._types import Array, Shape
-from ...ops._pooling import SAME, Axis, Method, pool, pool_gradient, sliding
-from .._core.arguments import whole
-from .._core.planar import PlanarLayer, by
+from ...ops import _operators as op
+from ...ops._pooling import Axis, Method, pool, pool_gradient, positions_of_maxima, sliding
+from ...ops._window import Pad, Window
+from .._core.arguments import flag, whole
+from .._core.planar import PlanarLayer, as_pad, by
 
 __all__ = [
     "SpatialAdaptiveAveragePooling",
@@ -37,8 +40,8 @@ class Pooling(PlanarLayer):
 
     def _forward_planes(self, x: Array) -> Array:
         method, axes = self._method(), self._axes(x.shape[2:])
-        y, winners = pool(x, method, axes)
-        self._saved = method, axes, winners
+        y, indices = pool(x, method, axes)
+        self._saved = method, axes, indices
         return y
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
@@ -54,8 +57,7 @@ class MaxPooling(Pooling):
         """Where in its flattened plane each maximum of the latest output lies, counted from 1."""
         if self._saved is None:
             return None
-        batch, planes, *sizes = self._as_planes(self._result).shape
-        positions = np.moveaxis(self._saved[2].reshape(batch, *sizes, planes), -1, 1)
+        positions = positions_of_maxima(self._saved[2], self._as_planes(self._result).shape)
         return self._as_given(positions.astype(np.intp) + 1, self._result)
 
 
@@ -67,16 +69,29 @@ class SlidingPooling(Pooling):
         for prefix, values in settings.items():
             for letter, value in zip(letters, values, strict=True):
                 default = getattr(self, "k" + letter) if prefix == "d" else {"pad": 0, "dilation": 1}.get(prefix)
-                least = SAME if prefix == "pad" else 1
-                setattr(self, prefix + letter, whole(prefix + letter, default if value is None else value, least))
-        _check_padding(self._per_axis("k"), self._per_axis("pad", 0))
+                name, given = prefix + letter, default if value is None else value
+                setattr(self, name, as_pad(name, given) if prefix == "pad" else whole(name, given, 1))
+        _checked_window(*self._window_settings())
+
+    def _window_settings(self) -> tuple[Any, ...]:
+        return self._per_axis("k"), self._per_axis("d"), self._per_axis("pad", 0), self._per_axis("dilation", 1)
 
     def _rounds_up(self) -> bool:
         return False
 
     def _axes(self, sizes: Shape) -> tuple[Axis, ...]:
-        get = self._per_axis
-        return _sliding_axes(sizes, get("k"), get("d"), get("pad", 0), get("dilation", 1), self._rounds_up())
+        return _sliding_axes(sizes, self._rounds_up(), *self._window_settings())
+
+    def _operator(self, x: Value) -> Any:
+        method, window, ceil = self._method(), _checked_window(*self._window_settings()), self._rounds_up()
+        if method == Method.MAXIMUM:
+            return op.MaxPool.over(x, window, ceil)
+        if method == Method.SUM:
+            return op.SumPool.over(x, window, ceil)
+        return op.AveragePool.over(x, window, ceil, method == Method.MEAN)
+
+    def _describe_planes(self, x: Value) -> Value:
+        return self._operator(x)(x)
 
 
 class RoundedPooling(SlidingPooling):
@@ -98,55 +113,65 @@ class RoundedPooling(SlidingPooling):
         return bool(self.ceil_mode)
 
 
-def _check_padding(kernel: Shape, pad: Shape) -> None:
-    if any(2 * padding > size for size, padding in zip(kernel, pad, strict=True)):
-        raise ValueError(f"expected padding of at most half the {by(kernel)} kernel, got {by(pad)}")
+def _checked_window(kernel: Shape, stride: Shape, pad: tuple[Pad, ...], dilation: Shape) -> Window:
+    window = Window(
+        tuple(whole("a kernel", size, 1) for size in kernel),
+        tuple(whole("a stride", step, 1) for step in stride),
+        tuple(as_pad("a pad", amount) for amount in pad),
+        tuple(whole("a dilation", step, 1) for step in dilation),
+    )
+    for size, amount in zip(window.kernel, window.pad, strict=True):
+        if isinstance(amount, tuple) and max(amount) >= size:
+            raise ValueError(f"expected a pair of pads that are smaller than the {by(kernel)} kernel, got {amount}")
+        if not isinstance(amount, tuple) and 2 * amount > size:
+            raise ValueError(f"expected padding of at most half the {by(kernel)} kernel, got {by(pad)}")
+    return window
 
 
 @functools.lru_cache(256)
-def _sliding_axes(
-    sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape, ceil: bool
-) -> tuple[Axis, ...]:
-    axes = tuple(
-        sliding(
-            size,
-            whole("a kernel", k, 1),
-            whole("a stride", d, 1),
-            whole("a pad", p, SAME),
-            whole("a dilation", s, 1),
-            ceil,
-        )
-        for size, k, d, p, s in zip(sizes, kernel, stride, pad, dilation, strict=True)
-    )
-    _check_padding(kernel, pad)
+def _sliding_axes(sizes: Shape, ceil: bool, *settings: Any) -> tuple[Axis, ...]:
+    window = _checked_window(*settings)
+    sides = zip(sizes, window.kernel, window.stride, *window.padding(sizes), window.dilation, strict=True)
+    axes = tuple(sliding(*side, ceil) for side in sides)
     if any(axis.size < 1 or axis.outputs < 1 for axis in axes):
-        extents = [(axis.kernel - 1) * axis.dilation + 1 for axis in axes]
-        raise ValueError(f"expected planes that hold a {by(extents)} window with padding {by(pad)}, got {by(sizes)}")
+        wanted = f"a {by(window.spans())} window with padding {by(window.pad)}"
+        raise ValueError(f"expected planes that hold {wanted}, got {by(sizes)}")
     return axes
 
 
 class TemporalMaxPooling(MaxPooling, RoundedPooling):
-    """The maximum of every `kW` frames of ``([batch,] frames, features)``, in steps of `dW` (by default `kW`)."""
+    """The maximum of every `kW` frames of ``([batch,] frames, features)``, in steps of `dW` (by default `kW`).
+
+    `padW` and `dilationW` are as in :class:`SpatialDilatedMaxPooling`. With `featFirst`, input and output are
+    ``([batch,] features, frames)``.
+    """
 
     _rank = 1
+    featFirst = False
 
-    def __init__(self, kW: int, dW: int | None = None) -> None:
-        self._set_windows("W", k=(kW,), d=(dW,))
+    def __init__(
+        self, kW: int, dW: int | None = None, *, padW: Pad = 0, dilationW: int = 1, featFirst: bool = False
+    ) -> None:
+        self._set_windows("W", k=(kW,), d=(dW,), pad=(padW,), dilation=(dilationW,))
+        self.featFirst = flag("featFirst", featFirst)
+
+    def _has_planes_last(self) -> bool:
+        return not self.featFirst
 
 
 class SpatialMaxPooling(MaxPooling, RoundedPooling):
     """The maximum of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
 
     The steps `dW` and `dH` default to the window's size. The output is ``(width + 2 * padW - kW) / dW + 1`` wide,
-    rounded down unless :meth:`ceil` was called. Padding never wins, and a pad of -1 keeps ``ceil(width / dW)``
-    columns. The gradient goes to the first of equal maxima.
+    rounded down unless :meth:`ceil` was called. Padding never wins. A pad of -1 keeps ``ceil(width / dW)`` columns,
+    and a pair gives the amounts before and after. The gradient goes to the first of equal maxima.
 
     >>> nn.SpatialMaxPooling(2, 2).forward(np.arange(8.0).reshape(1, 2, 4))
     array([[[5., 7.]]])
     """
 
     def __init__(
-        self, kW: int, kH: int, dW: int | None = None, dH: int | None = None, padW: int = 0, padH: int = 0
+        self, kW: int, kH: int, dW: int | None = None, dH: int | None = None, padW: Pad = 0, padH: Pad = 0
     ) -> None:
         self._set_windows("WH", k=(kW, kH), d=(dW, dH), pad=(padW, padH))
 
@@ -160,8 +185,8 @@ class SpatialDilatedMaxPooling(SpatialMaxPooling):
         kH: int,
         dW: int | None = None,
         dH: int | None = None,
-        padW: int = 0,
-        padH: int = 0,
+        padW: Pad = 0,
+        padH: Pad = 0,
         dilationW: int = 1,
         dilationH: int = 1,
     ) -> None:
@@ -181,9 +206,9 @@ class VolumetricMaxPooling(MaxPooling, RoundedPooling):
         dT: int | None = None,
         dW: int | None = None,
         dH: int | None = None,
-        padT: int = 0,
-        padW: int = 0,
-        padH: int = 0,
+        padT: Pad = 0,
+        padW: Pad = 0,
+        padH: Pad = 0,
     ) -> None:
         self._set_windows("TWH", k=(kT, kW, kH), d=(dT, dW, dH), pad=(padT, padW, padH))
 
@@ -199,9 +224,9 @@ class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
         dT: int | None = None,
         dW: int | None = None,
         dH: int | None = None,
-        padT: int = 0,
-        padW: int = 0,
-        padH: int = 0,
+        padT: Pad = 0,
+        padW: Pad = 0,
+        padH: Pad = 0,
         dilationT: int = 1,
         dilationW: int = 1,
         dilationH: int = 1,
@@ -237,7 +262,7 @@ class SpatialAveragePooling(AveragePooling):
     window that overhangs the padding does not count. Set `divide` to False for the sum of each window instead.
     """
 
-    def __init__(self, kW: int, kH: int, dW: int = 1, dH: int = 1, padW: int = 0, padH: int = 0) -> None:
+    def __init__(self, kW: int, kH: int, dW: int = 1, dH: int = 1, padW: Pad = 0, padH: Pad = 0) -> None:
         steps = (1 if dW is None else dW, 1 if dH is None else dH)
         self._set_windows("WH", k=(kW, kH), d=steps, pad=(padW, padH))
 
@@ -255,9 +280,9 @@ class VolumetricAveragePooling(AveragePooling):
         dT: int | None = None,
         dW: int | None = None,
         dH: int | None = None,
-        padT: int = 0,
-        padW: int = 0,
-        padH: int = 0,
+        padT: Pad = 0,
+        padW: Pad = 0,
+        padH: Pad = 0,
     ) -> None:
         self._set_windows("TWH", k=(kT, kW, kH), d=(dT, dW, dH), pad=(padT, padW, padH))
 
@@ -270,6 +295,11 @@ class AdaptivePooling(Pooling):
         if 0 in sizes:
             raise ValueError(f"expected planes of at least 1x1, got {by(sizes)}")
         return Axis(sizes[0], whole("H", self.H, 1)), Axis(sizes[1], whole("W", self.W, 1))
+
+    def _describe_planes(self, x: Value) -> Value:
+        counts = tuple(axis.outputs for axis in self._axes(x.shape[2:]))
+        kind = "max" if self._method() == Method.MAXIMUM else "mean"
+        return x.reduce(kind, (2, 3), keepdims=True) if counts == (1, 1) else op.AdaptivePool(kind, counts)(x)
 
 
 class SpatialAdaptiveMaxPooling(MaxPooling, AdaptivePooling):

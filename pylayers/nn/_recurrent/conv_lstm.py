@@ -94,7 +94,7 @@ class ConvLSTMPeephole(GatedCell):
     def stateShapes(self, inputShape: Shape) -> Sequence[Shape]:
         if len(inputShape) != 3 or inputShape[0] != self.inputSize:
             raise ValueError(f"expected steps of shape ({self.inputSize}, height, width), got {inputShape}")
-        return [(self.outputSize, *self._windows()[0].place(inputShape[1:])[0])] * 2
+        return [(self.outputSize, *self._windows()[0].outputs(inputShape[1:]))] * 2
 
     def step(self, input: Array, state: State) -> tuple[State, Any]:
         of_input, of_state = self._windows()

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
+from ..._graph import Value, concat
 from ..._kernels.arrays import empty_like
 from ..._types import Array, Shape
 from ...ops._compute import copy, fill
-from ...ops._resampling import Rule, Taps, reflected, replicated, zero_padded
 from .._core.arguments import flag, number, one_of, resolve_axis, whole, whole_numbers
 from .._core.ownership import OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, check_index, join
-from .base import Resampling
+from .base import PlanePadding
 
 __all__ = [
     "Cropping2D",
@@ -30,17 +29,14 @@ def _amounts(padLeft: int, *others: int | None) -> list[int]:
     return [whole("the padding", padLeft if amount is None else amount) for amount in (padLeft, *others)]
 
 
-class SpatialPadding(Resampling):
-    _rule: ClassVar[Callable[[int, int, int], Taps]]
-
+class SpatialPadding(PlanePadding):
     def __init__(
         self, padLeft: int, padRight: int | None = None, padTop: int | None = None, padBottom: int | None = None
     ) -> None:
         self.pad_l, self.pad_r, self.pad_t, self.pad_b = _amounts(padLeft, padRight, padTop, padBottom)
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        rule = type(self)._rule
-        return [(rule, self.pad_t, self.pad_b), (rule, self.pad_l, self.pad_r)]
+    def _margins(self) -> list[tuple[int, int]]:
+        return [(self.pad_t, self.pad_b), (self.pad_l, self.pad_r)]
 
 
 class SpatialZeroPadding(SpatialPadding):
@@ -48,8 +44,6 @@ class SpatialZeroPadding(SpatialPadding):
 
     The amounts default to `padLeft`, and negative ones crop.
     """
-
-    _rule = zero_padded
 
 
 class SpatialReflectionPadding(SpatialPadding):
@@ -59,19 +53,20 @@ class SpatialReflectionPadding(SpatialPadding):
     array([[[3., 2., 1., 2., 3., 2.]]])
     """
 
-    _rule = reflected
+    _mode = "reflect"
 
 
 class SpatialReplicationPadding(SpatialPadding):
     """:class:`SpatialZeroPadding` with copies of the edge."""
 
-    _rule = replicated
+    _mode = "edge"
 
 
-class VolumetricReplicationPadding(Resampling):
+class VolumetricReplicationPadding(PlanePadding):
     """:class:`SpatialReplicationPadding` for ``([batch,] planes, time, height, width)``; front and back are in time."""
 
     _rank = 3
+    _mode = "edge"
 
     def __init__(
         self,
@@ -85,12 +80,11 @@ class VolumetricReplicationPadding(Resampling):
         amounts = _amounts(padLeft, padRight, padTop, padBottom, padFront, padBack)
         self.pleft, self.pright, self.ptop, self.pbottom, self.pfront, self.pback = amounts
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        pairs = (self.pfront, self.pback), (self.ptop, self.pbottom), (self.pleft, self.pright)
-        return [(replicated, *pair) for pair in pairs]
+    def _margins(self) -> list[tuple[int, int]]:
+        return [(self.pfront, self.pback), (self.ptop, self.pbottom), (self.pleft, self.pright)]
 
 
-class Cropping2D(Resampling):
+class Cropping2D(PlanePadding):
     """Remove ``[leading, trailing]`` rows and columns from images, whose `dataFormat` is ``"NCHW"`` or ``"NHWC"``."""
 
     def __init__(self, heightCrop: Sequence[int], widthCrop: Sequence[int], dataFormat: str = "NCHW") -> None:
@@ -101,11 +95,11 @@ class Cropping2D(Resampling):
     def _has_planes_last(self) -> bool:
         return self.dataFormat == "NHWC"
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        return [(zero_padded, -leading, -trailing) for leading, trailing in (self.heightCrop, self.widthCrop)]
+    def _margins(self) -> list[tuple[int, int]]:
+        return [(-leading, -trailing) for leading, trailing in (self.heightCrop, self.widthCrop)]
 
 
-class Cropping3D(Resampling):
+class Cropping3D(PlanePadding):
     """:class:`Cropping2D` for volumes, whose `dataFormat` is ``"channel_first"`` or ``"channel_last"``."""
 
     _rank = 3
@@ -125,9 +119,9 @@ class Cropping3D(Resampling):
     def _has_planes_last(self) -> bool:
         return self.dataFormat == "channel_last"
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
+    def _margins(self) -> list[tuple[int, int]]:
         crops = self.dim1Crop, self.dim2Crop, self.dim3Crop
-        return [(zero_padded, -leading, -trailing) for leading, trailing in crops]
+        return [(-leading, -trailing) for leading, trailing in crops]
 
 
 class Padding(AlongDimension, Rearranging):
@@ -161,12 +155,26 @@ class Padding(AlongDimension, Rearranging):
         is_batch = self.nInputDims not in (None, len(shape)) and self.axis is None and self.dimension > 0
         return resolve_axis(shape, self.dimension + 1 if is_batch else self.dimension, self.axis)
 
-    def _forward(self, x: Array) -> Array:
-        axis, width, inset = self._axis_in(x.shape), abs(self.pad), self.index - (not self.zeroBased)
+    def _place(self, x: Array | Value) -> tuple[int, int]:
+        """The axis, and where along it the new entries start."""
+        axis, inset = self._axis_in(x.shape), self.index - (not self.zeroBased)
         size = x.shape[axis]
         if not 0 <= inset <= size:
             raise ValueError(f"expected index {self.index} to lie within dimension {axis + 1}, got shape {x.shape}")
-        start = size - inset if self.pad > 0 else inset
+        return axis, size - inset if self.pad > 0 else inset
+
+    def _describe(self, x: Value) -> Value:
+        (axis, start), nothing = self._place(x), [0] * x.ndim
+        widths = [abs(self.pad) if other == axis else 0 for other in range(x.ndim)]
+        if self.index == (not self.zeroBased):
+            before, after = (nothing, widths) if self.pad > 0 else (widths, nothing)
+            return x.pad(before, after, value=self.value)
+        head, tail = x.split(axis, [start, x.shape[axis] - start])
+        return concat([head.pad(nothing, widths, value=self.value), tail], axis)
+
+    def _forward(self, x: Array) -> Array:
+        axis, start = self._place(x)
+        size, width = x.shape[axis], abs(self.pad)
         y = empty_like(x, (*x.shape[:axis], size + width, *x.shape[axis + 1 :]))
         before, after = along(axis, slice(start)), along(axis, slice(start + width, None))
         copy(x[before], y[before])

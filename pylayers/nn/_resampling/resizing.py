@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..._graph import Value
 from ..._kernels.arrays import empty_like
 from ..._runtime.dispatch import kernels
-from ..._types import Array, Shape
-from ...ops._resampling import Rule, interpolated, repeated
+from ..._types import Array
+from ...ops._sizes import Dimensions
 from .._core.arguments import flag, one_of, whole, whole_numbers
 from .._core.layer import expect_rank
 from .._core.planar import PlanarLayer
-from .base import Resampling
+from .base import Resizing
 
 __all__ = [
     "PixelShuffle",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 
-class Enlargement(Resampling):
+class Enlargement(Resizing):
     """Torch7's up-sampling: by a whole factor or, with interpolation, to given sizes."""
 
     mode = "nearest"
@@ -47,14 +48,15 @@ class Enlargement(Resampling):
         for name, value in given.items():
             setattr(self, name, whole(name, value, 1))
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        if self.mode == "nearest":
-            return [(repeated, self.scale_factor)] * len(sizes)
+    def _interpolation(self) -> tuple[str, str]:
+        return super()._interpolation() if self.mode == "nearest" else ("linear", "align_corners")
+
+    def _lengths(self, sizes: Dimensions) -> Dimensions:
         if self.scale_factor is not None:
-            return [(interpolated, size * self.scale_factor, True) for size in sizes]
+            return tuple(size * self.scale_factor for size in sizes)
         if len(sizes) == 3 and self.odepth is None:
             raise ValueError(f"expected images, since no odepth was given, got volumes of shape {sizes}")
-        return [(interpolated, length, True) for length in (self.odepth, self.oheight, self.owidth)[-len(sizes) :]]
+        return (self.odepth, self.oheight, self.owidth)[-len(sizes) :]
 
 
 class SpatialUpSamplingNearest(Enlargement):
@@ -103,12 +105,16 @@ class UpSampling(Enlargement):
         self._make_room(x)
         return self._forward_planes(x)
 
+    def _describe(self, x: Value) -> Value:
+        expect_rank(x, 4, 5, form="(batch, planes, [depth,] height, width)")
+        return self._describe_planes(x)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         self.gradInput = None
         return self._backward_planes(x, dy)
 
 
-class UpSampling1D(Resampling):
+class UpSampling1D(Resizing):
     """Repeat each frame of ``([batch,] frames, features)`` `length` times."""
 
     _rank = 1
@@ -116,11 +122,11 @@ class UpSampling1D(Resampling):
     def __init__(self, length: int) -> None:
         self.length = whole("length", length, 1)
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        return [(repeated, self.length)]
+    def _lengths(self, sizes: Dimensions) -> Dimensions:
+        return (sizes[0] * self.length,)
 
 
-class UpSampling2D(Resampling):
+class UpSampling2D(Resizing):
     """Repeat rows ``size[0]`` and columns ``size[1]`` times, in images whose `format` is ``"NCHW"`` or ``"NHWC"``."""
 
     def __init__(self, size: Sequence[int], format: str = "NCHW") -> None:
@@ -130,11 +136,11 @@ class UpSampling2D(Resampling):
     def _has_planes_last(self) -> bool:
         return self.format == "NHWC"
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        return [(repeated, times) for times in self.size]
+    def _lengths(self, sizes: Dimensions) -> Dimensions:
+        return tuple(size * times for size, times in zip(sizes, self.size, strict=True))
 
 
-class UpSampling3D(Resampling):
+class UpSampling3D(Resizing):
     """Repeat the elements of ``([batch,] planes, depth, height, width)`` along its last three dimensions."""
 
     _rank = 3
@@ -142,11 +148,11 @@ class UpSampling3D(Resampling):
     def __init__(self, size: Sequence[int]) -> None:
         self.size = whole_numbers("size", size, 3, 1)
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        return [(repeated, times) for times in self.size]
+    def _lengths(self, sizes: Dimensions) -> Dimensions:
+        return tuple(size * times for size, times in zip(sizes, self.size, strict=True))
 
 
-class ResizeBilinear(Resampling):
+class ResizeBilinear(Resizing):
     """Interpolate images, whose `dataFormat` is ``"NCHW"`` or ``"NHWC"``, to a given size.
 
     Output row ``i`` lies at ``i * height / outputHeight`` or, with `alignCorners`, at
@@ -164,8 +170,11 @@ class ResizeBilinear(Resampling):
     def _has_planes_last(self) -> bool:
         return self.dataFormat == "NHWC"
 
-    def _rules(self, sizes: Shape) -> list[Rule]:
-        return [(interpolated, length, self.alignCorners) for length in (self.outputHeight, self.outputWidth)]
+    def _lengths(self, sizes: Dimensions) -> Dimensions:
+        return self.outputHeight, self.outputWidth
+
+    def _interpolation(self) -> tuple[str, str]:
+        return "linear", "align_corners" if self.alignCorners else "asymmetric"
 
 
 class PixelShuffle(PlanarLayer):
@@ -183,6 +192,11 @@ class PixelShuffle(PlanarLayer):
             kernels[x.itemsize].resampling.shuffle(*_paired_views(x, y, r))
         self._saved = r
         return y
+
+    def _describe_planes(self, x: Value) -> Value:
+        r, (batch, planes, height, width) = self.upscaleFactor, x.shape
+        blocks = x.reshape(batch, planes // (r * r), r, r, height, width)
+        return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(batch, planes // (r * r), height * r, width * r)
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         dx = empty_like(dy, x.shape)

@@ -1,6 +1,7 @@
 """The operators of the graph, by family. `operator.py` says what each one defines."""
 
 from .convolution import Conv as Conv
+from .convolution import ConvTranspose as ConvTranspose
 from .dense import Gemm as Gemm
 from .dense import MatMul as MatMul
 from .dynamic import Dynamic as Dynamic
@@ -23,8 +24,13 @@ from .pointwise import Cast as Cast
 from .pointwise import Compare as Compare
 from .pointwise import Unary as Unary
 from .pointwise import Where as Where
+from .pooling import AdaptivePool as AdaptivePool
+from .pooling import AveragePool as AveragePool
+from .pooling import MaxPool as MaxPool
+from .pooling import SumPool as SumPool
 from .reductions import Reduce as Reduce
 from .reductions import Softmax as Softmax
+from .resampling import Resize as Resize
 from .shape import Concat as Concat
 from .shape import Expand as Expand
 from .shape import Pad as Pad
