@@ -41,7 +41,7 @@ cdef inline double row_dot(const real[:, ::1] a, const real[:, ::1] b, Py_ssize_
 def dots(const real[:, :, ::1] a, const real[:, ::1] b, real[:, ::1] out):
     """out[n, i] is the dot product of a[n, i] and b[n]."""
     cdef Py_ssize_t batch = a.shape[0], rows = a.shape[1], width = a.shape[2], task, n, i
-    cdef unsigned state
+    cdef unsigned state = 0
     require(b.shape[0] == batch == out.shape[0] and b.shape[1] == width and out.shape[1] == rows)
     cdef int threads = threads_for(batch * rows * width)
     with nogil, parallel(num_threads=threads):
@@ -84,7 +84,7 @@ def combine_rows(const real[:, :, ::1] a, const real[:, ::1] factors, real[:, ::
     """out[n] is the sum over i of factors[n, i] * a[n, i]."""
     cdef Py_ssize_t batch = a.shape[0], rows = a.shape[1], width = a.shape[2], task, column
     cdef Py_ssize_t strip = task_size(STRIP, width), strips = ceil_div(width, strip)
-    cdef unsigned state
+    cdef unsigned state = 0
     require(factors.shape[0] == batch == out.shape[0] and factors.shape[1] == rows and out.shape[1] == width)
     cdef int threads = threads_for(batch * rows * width)
     with nogil, parallel(num_threads=threads):
@@ -99,7 +99,7 @@ def outer_products(const real[:, :] a, const real[:, ::1] b, real[:, :, ::1] out
     """out[n, i, j] = a[n, i] * b[n, j]"""
     cdef Py_ssize_t batch = out.shape[0], rows = out.shape[1], width = out.shape[2], task, n, i, j
     cdef real factor
-    cdef unsigned state
+    cdef unsigned state = 0
     require(a.shape[0] == batch == b.shape[0] and a.shape[1] == rows and b.shape[1] == width)
     cdef int threads = threads_for(batch * rows * width)
     with nogil, parallel(num_threads=threads):
@@ -116,7 +116,7 @@ def cosines(const real[:, ::1] a, const real[:, ::1] b, real[:, ::1] out):
     """The three rows of `out` get the cosines, and the inverse lengths of the rows of `a` and of `b`."""
     cdef Py_ssize_t rows = a.shape[0], width = a.shape[1], i
     cdef double one, other
-    cdef unsigned state
+    cdef unsigned state = 0
     require(b.shape[0] == rows == out.shape[1] and b.shape[1] == width and out.shape[0] == 3)
     cdef int threads = threads_for(2 * rows * width)
     with nogil, parallel(num_threads=threads):
@@ -135,7 +135,7 @@ def cosine_gradient(
     cdef Py_ssize_t rows = a.shape[0], width = a.shape[1], i, j
     cdef bint both = db is not None
     cdef real across, along
-    cdef unsigned state
+    cdef unsigned state = 0
     require(b.shape[0] == rows == measured.shape[1] == dy.shape[0] == da.shape[0] and measured.shape[0] == 3)
     require(b.shape[1] == width == da.shape[1] and (not both or db.shape[0] == rows and db.shape[1] == width))
     cdef int threads = threads_for(2 * rows * width)
@@ -200,7 +200,7 @@ def squared_distances(const real[:, ::1] x, const real[:, :] centres, const real
     cdef Py_ssize_t panels = ceil_div(count, 2 * LANES), tiles = ceil_div(rows, TILE_ROWS)
     cdef Py_ssize_t task, panel, first, top, height, width
     cdef const real* own
-    cdef unsigned state
+    cdef unsigned state = 0
     cdef bint stretched = stretches is not None
     require(centres.shape[0] == depth > 0 and out.shape[0] == rows and out.shape[1] == count)
     require(not stretched or stretches.shape[0] == depth and stretches.shape[1] == count)

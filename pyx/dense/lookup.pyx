@@ -151,7 +151,7 @@ def scatter_add(
     job.following = <Py_ssize_t*>acquire(2 * count + 1 + target.shape[0], sizeof(Py_ssize_t))
     cdef Py_ssize_t* firsts = job.following + count
     cdef int threads = threads_for(count * target.shape[1])
-    cdef unsigned state
+    cdef unsigned state = 0
     with nogil:
         groups = link_groups(places, job.following, firsts, firsts + count + 1)  # that has room for place -1
         run = max(1, min(<Py_ssize_t>LONGEST_RUN, groups // FEWEST_RUNS))
