@@ -1,1 +1,1 @@
-"""Inference: a model is traced into operations, which are fused, and then lowered to compiled programs."""
+"""Inference: a model describes itself as operators, which are fused, and then lowered to compiled steps."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,15 @@ L = TypeVar("L", bound=Lowering)
 
 LOWERINGS: dict[type, Lowering] = {}
 _MAX_BYTES = 1 << 48  # of a tensor: the address space
+
+
+class Note(NamedTuple):
+    """A line of `explain`, for the steps from `first_step` on. Without a node, they are a copy by the planner."""
+
+    node: Node | None
+    shape: Shape
+    remark: str
+    first_step: int
 
 
 def lowers(*operators: type) -> Callable[[L], L]:
@@ -55,7 +64,7 @@ class Planner:
         self.weights = weights
         self.steps: list[program.Step] = []
         self.arrays: list[Type] = []  # that each run allocates for its results; they follow the inputs
-        self.notes: list[tuple[Node | None, Shape, str]] = []  # a line of `explain` for each
+        self.notes: list[Note] = []
         #: The types of the results of the node that is being lowered.
         self.types: list[Type] = []
         self._first_array = program.FIRST_ARRAY + inputs
@@ -97,8 +106,8 @@ class Planner:
 
     def emit(self, step: program.Step, remark: str = "") -> None:
         self.steps.append(step)
-        if remark or not self.notes or self.notes[-1][0] is not self._node:
-            self.notes.append((self._node, self.types[0].shape, remark))
+        if remark or not self.notes or self.notes[-1].node is not self._node:
+            self.notes.append(Note(self._node, self.types[0].shape, remark, len(self.steps) - 1))
 
     def kernels(self, x: Any) -> Any:
         """The steps for the float type of `x`."""

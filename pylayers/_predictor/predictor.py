@@ -20,11 +20,12 @@ from ..nn._core.layer import as_activity
 from ..nn._core.ownership import forward_lent
 from ..ops._operators.dynamic import form_of, is_tensor, sizes_of
 from .compiler import ThreadCopies, compile_model
-from .explanation import explanation
+from .explanation import TimedStep, explanation, timed_steps
 from .snapshot import copy_for_inference
 from .stages import CompiledGraph, Plan, Values, read
 from .weights import Weights
 
+_USUAL_MAX_PLANS = 32
 _MISMATCH = object()  # in place of an output: a guard failed after a dynamic node
 
 
@@ -60,7 +61,7 @@ class Predictor:
         self,
         model: Module | str | os.PathLike[str],
         *,
-        max_plans: int = 32,
+        max_plans: int = _USUAL_MAX_PLANS,
         classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None,
     ) -> None:
         max_plans = whole("max_plans", max_plans, 1)
@@ -76,6 +77,13 @@ class Predictor:
             self._start(loaded, max_plans)
         else:
             raise TypeError(f"Predictor: expected a module or a path, got {type(model).__name__}")
+
+    @classmethod
+    def _taking(cls, model: Module) -> Predictor:
+        """Without a copy, for a model that the caller will not use again."""
+        predictor = cls.__new__(cls)
+        predictor._start(model, _USUAL_MAX_PLANS)
+        return predictor
 
     def _start(self, model: Module, max_plans: int) -> None:
         """`model` is this predictor's alone."""
@@ -126,6 +134,13 @@ class Predictor:
         if entry.latest is None:
             return "No steps yet: they depend on the input's shape. Call the predictor, or pass an input here."
         return explanation(*entry.latest)
+
+    def _time_steps(self, input: Activity, seconds: float) -> list[TimedStep]:
+        """No other thread may call this predictor meanwhile."""
+        self(input)
+        latest = self._entry_for(_accept(input)).latest
+        assert latest is not None
+        return timed_steps(*latest, lambda: self(input), seconds)
 
     def _entry_for(self, x: Activity) -> _Entry:
         key = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else (form_of(x), sizes_of(x), _strides_of(x))

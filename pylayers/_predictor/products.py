@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._graph import Node, Value
 from .._graph.passes import Flow, Fusion, Producers, fuse, rewrite
 from .._types import Array
 from ..ops import _operators as op
-from ..ops._sizes import same
+from ..ops._sizes import Dimension, same
 from .weights import Weights
 
 _SMALL_WEIGHT = 1 << 16  # elements: a larger 1x1 weight would not stay in the cache between a depthwise layer's rows
@@ -32,12 +33,19 @@ class Product(op.Operator):
     def changed(self, **attributes: Any) -> Product:
         return Product(**vars(self) | attributes)
 
+    def flops(self, y: Any, *inputs: Any) -> Dimension:
+        return 2 * math.prod(y.shape) * math.prod(self.weight.shape[1:])
+
 
 class Separable(op.Operator):
     """A depthwise convolution and the 1x1 one that alone reads its result, a few rows at a time."""
 
     depthwise: Product
     pointwise: Product
+
+    def flops(self, y: Any, *inputs: Any) -> Dimension:
+        between = op.Type((y.shape[0], self.depthwise.weight.shape[0], *y.shape[2:]), y.dtype)
+        return self.depthwise.flops(between) + self.pointwise.flops(y)
 
 
 def find_products(flow: Flow) -> Flow:

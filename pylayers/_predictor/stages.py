@@ -87,12 +87,17 @@ class Plan:
         self.notes, self.arena_bytes = planner.notes, planner.arena_bytes
         #: What came of the dynamic node after it the last time, and the next stage's plan for that, if the guards held.
         self.successor: tuple[Any, Plan | None] | None = None
+        #: While it is a list, each run adds the seconds that its steps took.
+        self.timings: list[Array] | None = None
 
     def run(self, values: Values) -> None:
         arrays = [values[value] for value in self._inputs]
         for shape, dtype in self._arrays:
             arrays.append(empty(shape, dtype))
-        self._program.run(arrays)
+        if self.timings is None:
+            self._program.run(arrays)
+        else:
+            self.timings.append(self._program.time(arrays))
         for value, index, view in self._outputs:
             values[value] = (
                 arrays[index] if view is None else np.ndarray(view[0], value.dtype, arrays[index], 0, view[1])

@@ -7,6 +7,7 @@ objects that it was made from, since the planner reuses their memory when they d
 
 cimport cython
 cimport numpy as cnp
+from cpython.time cimport perf_counter
 from cpython.ref cimport PyObject
 
 from .arrays cimport MAX_RANK
@@ -76,6 +77,16 @@ cdef class Program:
 
     def run(self, list arrays not None):
         """The arrays must have the very shapes, strides and types that were planned for."""
+        self.execute(arrays, NULL)
+
+    def time(self, list arrays not None):
+        """Run it, and return the seconds that each step took."""
+        cdef cnp.npy_intp count = len(self.steps)
+        cdef cnp.ndarray seconds = cnp.PyArray_ZEROS(1, &count, cnp.NPY_DOUBLE, False)
+        self.execute(arrays, <double*>cnp.PyArray_DATA(seconds))
+        return seconds
+
+    cdef int execute(self, list arrays, double* seconds) except -1:
         cdef Py_ssize_t count = len(self.steps), i
         if len(arrays) != self.arrays:
             raise ValueError(f"expected {self.arrays} arrays, got {len(arrays)}")
@@ -88,9 +99,14 @@ cdef class Program:
                 buffers[2 + i] = <char*>cnp.PyArray_DATA(<cnp.ndarray?>arrays[i])
             with nogil:
                 for i in range(count):
+                    if seconds:
+                        seconds[i] = -perf_counter()
                     (<Step>self.table[i]).run(buffers)
+                    if seconds:
+                        seconds[i] += perf_counter()
         finally:
             release(arena)
+        return 0
 
 
 include "typed_steps.pxi"

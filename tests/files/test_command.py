@@ -71,6 +71,33 @@ def test_tables_and_several_models(command):
         assert [array.tolist() for array in arrays.values()] == [[1, 2], [0, 2]]
 
 
+def test_run_takes_named_inputs_from_an_archive(command):
+    pylayers.save(nn.Sequential(nn.SelectTable("b"), nn.Abs()), "named.safetensors")
+    pylayers.save(nn.CSubTable(), "pair.safetensors")
+    np.savez("named.npz", a=[1.0], b=[-2.0, 3.0])
+    np.savez_compressed("pair.npz", [5.0], [3.0])
+    for name, expected in ("named", [2, 3]), ("pair", [2]):
+        command("run", f"{name}.safetensors", f"{name}.npz", "-o", "y.npy")
+        assert np.load("y.npy").tolist() == expected
+    np.savez("objects.npz", np.array([None]))
+    Path("cut.npz").write_bytes(Path("pair.npz").read_bytes()[:-30])
+    for name in "objects.npz", "cut.npz":
+        assert f"{name}: expected a .npy file" in command("run", "pair.safetensors", name, "-o", "y.npy", status=1)
+
+
+def test_bench_lists_the_steps(command):
+    pylayers.save(nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.ReLU()) for _ in range(3))), "net.safetensors")
+    heading, _, _, *rows = command("bench", "net.safetensors", "--seconds", 0).splitlines()
+    assert heading.startswith("input float32 (1, 8)")
+    assert {row[27:].strip() for row in rows} == {
+        "3  Linear(8, 8) + ReLU() -> (1, 8) [packed]",
+        "1  Python, outside the steps",
+    }
+    assert sum(float(row.split()[1].rstrip("%")) for row in rows) == pytest.approx(100, abs=0.2)
+    assert command("bench", "net.safetensors", "--seconds", 0, "--shape", "5x8", "--all").count("-> (5, 8)") == 3
+    assert "--shape" in command("bench", LENET, status=1)
+
+
 def test_errors_are_one_line(command):
     np.save("x.npy", np.ones(3))
     assert "nothing.t7: No such file" in command("inspect", "nothing.t7", status=1)
