@@ -164,7 +164,7 @@ cdef class Typed(Step):
         self.size, self.first, self.count = target.size, first, count
         for i, tensor in [*enumerate(operands[:3]), (3, target)]:
             tensor.walk(&self.walks[<int>i], target)
-            self.kinds[<int>i] = TYPES.index(f"{tensor.dtype.kind}{tensor.dtype.itemsize}")
+            self.kinds[<int>i] = TYPES.index(tensor.dtype.str[1:])  # without the byte order
 
     cdef int run_block(self, char** buffers, Py_ssize_t start) noexcept nogil:
         """Return 1 if an element is refused."""
