@@ -14,7 +14,7 @@ from pylayers._kernels import threads
 
 # These only make views, regroup tables or hand their input on.
 WITHOUT_ARITHMETIC = {"Identity", "PrintSize", "Constant", "Convert", "Reverse", "Transpose"}
-WITHOUT_ARITHMETIC |= {"View", "Reshape", "InferReshape", "Collapse", "Squeeze", "Unsqueeze"}
+WITHOUT_ARITHMETIC |= {"View", "Reshape", "InferReshape", "Flatten", "Collapse", "Squeeze", "Unsqueeze"}
 WITHOUT_ARITHMETIC |= {"SelectTable", "NarrowTable", "FlattenTable", "ZipTable", "ZipTableOneToMany"}
 
 for_cases = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -32,6 +32,8 @@ CASES = {
     "PReLU per channel": (IMAGES, lambda nn: nn.PReLU(64), lambda torch: torch.nn.PReLU(64)),
     "ReLU": (HIDDEN, lambda nn: nn.ReLU(), lambda torch: torch.nn.ReLU()),
     "ReLU6": (HIDDEN, lambda nn: nn.ReLU6(), lambda torch: torch.nn.ReLU6()),
+    "HardSwish": (HIDDEN, lambda nn: nn.HardSwish(), lambda torch: torch.nn.Hardswish()),
+    "Mish": (HIDDEN, lambda nn: nn.Mish(), lambda torch: torch.nn.Mish()),
     "SiLU": (HIDDEN, lambda nn: nn.SiLU(), lambda torch: torch.nn.SiLU()),
     "Sigmoid": (HIDDEN, lambda nn: nn.Sigmoid(), lambda torch: torch.nn.Sigmoid()),
     "SoftMax": (SCORES, lambda nn: nn.SoftMax(), lambda torch: torch.nn.Softmax(1)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .._graph import Node, Value
 from .._graph.passes import Flow, rewrite
 from ..ops import _operators as op
+from ..ops._compute import power_function
 from ..ops._operators.pointwise import BINARY_FUNCTIONS
 from ..ops._sizes import same
 from .products import batch_norm_terms
@@ -36,8 +38,8 @@ def _with_number(function: str, number: float, is_second: bool) -> Link | None:
         return Link("shift" if function == "add" else "scale", (number,))
     if function == "subtract" and is_second:
         return Link("shift", (-number,))
-    if function == "power" and is_second and number % 1 == 0 and 0 < abs(number) < 15:
-        return Link("square") if number == 2 else Link("whole_power", (number,))
+    if function == "power" and is_second and math.isfinite(number):
+        return Link("sqrt") if number == 0.5 else Link(*power_function(number))
     return None
 
 

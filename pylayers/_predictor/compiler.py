@@ -45,8 +45,12 @@ class _PredictorDescriber(Describer):
             inside = {id(inner) for inner in module.modules}
             strangers = {id(other) for other in mentioned_modules(module, Module)} - inside
             self._watched |= strangers and strangers - {id(inner) for inner in module.listModules()}
+        # One that is only held privately, as a WeightNorm holds its layer, has no other reader.
+        self._watched &= {id(module) for module in model.listModules()}
 
     def sees_through(self, module: Module) -> bool:
+        if getattr(module, "_stays_in_python", False):
+            return False
         return id(module) not in self._watched and super().sees_through(module)
 
 

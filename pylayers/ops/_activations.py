@@ -37,6 +37,8 @@ log, log_gradient = _pointwise("log", "log(x)", "input")
 gelu, gelu_gradient = _pointwise("gelu", "x (1 + erf(x / sqrt(2))) / 2", "input")
 gelu_tanh, gelu_tanh_gradient = _pointwise("gelu_tanh", "x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2", "input")
 silu, silu_gradient = _pointwise("silu", "x / (1 + exp(-x))", "input")
+hard_swish, hard_swish_gradient = _pointwise("hard_swish", "x clip(x + 3, 0, 6) / 6", "input")
+mish, mish_gradient = _pointwise("mish", "x tanh(log(1 + exp(x)))", "input")
 _not_negative = _require(lambda lambda_: lambda_ >= 0, "lambda_ of at least 0")
 hard_shrink, hard_shrink_gradient = _pointwise(
     "hard_shrink", "x if |x| > lambda_ else 0", "input", lambda_=0.5, check=_not_negative

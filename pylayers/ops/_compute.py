@@ -74,6 +74,15 @@ def rows(x: Array) -> Array:
     return x if x.ndim == 2 else reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def power_function(p: float) -> tuple[str, tuple[float, ...]]:
+    """The scalar function that suits the exponent, and its settings."""
+    if p == 2:
+        return "square", ()
+    if p % 1 == 0 and abs(p) < 15:
+        return "whole_power", (p,)
+    return "real_power", (p, {0.0: 1, 1.0: -1}.get(p % 2, math.nan))
+
+
 def sum_axis(x: Array, axis: int, factor: float = 1, keep: bool = True) -> Array:
     """factor * x.sum(axis, keepdims=keep), for an axis counted from 0."""
     return kernels[x.itemsize].reduction.sum_axis(x if is_dense(x) else copy(x), axis, factor, keep)

@@ -32,14 +32,19 @@ def as_table(table: Any) -> list[Array]:
     return arrays
 
 
+def refuse_column_with_vector(shapes: Sequence[Shape]) -> None:
+    """The sizes may be symbols, which hashing would fix, so this searches a list."""
+    vectors = [shape for shape in shapes if len(shape) == 1]
+    for shape in shapes:
+        if vectors and len(shape) == 2 and shape[1] == 1 < shape[0] and shape[:1] in vectors:
+            raise ValueError(f"shapes {shape} and {shape[:1]} would broadcast to a square; reshape one of them")
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     """As NumPy, except that (N, 1) with (N,) is refused: it is far more often a mistake than meant as a square."""
-    distinct = set(shapes)
-    if len(distinct) == 1:
+    if len(set(shapes)) == 1:
         return shapes[0]
-    for shape in distinct:
-        if len(shape) == 2 and shape[1] == 1 < shape[0] and shape[:1] in distinct:
-            raise ValueError(f"shapes {shape} and {shape[:1]} would broadcast to a square; reshape one of them")
+    refuse_column_with_vector(shapes)
     result: Shape = ()
     for shape in shapes:
         try:

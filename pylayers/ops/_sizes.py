@@ -204,6 +204,9 @@ class Size:
     def __rmod__(self, other: Any) -> Dimension:
         return other - other // self * self
 
+    def __divmod__(self, other: Any) -> tuple[Dimension, Dimension]:
+        return self // other, self % other
+
     def __truediv__(self, other: Any) -> float:
         return int(self) / other
 

@@ -56,6 +56,8 @@ CASES = [
     pointwise(nn.GELU, lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2, -6, 6),
     pointwise(lambda: nn.GELU("tanh"), lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2),
     pointwise(nn.SiLU, lambda x: x / (1 + np.exp(-x))),
+    pointwise(nn.HardSwish, lambda x: x * np.clip(x + 3, 0, 6) / 6, -5, 5),
+    pointwise(nn.Mish, lambda x: x * np.tanh(np.logaddexp(0, x)), -8, 8),
     pointwise(lambda: nn.MulConstant(-1.5), lambda x: -1.5 * x),
     pointwise(lambda: nn.Negative(True), np.negative),
     pointwise(lambda: nn.AddConstant(0.7, True), lambda x: x + 0.7),

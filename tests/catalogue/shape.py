@@ -29,6 +29,8 @@ CASES = [
     picking(lambda: nn.Select(2, -1), (3, 4, 5), lambda x: x[:, -1], large=(301, 2, 257), refuses=((3, 0),)),
     picking(lambda: nn.Select(1, 2), (3,), lambda x: x[1], large=(301, 257)),
     moving(lambda: nn.InferReshape([0, -1, 2]), (2, 3, 4), lambda x: x.reshape(2, 6, 2), refuses=((2, 3), ())),
+    moving(nn.Flatten, (2, 3, 4), lambda x: x.reshape(2, 12), empty=(0, 3, 4), refuses=((3,),)),
+    moving(lambda: nn.Flatten(axis=-2), (2, 3, 4, 5), lambda x: x.reshape(2, 3, 20)),
     moving(lambda: nn.Collapse(2), (2, 3, 4), lambda x: x.reshape(2, 12), empty=(0, 3, 4)),
     moving(lambda: nn.Squeeze(None, 3), (1, 3, 1, 4), lambda x: x.reshape(1, 3, 4)),
     moving(lambda: nn.Unsqueeze(2, 2), (2, 3, 4), lambda x: x[:, :, None], empty=(0, 3, 4), refuses=((3,),)),

@@ -137,9 +137,10 @@ def test_pooling_over_features(exported, rng):
     assert_close(exported(model, x[:2])(x), model.forward(x), 1e-5)
 
 
-def test_a_dict_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="a dict has no ONNX form"):
-        pylayers.export_onnx(nn.SelectTable("a"), tmp_path / "model.onnx", {"a": np.ones(2)})
+def test_a_dict_names_the_inputs(tmp_path):
+    model, x = nn.Sequential(nn.SelectTable("b"), nn.Tanh()), {"a": np.ones(2, "f"), "b": np.ones((2, 3), "f")}
+    pylayers.export_onnx(model, tmp_path / "model.onnx", x)
+    assert_close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, x), model.forward(x), 1e-6)
 
 
 def test_attention_with_queries_that_see_nothing(exported, rng):

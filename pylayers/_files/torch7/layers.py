@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import builtins
 import math
+from typing import Any
 
 from ... import nn
+from ..._graph import Value
 from ..._names import public
 from ..._types import Array
 from ...nn._core.arguments import number
@@ -20,7 +22,7 @@ from ...ops._compute import accumulate, copy, elementwise, scaled, softmax, soft
 class Sum(nn.Sum):
     """Torch7's Sum, which counts dimensions as :class:`~pylayers.nn.Mean` does. The result keeps at least one."""
 
-    _axis_of, _lone = nn.Mean._axis_of, nn.Mean._lone
+    _axis_of, _squeezed = nn.Mean._axis_of, nn.Mean._squeezed
 
 
 @public("pylayers.torch7")
@@ -36,12 +38,15 @@ class Abs(nn.Abs):
 class SoftMax(nn.SoftMax):
     """cuDNN's instance mode: over the whole of each sample of ``([N,] C)`` or ``([N,] C, H, W)``."""
 
-    def _rows(self, x: Array) -> Array:
+    def _rows(self, x: Any) -> Any:
         batch = self._axis_of(x)
         return x.reshape(math.prod(x.shape[:batch]), math.prod(x.shape[batch:]))
 
     def _forward(self, x: Array) -> Array:
         return softmax(self._rows(x), 1, self._logarithm).reshape(x.shape)
+
+    def _describe(self, x: Value) -> Value:
+        return self._rows(x).softmax(1, self._logarithm).reshape(x.shape)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return softmax_gradient(self._rows(self._result), self._rows(dy), 1, self._logarithm).reshape(x.shape)
@@ -60,6 +65,10 @@ class TotalVariation(Layer):
         self.strength = number("strength", strength)
 
     def _forward(self, x: Array) -> Array:
+        expect_rank(x, 3, 4, form="([N,] C, H, W)")
+        return x
+
+    def _describe(self, x: Value) -> Value:
         expect_rank(x, 3, 4, form="([N,] C, H, W)")
         return x
 

@@ -15,17 +15,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import nn
+from ... import _graph, nn
 from ..._kernels.arrays import as_real, conform, shape_of
 from ..._names import public
 from ..._trees import leaves, map_leaves
 from ..._types import Activity, Array
 from ...nn._containers.container import Parent
 from ...nn._core.arguments import whole
+from ...nn._core.description import as_value, as_values, describe
 from ...nn._core.layer import as_activity
 from ...nn._core.rearranging import expect_table, stack, unstack, zeros_like
 from ...nn._core.terms import Place, Scales, Term, backward_terms, forward_terms, needs_forward
 from ...nn._criteria.sequences import SequenceCriterion
+from ...nn._shape.indexing import zero_where_padded
 from ...nn._tables.regrouping import Regrouping
 from ...ops._recurrence import masked, padding_mask
 from ..placeholder import Placeholder
@@ -56,6 +58,12 @@ class Sequencer(nn.Decorator):
         self._input_shape = None  # if a layer fails, those before it have forgotten the earlier forward
         self._saved = self._equivalent(isinstance(x, list))
         return self._saved.forward(x)
+
+    def _describe(self, x: Activity) -> Activity:
+        is_table = isinstance(x, list)
+        if (len(x) if is_table else as_value(x).shape[0]) == 0:
+            raise ValueError("expected at least one step")
+        return describe(self._equivalent(is_table).evaluate(), x)
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         if scale is None:
@@ -124,6 +132,12 @@ class Unrolled(Parent):
         expect_table(x)
         self._saved = self._stacked(x)
         return self._unstacked(self._run(0, self._saved), np.ndim(x[0]) > 1)
+
+    def _describe(self, x: Activity) -> Activity:
+        steps = as_values(x)
+        is_batch = steps[0].ndim > 1
+        y = describe(self.modules[0], _graph.stack([step if is_batch else step.reshape(1, -1) for step in steps], 1), 0)
+        return [y[:, time] if is_batch else y[0, time] for time in range(len(steps))]
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         dx = self._run_backward(0, self._saved, self._stacked(conform(dy, self._result)), scale, propagate)
@@ -255,6 +269,13 @@ class MaskZero(nn.Decorator):
         self._saved = _sample_mask(x, self.nInputDim)
         return self._masked(self._run(0, x))
 
+    def _describe(self, x: Activity) -> Activity:
+        first = as_value(leaves(x)[0]).real()
+        if first.ndim not in (self.nInputDim, self.nInputDim + 1):
+            raise ValueError(f"expected {self.nInputDim} dimensions, or a batch of those, got shape {first.shape}")
+        batch = first.ndim - self.nInputDim
+        return map_leaves(lambda y: zero_where_padded(as_value(y).real(), first, batch), super()._describe(x))
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         return self._run_backward(0, x, self._masked(dy), scale, propagate)
 
@@ -263,7 +284,7 @@ class MaskZero(nn.Decorator):
 class ReverseTable(Regrouping):
     """From ``[a, b, c]`` to ``[c, b, a]``."""
 
-    def _forward(self, x: list[Activity]) -> list[Activity]:
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
         return x[::-1]
 
     def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import builtins
-import math
 from typing import Any
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real
 from ..._types import Array
-from ...ops._compute import copy, elementwise, scaled
+from ...ops._compute import copy, elementwise, power_function, scaled
 from .._core.arguments import flag, number
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
@@ -58,6 +58,9 @@ class Power(Layer):
         self._saved = name, settings = power_function(number("p", self.pow))
         return elementwise(name, x, settings=settings)
 
+    def _describe(self, x: Value) -> Value:
+        return x ** number("p", self.pow)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         name, settings = self._saved
         if name == "whole_power":
@@ -65,15 +68,6 @@ class Power(Layer):
         return elementwise(
             f"{name}_gradient", x, dy, settings=settings, out=dy if self._may_overwrite_gradient(dy) else None
         )
-
-
-def power_function(p: float) -> tuple[str, tuple[float, ...]]:
-    """The scalar function that suits the exponent, and its settings."""
-    if p == 2:
-        return "square", ()
-    if p % 1 == 0 and abs(p) < 15:
-        return "whole_power", (p,)
-    return "real_power", (p, {0.0: 1, 1.0: -1}.get(p % 2, math.nan))
 
 
 class MulConstant(Layer):
@@ -87,6 +81,9 @@ class MulConstant(Layer):
     def _forward(self, x: Array) -> Array:
         self._saved = number("k", self.constant_scalar)
         return scaled(x, self._saved, x if self._may_overwrite(x) else None)
+
+    def _describe(self, x: Value) -> Value:
+        return x * number("k", self.constant_scalar)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return scaled(dy, self._saved, dy if self._may_overwrite_gradient(dy) else None)
@@ -112,10 +109,16 @@ class AddConstant(Layer):
         k, out = self.constant_scalar, x if self._may_overwrite(x) else None
         if isinstance(k, (int, float)):
             return elementwise("shift", x, settings=(k,), out=out)
-        k = as_real(k, x.dtype)
-        if k.shape != x.shape[x.ndim - k.ndim :]:
+        return elementwise("add", x, self._addend(x), out=out)
+
+    def _describe(self, x: Value) -> Value:
+        return x + self._addend(x)
+
+    def _addend(self, x: Array | Value) -> Array:
+        k = as_real(self.constant_scalar, x.dtype)
+        if k.ndim > x.ndim or k.shape != x.shape[x.ndim - k.ndim :]:
             raise ValueError(f"expected an input whose shape ends in {k.shape}, got {x.shape}")
-        return elementwise("add", x, k, out=out)
+        return k
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return dy if self._may_overwrite_gradient(dy) else copy(dy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ... import ops
+from ..._graph import Value
 from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import elementwise
@@ -11,7 +12,7 @@ from .._core.ownership import GRAD_INPUT
 from .._core.rearranging import AlongDimension, halves
 from .pointwise import Pointwise
 
-__all__ = ["GELU", "GatedLinearUnit", "SiLU"]
+__all__ = ["GELU", "GatedLinearUnit", "HardSwish", "Mish", "SiLU"]
 
 
 class GELU(Pointwise):
@@ -35,6 +36,18 @@ class SiLU(Pointwise, operator="silu"):
     """:math:`x / (1 + e^{-x})`, also known as swish."""
 
 
+class HardSwish(Pointwise, operator="hard_swish"):
+    r""":math:`x \min(\max(x + 3, 0), 6) / 6`, MobileNetV3's piecewise form of :class:`SiLU`.
+
+    >>> nn.HardSwish().forward([-1.5, 0.0, 1.5, 4.0])
+    array([-0.375,  0.   ,  1.125,  4.   ])
+    """
+
+
+class Mish(Pointwise, operator="mish"):
+    r""":math:`x \tanh(\log(1 + e^x))`, without overflow."""
+
+
 class GatedLinearUnit(AlongDimension, Layer):
     """The first half of a dimension, by default the last, times the sigmoid of the second half."""
 
@@ -49,6 +62,10 @@ class GatedLinearUnit(AlongDimension, Layer):
             raise ValueError(f"expected an even size in dimension {axis + 1}, got shape {x.shape}")
         self._saved = axis
         return elementwise("gated", *halves(x, axis))
+
+    def _describe(self, x: Value) -> Value:
+        value, gate = x.split(self._axis_in(x.shape), 2)
+        return value * gate.apply("sigmoid")
 
     def _backward(self, x: Array, dy: Array) -> Array:
         dx = empty_like(x)

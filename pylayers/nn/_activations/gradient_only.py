@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Self
 
+from ..._graph import Value
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum, scaled
 from .._core.arguments import flag, number
@@ -30,6 +31,9 @@ class GradientReversal(Layer):
         return self
 
     def _forward(self, x: Array) -> Array:
+        return x
+
+    def _describe(self, x: Value) -> Value:
         return x
 
     def _backward(self, x: Array, dy: Array) -> Array:
@@ -59,6 +63,9 @@ class L1Penalty(Layer):
     def _forward(self, x: Array) -> Array:
         self._saved = self.l1weight / (max(x.size, 1) if self.sizeAverage else 1)
         self.loss = self._saved * elementwise_sum("abs", x)
+        return x
+
+    def _describe(self, x: Value) -> Value:
         return x
 
     def _backward(self, x: Array, dy: Array) -> Array:

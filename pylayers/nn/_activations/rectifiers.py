@@ -5,8 +5,10 @@ from __future__ import annotations
 import builtins
 from typing import Self
 
+from ..._graph import Value, concat
 from ..._kernels.arrays import empty_like
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate, elementwise, elementwise_sum, sum_to
 from ...ops._random import uniform
 from .._core.arguments import flag, number, resolve_axis, whole
@@ -85,7 +87,7 @@ class PReLU(Layer):
         self.weight.fill(0.25)
         return self
 
-    def _slopes(self, x: Array) -> Array:
+    def _slopes(self, x: Array | Value) -> Array:
         if not self.nOutputPlane:
             return self.weight.reshape(())
         if x.shape[:2][-1:] != self.weight.shape:
@@ -94,6 +96,11 @@ class PReLU(Layer):
 
     def _forward(self, x: Array) -> Array:
         return elementwise("prelu", x, self._slopes(x))
+
+    def _describe(self, x: Value) -> Value:
+        if not self.nOutputPlane:
+            return x.apply("leaky_relu", self.weight[0])
+        return op.Binary("prelu")(x, self._slopes(x))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return elementwise("prelu_gradient", x, dy, self._slopes(x))
@@ -132,6 +139,9 @@ class RReLU(Layer):
         self._saved = (low + high) / 2
         return elementwise("leaky_relu", x, settings=(self._saved,), out=out)
 
+    def _describe(self, x: Value) -> Value:
+        return x.apply("leaky_relu", sum(self._bounds()) / 2)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         # No slope is negative, so the output is positive just where the input was.
         out = dy if self._may_overwrite_gradient(dy) else None
@@ -158,6 +168,9 @@ class CReLU(Layer):
         for name, half in zip(("relu", "negative_part"), halves(y, axis), strict=True):
             elementwise(name, x, out=half)
         return y
+
+    def _describe(self, x: Value) -> Value:
+        return concat([x, -x], resolve_axis(x.shape, 1, None, self.nInputDims)).apply("relu")
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return elementwise("crelu_gradient", x, *halves(dy, self._saved))

@@ -1,5 +1,6 @@
 """Layers that turn scores into probabilities."""
 
+from ..._graph import Value
 from ..._types import Array
 from ...ops._compute import scaled, softmax, softmax_gradient
 from .._core.arguments import resolve_axis, whole
@@ -16,7 +17,7 @@ class Normalizing(Layer):
     def __init__(self, *, axis: int | None = None) -> None:
         self.axis = None if axis is None else whole("axis", axis)
 
-    def _axis_of(self, x: Array) -> int:
+    def _axis_of(self, x: Array | Value) -> int:
         if self.axis is not None:
             return resolve_axis(x.shape, 1, self.axis)
         expect_rank(x, 1, 2, 3, 4, form="([N,] C) or ([N,] C, H, W), or any shape with axis=")
@@ -24,6 +25,9 @@ class Normalizing(Layer):
 
     def _forward(self, x: Array) -> Array:
         return softmax(x, self._axis_of(x), self._logarithm)
+
+    def _describe(self, x: Value) -> Value:
+        return x.softmax(self._axis_of(x), self._logarithm)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return softmax_gradient(self._result, dy, self._axis_of(x), self._logarithm)
@@ -47,6 +51,9 @@ class SoftMin(Normalizing):
 
     def _forward(self, x: Array) -> Array:
         return super()._forward(scaled(x, -1))
+
+    def _describe(self, x: Value) -> Value:
+        return super()._describe(-x)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         dx = super()._backward(x, dy)

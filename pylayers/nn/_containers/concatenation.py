@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import builtins
+import functools
 
+from ..._graph import Value, concat
 from ..._kernels.arrays import as_real, conform, empty_like
 from ..._types import Activity, Array, Shape
 from ...ops._product import as_table
+from ...ops._sizes import maximum
 from .._core.arguments import check_dimension, resolve_axis
+from .._core.description import as_value, as_values, describe
 from .._core.ownership import GRAD_INPUT, OUTPUT, RELAYED
 from .._core.rearranging import AlongDimension, Window, along, assemble, join
 from .container import Container
@@ -31,8 +35,24 @@ class Joining(Container):
         y, self._saved = join(arrays, self._axis_in(arrays[0].shape), centred=self._centred)
         return y
 
+    def _describe_join(self, outputs: list[Activity]) -> Value:
+        parts = as_values(outputs)
+        axis = self._axis_in(parts[0].shape)
+        return concat(_centred(parts, axis) if self._centred else parts, axis)
+
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Array:
         return super()._accept_gradient(conform(gradOutput, self._result), x)
+
+
+def _centred(parts: list[Value], axis: int) -> list[Value]:
+    """Each part among zeros, so that all have the largest size along every other axis."""
+    largest = [functools.reduce(maximum, sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
+    padded = []
+    for part in parts:
+        margins = [full - size for full, size in zip(largest, part.shape, strict=True)]
+        margins[axis] = 0
+        padded.append(part.pad([margin // 2 for margin in margins], [margin - margin // 2 for margin in margins]))
+    return padded
 
 
 class Concat(AlongDimension, Joining):
@@ -52,6 +72,9 @@ class Concat(AlongDimension, Joining):
 
     def _forward(self, x: Activity) -> Array:
         return self._join(run_all(self, x))
+
+    def _describe(self, x: Activity) -> Value:
+        return self._describe_join([describe(child, x, position) for position, child in enumerate(self.modules)])
 
     def _gradients(self, x: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
         gradients = [dy[self._saved[position]] for position in range(len(self.modules))]
@@ -97,7 +120,7 @@ class Parallel(Joining):
     def _axis_in(self, shape: Shape) -> int:
         return resolve_axis(shape, self.outputDimension, self.outputAxis)
 
-    def _slices(self, x: Array) -> list[Window]:
+    def _slices(self, x: Array | Value) -> list[Window]:
         axis = resolve_axis(x.shape, self.inputDimension, self.inputAxis)
         if x.shape[axis] != len(self.modules):
             raise ValueError(f"expected a size of {len(self.modules)} in dimension {axis + 1}, got shape {x.shape}")
@@ -105,6 +128,10 @@ class Parallel(Joining):
 
     def _forward(self, x: Array) -> Array:
         return self._join([self._run(position, x[window]) for position, window in enumerate(self._slices(x))])
+
+    def _describe(self, x: Activity) -> Value:
+        x = as_value(x).real()
+        return self._describe_join([describe(self[i], x[window], i) for i, window in enumerate(self._slices(x))])
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         windows = self._slices(x)

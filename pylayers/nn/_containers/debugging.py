@@ -25,6 +25,7 @@ class NaN(Decorator):
     """
 
     _donates = NOTHING
+    _stays_in_python = True
     _ids = itertools.count(1)
 
     def __init__(self, module: Module, id: int | str | None = None) -> None:
@@ -45,6 +46,8 @@ class NaN(Decorator):
         self._check(input=x, parameters=self.parameters()[0], output=y)
         return y
 
+    _describe = Decorator._describe
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         dx = self._run_backward(0, x, dy, scale, propagate)
         self._check(gradOutput=dy, gradInput=dx)
@@ -59,6 +62,8 @@ def _has_nan(value: Activity) -> bool:
 
 class Profile(Decorator):
     """Prints the time that a module took, after every `print_interval` forward passes, and likewise backward."""
+
+    _stays_in_python = True
 
     def __init__(self, module: Module, print_interval: int = 100, name: str | None = None) -> None:
         super().__init__(module)
@@ -80,6 +85,8 @@ class Profile(Decorator):
         self.numFwds, self.summedFwdTime = self._tally("forward", self.numFwds + 1, seconds)
         return y
 
+    _describe = Decorator._describe
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         start = time.perf_counter()
         dx = super()._gradients(x, dy, scale, propagate)
@@ -95,12 +102,16 @@ class PrintSize(Identity):
     hidden: input (2, 3)
     """
 
+    _stays_in_python = True
+
     def __init__(self, name: str = "PrintSize") -> None:
         self.prefix = name
 
     def _forward(self, x: Activity) -> Activity:
         print(f"{self.prefix}: input {shape_of(x)}")
         return x
+
+    _describe = Identity._describe
 
     def _backward(self, x: Activity, dy: Activity) -> Activity:
         print(f"{self.prefix}: gradOutput {shape_of(dy)}")

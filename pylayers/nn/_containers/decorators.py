@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, conform, get_default_dtype, shape_of
 from ..._trees import leaves, map_leaves
-from ..._types import Activity, Array
+from ..._types import Activity, Array, Shape
 from ...ops._compute import reshaped
 from .._core.arguments import flag, whole
+from .._core.description import as_value, describe
 from .._core.layer import as_activity
 from .._core.module import Module
 from .._core.ownership import RELAYED
@@ -44,6 +46,10 @@ class Decorator(Container):
     def _forward(self, x: Activity) -> Activity:
         return self._run(0, x, donate=True)
 
+    def _describe(self, x: Activity) -> Activity:
+        (module,) = self.modules
+        return describe(module, x, 0)
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         return self._run_backward(0, x, dy, scale, propagate, donate=True)
 
@@ -68,8 +74,11 @@ class Bottle(Decorator):
     def _accept_gradient(self, gradOutput: Activity, x: Array) -> Activity:
         return super()._accept_gradient(conform(gradOutput, self._result), x)
 
+    def _batch_shape(self, x: Array | Value) -> Shape:
+        return x.shape[: max(x.ndim - self.nInputDims + 1, 0)]
+
     def _forward(self, x: Array) -> Activity:
-        leading = x.shape[: max(x.ndim - self.nInputDims + 1, 0)]
+        leading = self._batch_shape(x)
         if len(leading) < 2:
             self._saved = None
             return super()._forward(x)
@@ -81,6 +90,16 @@ class Bottle(Decorator):
             raise ValueError(f"expected the module to return {wanted}, got shape {shape_of(y)}")
         self._saved = merged, y.shape
         return self._derived(y.reshape(leading + y.shape[1:]), y)
+
+    def _describe(self, x: Activity) -> Activity:
+        x = x if as_value(x).dtype.kind in "iu" else x.real()
+        leading = self._batch_shape(x)
+        if len(leading) < 2:
+            return super()._describe(x)
+        y = as_value(super()._describe(x.reshape(math.prod(leading), *x.shape[len(leading) :])))
+        if y.ndim != self.nOutputDim or y.shape[0] != math.prod(leading):
+            raise ValueError(f"expected the module to keep the batch and return {self.nOutputDim} dimensions")
+        return y.reshape(leading + y.shape[1:])
 
     def _gradients(self, x: Array, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         if self._saved is None:
@@ -119,6 +138,14 @@ class DontCast(Decorator):
         y = super()._forward(self._derived(inner, x))
         self._saved = inner, y
         return self._derived(_converted(y, _type_of(x)), y) if self.castout else y
+
+    def _describe(self, x: Activity) -> Activity:
+        def converted(table: Activity, dtype: Any) -> Activity:
+            return map_leaves(lambda leaf: leaf.astype(dtype) if as_value(leaf).dtype.kind == "f" else leaf, table)
+
+        given = next((leaf.dtype for leaf in leaves(x) if as_value(leaf).dtype.kind == "f"), get_default_dtype())
+        y = super()._describe(converted(x, self.moduleType) if self.castin else x)
+        return converted(y, given) if self.castout else y
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         inner, y = self._saved

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
+from .._core.description import describe
 from .._core.module import Module
 from .._core.node import Node, as_nodes, in_order
 from .._core.ownership import RELAYED, GradientSum
@@ -116,6 +117,15 @@ class Graph(Container):
         for value, length in self.splits:
             _table(values[value], length, f"split({length}) to get a table")
         self._saved = values[self.nInputs :]
+        return _gather(values, self.outputs)
+
+    def _describe(self, x: Activity) -> Activity:
+        self._check_wiring()
+        values = [x] if self.nInputs == 1 else list(_table(x, self.nInputs, "a table"))
+        for position, sources in enumerate(self.sources):
+            values.append(describe(self.modules[position], _gather(values, sources), position))
+        for value, length in self.splits:
+            _table(values[value], length, f"split({length}) to get a table")
         return _gather(values, self.outputs)
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:

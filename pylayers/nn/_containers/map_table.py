@@ -8,6 +8,7 @@ from typing import Self
 from ..._kernels.arrays import shape_of
 from ..._types import Activity
 from .._core.arguments import flag, whole
+from .._core.description import describe
 from .._core.module import Module
 from .._core.rearranging import expect_table
 from .._core.replay import differences, restored, snapshot
@@ -56,6 +57,14 @@ class MapTable(Container):
             states.append(snapshot(self[0]) if self.shared else [])
         self._saved = [differences(state, states[-1]) for state in states]
         return outputs
+
+    def _describe(self, x: Activity) -> list[Activity]:
+        expect_table(x)
+        if not self.modules:
+            raise ValueError("expected a module to apply; add one")
+        # An item beyond the last module would get a clone of the first, which computes the same.
+        positions = [i if i < len(self.modules) and not self.shared else 0 for i in range(len(x))]
+        return [describe(self.modules[position], item, position) for position, item in zip(positions, x, strict=True)]
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         if not isinstance(dy, (list, tuple)) or len(dy) != len(x):

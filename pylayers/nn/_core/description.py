@@ -22,6 +22,7 @@ from ..._names import is_built_in
 from ..._trees import leaves, map_leaves
 from ..._types import Activity
 from ...ops import _operators as op
+from ...ops._schema import result_type
 from .errors import REFUSALS, name_layer, name_position
 from .ownership import forward_lent
 
@@ -138,6 +139,16 @@ def as_value(x: Activity) -> Value:
     if not isinstance(x, Value) or x.dtype == object:
         raise TypeError("expected an array")
     return x
+
+
+def as_values(table: Activity, length: int | None = None, dtype: Any = None) -> list[Value]:
+    """A table of tensors in one float type: `dtype`, or the one that `as_table` would choose for arrays."""
+    if not isinstance(table, (list, tuple)) or not table or length not in (None, len(table)):
+        raise TypeError(f"expected a table of {length or 'one or more'} arrays")
+    values = [as_value(item) for item in table]
+    if dtype is None:
+        dtype = result_type([value.dtype for value in values if value.ndim] or [value.dtype for value in values])
+    return [value.astype(dtype) for value in values]
 
 
 def mentioned_modules(module: Any, kind: type) -> Iterator[Any]:

@@ -53,6 +53,7 @@ class Layer(Module, Borrower):
     """
 
     _refuses_by_shape = False  # `_forward` never refuses an input for its values
+    _stays_in_python = False  # a Predictor runs `_forward`, which has side effects or beats the description's operators
     _result: Activity = None
     _saved: Any = None
     _shapes: dict[str, Shape] | None = None  # of the parameters, gradients and buffers

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, shape_of
 from ..._types import Activity, Array
 from ...ops._product import as_table
+from .description import as_values
 
 
-def expect_features(x: Array, count: int) -> None:
+def expect_features(x: Array | Value, count: int) -> None:
     if x.shape[-1:] != (count,):
         raise ValueError(f"expected an input of shape (..., {count}), got {x.shape}")
 
@@ -25,7 +27,15 @@ def as_pair(table: Activity, dtype: np.dtype[Any] | None = None) -> list[Array]:
 
 def as_vector_pair(table: Activity) -> list[Array]:
     """Two vectors, or two batches of them."""
-    a, b = as_pair(table)
-    if a.shape != b.shape or a.ndim not in (1, 2):
+    return _vector_pair(*as_pair(table))
+
+
+def as_vector_values(table: Activity) -> list[Value]:
+    """`as_vector_pair` for a description. Single vectors become batches of one."""
+    return [value.unsqueeze(0) if value.ndim == 1 else value for value in _vector_pair(*as_values(table, 2))]
+
+
+def _vector_pair(a: Any, b: Any) -> list[Any]:
+    if a.ndim not in (1, 2) or a.ndim != b.ndim or a.shape != b.shape:
         raise ValueError(f"expected two arrays of one shape ([N,] D), got {a.shape} and {b.shape}")
     return [a, b]

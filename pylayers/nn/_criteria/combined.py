@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, shape_of
 from ..._trees import map_leaves
 from ..._types import Activity, Array
@@ -253,6 +254,9 @@ class ActivityRegularization(Layer):
 
     def _forward(self, x: Array) -> Array:
         self.loss = elementwise_sum("activity_penalty", x, settings=(self.l1, self.l2))
+        return x
+
+    def _describe(self, x: Value) -> Value:
         return x
 
     def _backward(self, x: Array, dy: Array) -> Array:

@@ -6,12 +6,14 @@ import builtins
 from collections.abc import Sequence
 from typing import Self
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, conform
 from ..._types import Activity, Array
 from ...ops._compute import elementwise
 from .._containers.container import Parent
 from .._containers.sequential import Sequential
 from .._core.arguments import flag, number, whole
+from .._core.description import as_value, describe
 from .._core.module import Module
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._reductions.reductions import Max, Normalize
@@ -51,6 +53,15 @@ class Highway(Parent):
             raise ValueError(f"expected the activation to keep the shape {x.shape}, got {transformed.shape}")
         self._saved = gate, hidden, transformed
         return elementwise("highway", gate, transformed, x)
+
+    def _describe(self, x: Activity) -> Value:
+        x = as_value(x).real(self.modules[0]._dtype)
+        gate, transformed = describe(self.modules[0], x, 0).apply("sigmoid"), describe(self.modules[1], x, 1)
+        if len(self.modules) > 2:
+            transformed = as_value(describe(self.modules[2], transformed, 2)).real(x.dtype)
+        if transformed.shape != x.shape:
+            raise ValueError(f"expected the activation to keep the shape {x.shape}, got {transformed.shape}")
+        return gate * transformed + (1 - gate) * x
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         gate, hidden, transformed = self._saved

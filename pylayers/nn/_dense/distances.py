@@ -9,15 +9,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real
 from ..._runtime.random import generator
 from ..._types import Activity, Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate, copy, elementwise, elementwise_sum, matmul, rows, scaled, sum_axis, zeros
 from ...ops._rows import Cosines, Directions, gather, scatter_add, squared_distances
 from .._core.arguments import flag, number, positive, whole
-from .._core.layer import Layer
+from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
-from .._core.vectors import as_vector_pair, expect_features
+from .._core.vectors import as_vector_pair, as_vector_values, expect_features
+from .._reductions.reductions import describe_norm
 
 __all__ = ["Cosine", "CosineDistance", "Euclidean", "Kmeans", "PairwiseDistance", "WeightedEuclidean"]
 
@@ -34,6 +37,10 @@ class CosineDistance(Layer):
     def _forward(self, x: list[Array]) -> Array:
         self._saved = Cosines(rows(x[0]), rows(x[1]))
         return copy(self._saved.values)
+
+    def _describe(self, x: Activity) -> Value:
+        a, b = as_vector_values(x)
+        return (a * b).sum(1) / (describe_norm(a, 2, 1, 1e-12) * describe_norm(b, 2, 1, 1e-12)).squeeze(1)
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         return [gradient.reshape(x[0].shape) for gradient in self._saved.gradients(dy)]
@@ -61,6 +68,10 @@ class PairwiseDistance(Layer):
         if p == 2:
             return elementwise("sqrt", sum_axis(elementwise("squared_error", a, b), 1)[:, 0])
         return elementwise("gap_root", sum_axis(elementwise("gap_power", a, b, settings=(p,)), 1)[:, 0], settings=(p,))
+
+    def _describe(self, x: Activity) -> Value:
+        a, b = as_vector_values(x)
+        return describe_norm(a - b, self.norm, 1).squeeze(1)
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         a, b, p, distances, dy = rows(x[0]), rows(x[1]), self.norm, self._result[:, None], dy[:, None]
@@ -95,6 +106,10 @@ class Cosine(Layer):
         self._saved = samples, templates = Directions(rows(x), least=1e-12), Directions(self.weight, least=1e-12)
         return matmul(samples.rows, templates.rows.T).reshape(*x.shape[:-1], len(self.weight))
 
+    def _describe(self, x: Value) -> Value:
+        samples, templates = (v / describe_norm(v, 2, -1).maximum(1e-12) for v in (x, x.graph.constant(self.weight)))
+        return op.Gemm()(samples, templates, None)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         samples, templates = self._saved
         return samples.gradient(matmul(rows(dy), templates.rows)).reshape(x.shape)
@@ -113,6 +128,7 @@ class Euclidean(Layer):
 
     parameterNames: ClassVar[Sequence[str]] = ("weight",)
     _donates = GRAD_INPUT
+    _stays_in_python = True  # the kernel never stores the differences from all the centres
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
         for name in self.parameterNames:
@@ -123,13 +139,19 @@ class Euclidean(Layer):
         self._draw_uniform(len(self.weight), stdv, "weight")
         return self
 
-    def _distances(self, x: Array, stretches: Array | None) -> Array:
-        expect_features(x, len(self.weight))
-        squares = squared_distances(rows(x), self.weight, stretches)
-        return elementwise("sqrt", squares, out=squares).reshape(*x.shape[:-1], squares.shape[1])
+    def _scales(self) -> Array | None:
+        """What multiplies each difference."""
+        return None
 
     def _forward(self, x: Array) -> Array:
-        return self._distances(x, None)
+        expect_features(x, len(self.weight))
+        squares = squared_distances(rows(x), self.weight, self._scales())
+        return elementwise("sqrt", squares, out=squares).reshape(*x.shape[:-1], squares.shape[1])
+
+    def _describe(self, x: Value) -> Value:
+        expect_features(x, len(self.weight))
+        differences, scales = x.unsqueeze(-1) - self.weight, self._scales()
+        return describe_norm(differences if scales is None else differences * scales, 2, -2).squeeze(-2)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         samples, pulls = rows(x), rows(elementwise("ratio_or_zero", dy, self._result))
@@ -160,8 +182,8 @@ class WeightedEuclidean(Euclidean):
         self.diagCov.fill(1)
         return self
 
-    def _forward(self, x: Array) -> Array:
-        return self._distances(x, self.diagCov)
+    def _scales(self) -> Array:
+        return self.diagCov
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         # Multiplied out, the squares cancel where a sample is near a centre, so this runs in float64.
@@ -189,6 +211,8 @@ class Kmeans(Layer):
     `clusterSampleCount`, and adds to each centroid's gradient its mean difference from its samples, so that gradient
     descent moves it towards them. `scale`, if given, takes the place of that of backward.
     """
+
+    _stays_in_python = True  # as Euclidean does
 
     def __init__(self, k: int, dim: int, scale: builtins.float | None = None, *, zeroBased: bool = False) -> None:
         self.k, self.dim, self.zeroBased = whole("k", k, 1), whole("dim", dim, 1), flag("zeroBased", zeroBased)
@@ -232,6 +256,14 @@ class Kmeans(Layer):
         self._saved = nearest = squared_distances(self._samples(x), self.weight.T).argmin(1)
         self.loss = elementwise_sum("squared_error", x, gather(self.weight, nearest))
         return (nearest + (not self.zeroBased)).astype(x.dtype)
+
+    def _describe(self, x: Value) -> Value:
+        expect_rank(x, 2, form="(N, dim)")
+        expect_features(x, self.weight.shape[1])
+        squares = (x.unsqueeze(1) - self.weight).apply("square").sum(2)
+        indices = np.arange(len(self.weight), dtype=x.dtype) + (not self.zeroBased)
+        is_farther = squares > squares.reduce("min", 1, keepdims=True)
+        return is_farther.where(math.inf, indices).reduce("min", 1)
 
     def _accept_gradient(self, gradOutput: Activity, x: Array) -> Activity:
         return None if gradOutput is None else super()._accept_gradient(gradOutput, x)

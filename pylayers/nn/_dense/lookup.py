@@ -7,16 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import conform
 from ..._runtime.dispatch import kernels
 from ..._runtime.random import generator
 from ..._types import Activity, Array
+from ...ops import _operators as op
 from ...ops._compute import matmul, rows, sum_axis, zeros
 from ...ops._rows import gather, scatter_add
 from .._core.arguments import as_indices, flag, positive, whole
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.vectors import expect_features
+from .._reductions.reductions import describe_norm
+from .._shape.indexing import indices_from_zero
 
 __all__ = ["LookupTable", "PartialLinear"]
 
@@ -102,6 +106,13 @@ class LookupTable(Layer):
             kernels[weight.itemsize].lookup.limit_norms(weight, np.unique(x), self.maxNorm, self.normType)
         return gather(weight, x.reshape(-1)).reshape(*x.shape, weight.shape[1])
 
+    def _describe(self, x: Activity) -> Value:
+        y = op.Gather(0)(self.weight, indices_from_zero(x, len(self.weight), self.zeroBased))
+        if self.maxNorm is None:
+            return y
+        norms = describe_norm(y, self.normType, -1)
+        return y * (norms > self.maxNorm).where(self.maxNorm / (norms + 1e-7), 1)  # as the kernel `limit_norms` does
+
     def _backward(self, x: Array, dy: Array) -> Array:
         return zeros(x.shape, dy.dtype)
 
@@ -163,6 +174,10 @@ class PartialLinear(Layer):
         self._saved = chosen, weight
         y = matmul(rows(x), weight.T, bias=None if bias is None else bias.reshape(-1))
         return y.reshape(*x.shape[:-1], len(weight))
+
+    def _describe(self, x: Value) -> Value:
+        chosen = slice(None) if self.partition is None else self._chosen(self.partition)
+        return op.Gemm()(x, self.weight[chosen], None if self.bias is None else self.bias[0, chosen])
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return matmul(rows(dy), self._saved[1]).reshape(x.shape)

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import empty, empty_like, fold
 from ..._runtime.dispatch import kernels
 from ..._runtime.random import generator
@@ -34,7 +35,7 @@ from .._core.ownership import GRAD_INPUT, OUTPUT
 __all__ = ["Add", "CAdd", "CMul", "Mul", "SReLU", "Scale"]
 
 
-def _fitted(parameter: Array, x: Array) -> Array:
+def _fitted(parameter: Array, x: Array | Value) -> Array:
     """A view of `parameter` that broadcasts to the shape of `x`."""
     extra = max(parameter.ndim - x.ndim, 0)
     fits = all(own in (1, size) for own, size in zip(parameter.shape[::-1], x.shape[::-1], strict=False))
@@ -96,6 +97,10 @@ class Scaling(Layer):
         kernels[x.itemsize].batch_norm.forward(fold(laid_out_like(x, y), axis), fold(y, axis), *state, 0, 0, False)
         self._saved = axis, state[-1]
         return y
+
+    def _describe(self, x: Value) -> Value:
+        y = x if self.weight is None else x * self._fitted(self.weight, x)
+        return y if self.bias is None else y + self._fitted(self.bias, x)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if self._saved is not None:
@@ -226,6 +231,11 @@ class SReLU(Layer):
         slope = elementwise("srelu_choose", side, _fitted(self.aLeft, x), _fitted(self.aRight, x), settings=(1,))
         self._saved = side, knee, slope
         return elementwise("srelu_bend", x, knee, slope)
+
+    def _describe(self, x: Value) -> Value:
+        tLeft, aLeft, tRight, aRight = (_fitted(getattr(self, name), x) for name in self.parameterNames)
+        left, right = (x - tLeft) * aLeft + tLeft, (x - tRight) * aRight + tRight
+        return (x >= tRight).where(right, (x <= tLeft).where(left, x))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return elementwise("multiply", dy, self._saved[2])

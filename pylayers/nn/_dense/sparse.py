@@ -7,14 +7,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..._graph import Value, stack
 from ..._kernels.arrays import as_real, empty, shape_of
 from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate, accumulate_rows, copy, matmul, rows
 from ...ops._rows import gather, row_dots, scatter_add
 from .._core.arguments import as_indices, flag, number, whole
+from .._core.description import as_value
 from .._core.layer import Layer
 from .._core.ownership import OUTPUT
+from .._shape.indexing import indices_from_zero
 
 __all__ = ["IndexLinear", "SparseLinear"]
 
@@ -42,6 +46,12 @@ class Entries(NamedTuple):
             accumulate_rows(d_bias, dy, scale)
 
 
+def _describe_product(table: Array, keys: Value, values: Value, bias: Array | None) -> Value:
+    """What `Entries.times` computes, for keys and values of shape (..., n)."""
+    y = (op.Gather(0)(table, keys) * values.unsqueeze(-1)).sum(-2)
+    return y if bias is None else y + bias
+
+
 def _samples_of(lengths: Any) -> Array:
     return np.repeat(np.arange(len(lengths)), np.asarray(lengths, np.intp))
 
@@ -65,6 +75,7 @@ class SparseLinear(Layer):
     """
 
     _donates = OUTPUT
+    _stays_in_python = True  # the kernel adds the chosen weights up without copying them first
 
     def __init__(
         self, inputDimension: int, outputDimension: int, doGradInput: bool = False, *, zeroBased: bool = False
@@ -101,6 +112,21 @@ class SparseLinear(Layer):
         self._saved = entries = Entries(len(batch), samples, keys, as_real(pairs[kept, 1], self._dtype))
         y = entries.times(self.weight.T, self.bias)
         return y[0] if is_single else y
+
+    def _describe(self, x: Activity) -> Value:
+        if isinstance(x, list):
+            return stack([self._describe_pairs(sample, ranks=(2,)) for sample in x])
+        return self._describe_pairs(x, ranks=(2, 3))
+
+    def _describe_pairs(self, pairs: Activity, ranks: tuple[int, ...]) -> Value:
+        if as_value(pairs).ndim not in ranks or pairs.shape[-1] != 2:
+            raise ValueError(f"expected samples of shape (n, 2), with indices and values, got {pairs.shape}")
+        if pairs.dtype.kind == "f" and self.weight.shape[1] > 2**24:
+            raise ValueError("it has more inputs than float32 can number")
+        keys, values = pairs[..., 0], pairs[..., 1]
+        keys = values.equal(0).where(int(not self.zeroBased), keys)  # padding may have any index
+        keys = indices_from_zero(keys, self.weight.shape[1], self.zeroBased)
+        return _describe_product(self.weight.T, keys, values.real(self._dtype), self.bias)
 
     def _backward(self, x: Activity, dy: Array) -> Activity:
         if not self.doGradInput:
@@ -139,6 +165,7 @@ class IndexLinear(Layer):
     """
 
     _donates = OUTPUT
+    _stays_in_python = True  # the kernel adds the chosen weights up without copying them first
 
     def __init__(
         self,
@@ -218,6 +245,23 @@ class IndexLinear(Layer):
         self._saved = entries
         y = entries.times(weight[:, self._leading :], self.bias)
         return y if len(x) == 3 or isinstance(x[0], list) else y[0]
+
+    def _describe(self, x: Activity) -> Value:
+        if not isinstance(x, list) or len(x) != 2:
+            raise ValueError("expected [keys, values]; in place of sizes, give matrices that are padded with zeros")
+        if isinstance(x[0], list):
+            return stack([self._describe_entries(*sample, ranks=(1,)) for sample in zip(*x, strict=True)])
+        return self._describe_entries(*x, ranks=(1, 2))
+
+    def _describe_entries(self, keys: Activity, values: Activity, ranks: tuple[int, ...]) -> Value:
+        if as_value(keys).ndim not in ranks or keys.shape != as_value(values).shape:
+            raise ValueError(f"expected keys and values that agree in length, got {keys.shape} and {values.shape}")
+        keys = op.Indices((not self.zeroBased) - self.keysOffset, len(self.weight))(keys)
+        values = values.real(self._dtype)
+        if self._leading:
+            largest, inverse, shift = (op.Gather(0)(self.weight[:, column], keys) for column in (0, 1, 3))
+            values = (values.apply("abs") > largest).where(values.apply("sign_of"), values * inverse) + shift
+        return _describe_product(self.weight[:, self._leading :], keys, values, self.bias)
 
     def _backward(self, x: list[Activity], dy: Array) -> Activity:
         if not self.doGradInput:

@@ -14,6 +14,7 @@ from ..._types import Activity, Array
 from ...ops._compute import accumulate, elementwise, fill, reshaped
 from ...ops._rows import Directions, row_dots
 from .._core.arguments import number, whole
+from .._core.description import describe
 from .._core.errors import REFUSALS, name_position
 from .._core.layer import Layer
 from .._core.module import Module
@@ -113,6 +114,9 @@ class WeightNorm(Layer):
             raise
         self._saved = directions
         return y
+
+    def _describe(self, x: Activity) -> Activity:
+        return describe(self.module, x, 0)
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         module, directions = self._module, self._saved

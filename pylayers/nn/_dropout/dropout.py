@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import ClassVar, Self
 
+from ..._graph import Value
 from ..._types import Array, Shape
 from ...ops._compute import bernoulli, elementwise, scaled
 from .._core.arguments import flag, number
@@ -52,7 +53,7 @@ class Dropout(Masked):
         self.p = probability("p", p)
         return self
 
-    def _mask_shape(self, x: Array) -> Shape:
+    def _mask_shape(self, x: Array | Value) -> Shape:
         return x.shape
 
     def _factor(self, x: Array) -> Array | builtins.float:
@@ -60,6 +61,13 @@ class Dropout(Masked):
         if kept < 1 and (self.train or self.stochastic_inference):
             return bernoulli(shape, x.dtype, kept, 1 / kept if self.v2 else 1)
         return 1 if self.v2 else kept
+
+    def _describe(self, x: Value) -> Value:
+        self._mask_shape(x)  # which refuses a wrong rank
+        kept = 1 - probability("p", self.p)
+        if kept < 1 and self.stochastic_inference:
+            raise ValueError("with stochasticInference it is random in evaluate mode too")
+        return x if self.v2 else x * kept
 
 
 class FeatureDropout(Dropout):
@@ -71,7 +79,7 @@ class FeatureDropout(Dropout):
     def __init__(self, p: builtins.float = 0.5, stochasticInference: bool = False) -> None:
         super().__init__(p, v1=True, stochasticInference=stochasticInference)
 
-    def _mask_shape(self, x: Array) -> Shape:
+    def _mask_shape(self, x: Array | Value) -> Shape:
         count, places = len(self._places), ", ".join(self._places)
         if self.format == "NCHW":
             expect_rank(x, count + 1, count + 2, form=f"([N,] C, {places})")

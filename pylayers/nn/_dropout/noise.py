@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 
+from ..._graph import Value
 from ..._types import Array
 from ...ops._compute import copy, elementwise
 from ...ops._random import normal
@@ -27,6 +28,10 @@ class GaussianDropout(Masked):
         rate = probability("rate", self.rate)
         return normal(x.shape, x.dtype, 1, math.sqrt(rate / (1 - rate))) if self.train else 1
 
+    def _describe(self, x: Value) -> Value:
+        probability("rate", self.rate)
+        return x
+
 
 class WhiteNoise(Layer):
     """In training, adds normal noise to each element. Evaluation adds the `mean`."""
@@ -43,6 +48,9 @@ class WhiteNoise(Layer):
             return elementwise("shift", x, settings=(self.mean,))
         noise = normal(x.shape, x.dtype, self.mean, self.std)
         return elementwise("add", x, noise, out=noise if x.flags.c_contiguous else None)
+
+    def _describe(self, x: Value) -> Value:
+        return x + self.mean if self.mean else x
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return dy if self._may_overwrite_gradient(dy) else copy(dy)

@@ -6,13 +6,16 @@ import builtins
 import math
 from typing import Any, Self
 
+from ..._graph import Value
 from ..._kernels.arrays import empty, empty_like, is_dense
 from ..._runtime.dispatch import kernels
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate_rows, contiguous, fill, laid_out_like, rows, zeros
 from .._core.arguments import flag, number, whole
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
+from .._core.vectors import expect_features
 
 __all__ = ["GroupNorm", "LayerNormalization", "RMSNorm"]
 
@@ -60,14 +63,17 @@ class RowNorm(FeatureNorm):
         return self.eps
 
     def _forward(self, x: Array) -> Array:
-        if x.shape[-1:] != (self._size,):
-            raise ValueError(f"expected an input of shape (..., {self._size}), got {x.shape}")
+        expect_features(x, self._size)
         matrix = rows(contiguous(x))
         y, statistics = empty(matrix.shape, x.dtype), empty((len(matrix), 2), x.dtype)
         kernel = kernels[x.itemsize].feature_norm.rows_forward
         kernel(matrix, y, statistics, *self._affine(x.dtype), self._variance_eps(), self._centred)
         self._saved = statistics
         return y.reshape(x.shape)
+
+    def _describe(self, x: Value) -> Value:
+        expect_features(x, self._size)
+        return op.LayerNormalization(float(self._variance_eps()), self._centred)(x, self.weight, self.bias)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         matrix, kernel = rows(contiguous(x)), kernels[x.itemsize].feature_norm.rows_backward
@@ -138,13 +144,20 @@ class GroupNorm(FeatureNorm):
         kernel(samples(x), gradient, samples(out), statistics, *self._affine(x.dtype), partial, self.eps, planar)
         return out
 
-    def _forward(self, x: Array) -> Array:
+    def _check_shape(self, x: Array | Value) -> None:
         if x.shape[1:2] != (self._size,) or 0 in x.shape[2:]:
             raise ValueError(f"expected an input of shape (N, {self._size}, ...) with some positions, got {x.shape}")
+
+    def _forward(self, x: Array) -> Array:
+        self._check_shape(x)
         statistics = empty((len(x), whole("nGroups", self.nGroups, 1), 3), x.dtype)
         y = self._pass(x, None, statistics, None)
         self._saved = statistics
         return y
+
+    def _describe(self, x: Value) -> Value:
+        self._check_shape(x)
+        return op.GroupNormalization(whole("nGroups", self.nGroups, 1), float(self.eps))(x, self.weight, self.bias)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         partial = empty((2, len(x), self._size), x.dtype)

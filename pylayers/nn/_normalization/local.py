@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import operator
 from typing import Any
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._compute import accumulate, elementwise, sum_axis
 from ...ops._resampling import filtered, resample, resample_axis
 from .._containers.sequential import Sequential
@@ -39,6 +43,13 @@ class ResponseNormalization(PlanarLayer):
 
     def _window_sums(self, x: Array, transposed: bool = False) -> Array:
         raise NotImplementedError
+
+    def _describe_window_sums(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def _describe_planes(self, x: Value) -> Value:
+        k, alpha, beta = self._coefficients()
+        return x * (self._describe_window_sums(x.apply("square")) * alpha + k) ** -beta
 
     def _forward_planes(self, x: Array) -> Array:
         squares = elementwise("square", x)
@@ -80,6 +91,11 @@ class SpatialCrossMapLRN(ResponseNormalization):
     def _window_sums(self, x: Array, transposed: bool = False) -> Array:
         return resample_axis(x, 1, (filtered, (1,) * self.size), x.shape[1] if transposed else None)
 
+    def _describe_window_sums(self, x: Value) -> Value:
+        # As a sum of shifted views, which are added in the same pass over memory as the rest of the formula.
+        padded = x.pad((0, self.size // 2, 0, 0), (0, (self.size - 1) // 2, 0, 0))
+        return functools.reduce(operator.add, (padded.narrow(1, start, x.shape[1]) for start in range(self.size)))
+
 
 class SpatialWithinChannelLRN(ResponseNormalization):
     r""":math:`y = x / (1 + \frac{\alpha}{\text{size}^2} \sum x^2)^\beta` for ``([batch,] planes, height, width)``.
@@ -97,6 +113,10 @@ class SpatialWithinChannelLRN(ResponseNormalization):
 
     def _window_sums(self, x: Array, transposed: bool = False) -> Array:
         return resample(x, [(filtered, (1,) * self.size)] * 2, x.shape[2:] if transposed else None)
+
+    def _describe_window_sums(self, x: Value) -> Value:
+        margins = (self.size // 2,) * 2
+        return op.SumPool((self.size,) * 2, (1, 1), margins, margins, (1, 1))(x)
 
 
 class KernelNormalization(PlanarLayer):
@@ -122,10 +142,22 @@ class KernelNormalization(PlanarLayer):
             return [(column, row)]
         return list(zip(np.eye(len(kernel)), kernel, strict=True))
 
-    def _filter_for(self, x: Array) -> tuple[Filter, Array]:
-        """The filter, and how much of it lies inside the image at each pixel."""
+    def _check_planes(self, x: Array | Value) -> None:
         if x.shape[1] != self.nInputPlane:
             raise ValueError(f"expected {self.nInputPlane} planes, got {x.shape[1]}")
+
+    def _describe_local_sums(self, x: Value) -> tuple[Value, Value]:
+        """The filtered mean over the planes, and how much of the filter lies inside the image at each pixel."""
+        self._check_planes(x)
+        kernel = sum(np.outer(column, row) for column, row in self._separable_terms())
+        margins = tuple(size // 2 for size in np.shape(kernel))
+        convolve, weight = op.Conv((1, 1), margins, margins, (1, 1)), as_real(kernel, x.dtype)[None, None]
+        ones = x.graph.constant(np.ones((), x.dtype)).expand(1, 1, *x.shape[2:])
+        return convolve(x.mean(1, keepdims=True), weight, None), convolve(ones, weight, None)
+
+    def _filter_for(self, x: Array) -> tuple[Filter, Array]:
+        """The filter, and how much of it lies inside the image at each pixel."""
+        self._check_planes(x)
         terms = [[(filtered, tuple(weights.tolist())) for weights in pair] for pair in self._separable_terms()]
         return terms, _smooth(np.ones((1, 1, *x.shape[2:]), x.dtype), terms)
 
@@ -156,6 +188,10 @@ class SpatialSubtractiveNormalization(KernelNormalization):
         means = elementwise("quotient", _smooth(sum_axis(x, 1, 1 / x.shape[1]), terms), coverage)
         self._saved = terms, coverage
         return elementwise("add_scaled", x, means, settings=(-1,))
+
+    def _describe_planes(self, x: Value) -> Value:
+        sums, coverage = self._describe_local_sums(x)
+        return x - sums / coverage
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         terms, coverage = self._saved
@@ -189,6 +225,11 @@ class SpatialDivisiveNormalization(KernelNormalization):
         gains = elementwise("contrast_gain", variances, coverage, settings=(self.threshold, self.thresval))
         self._saved = terms, coverage, variances, gains
         return elementwise("multiply", x, gains)
+
+    def _describe_planes(self, x: Value) -> Value:
+        variances, coverage = self._describe_local_sums(x.apply("square"))
+        deviations = variances.apply("sqrt") / coverage
+        return x / (deviations <= self.threshold).where(self.thresval, deviations)
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         terms, coverage, variances, gains = self._saved

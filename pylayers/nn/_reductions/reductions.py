@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, empty_like, fold, same_layout
 from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array
-from ...ops._compute import dense, elementwise, fill, laid_out_like, spread, sum_axis
+from ...ops._compute import dense, elementwise, fill, laid_out_like, power_function, spread, sum_axis
 from ...ops._sum import mean_factor
-from .._activations.arithmetic import power_function
 from .._core.arguments import check_dimension, flag, number, resolve_axis, warn_of_ignored_dimension, whole
 from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
@@ -53,7 +53,7 @@ class Sum(Layer):
         self.dimension, self.axis = check_dimension(d, None)
         return self
 
-    def _axis_of(self, x: Array) -> int:
+    def _axis_of(self, x: Array | Value) -> int:
         dimension = self.dimension
         if 0 > dimension >= -x.ndim:
             dimension += x.ndim + 1
@@ -64,11 +64,15 @@ class Sum(Layer):
         factor = mean_factor(x.shape[axis]) if self.sizeAverage else 1.0
         y = sum_axis(x, axis, factor, not self.squeeze)
         self._saved = axis, factor
-        return self._lone(y) if y.size == 1 and self.squeeze else y
+        return self._squeezed(y) if self.squeeze else y
 
-    def _lone(self, y: Array) -> Array:
-        """A squeezed result of one element."""
-        return y.reshape(())
+    def _describe(self, x: Value) -> Value:
+        y = x.reduce("mean" if self.sizeAverage else "sum", self._axis_of(x), keepdims=not self.squeeze)
+        return self._squeezed(y) if self.squeeze else y
+
+    def _squeezed(self, y: Any) -> Any:
+        """The final shape of a result that has lost the summed dimension. It differs only for a single element."""
+        return y.reshape(()) if y.size == 1 else y
 
     def _accept_gradient(self, gradOutput: Activity, x: Array) -> Array:
         dy, y = as_real(gradOutput, x.dtype), self._result
@@ -96,17 +100,21 @@ class Mean(Sum):
     ) -> None:
         super().__init__(dimension, nInputDims, True, squeeze, axis=axis)
 
-    def _axis_of(self, x: Array) -> int:
+    def _axis_of(self, x: Array | Value) -> int:
         return resolve_axis(x.shape, self.dimension, self.axis, self.nInputDims)
 
-    def _lone(self, y: Array) -> Array:
+    def _squeezed(self, y: Any) -> Any:
         return y if y.ndim else y.reshape(1)
+
+
+def _expect_entries(x: Array | Value, axis: int) -> None:
+    if not x.shape[axis]:
+        raise ValueError(f"expected at least one entry in dimension {axis + 1}, got shape {x.shape}")
 
 
 def _extreme(x: Array, axis: int, sign: int = 1) -> Array:
     """The maximum, or for a `sign` of -1 the minimum, with a size of 1 in place of `axis`."""
-    if not x.shape[axis]:
-        raise ValueError(f"expected at least one entry in dimension {axis + 1}, got shape {x.shape}")
+    _expect_entries(x, axis)
     x = dense(x)
     y, folded = empty_like(x, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), fold(x, axis)
     kernels[x.itemsize].selection.extreme(folded, fold(y, axis).reshape(folded.shape[::2]), sign)
@@ -133,6 +141,11 @@ class Extreme(AlongDimension, Layer):
         y = _extreme(x, axis, self._sign)
         self._saved = axis, y
         return y.squeeze(axis) if y.ndim > 1 else y
+
+    def _describe(self, x: Value) -> Value:
+        axis = self._axis_in(x.shape)
+        _expect_entries(x, axis)
+        return x.reduce("max" if self._sign > 0 else "min", axis, keepdims=x.ndim == 1)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         axis, y = self._saved
@@ -170,15 +183,21 @@ class Normalize(Layer):
             raise ValueError(f"expected p above 0 and eps of at least 0, got {p} and {eps}")
         self.p, self.eps, self.axis = float(p), float(eps), None if axis is None else whole("axis", axis)
 
-    def _forward(self, x: Array) -> Array:
+    def _axis_of(self, x: Array | Value) -> int:
         if self.axis is None:
             expect_rank(x, 1, 2, form="([N,] C), or any shape with axis=")
-        p, axis = self.p, resolve_axis(x.shape, -1, self.axis)
+        return resolve_axis(x.shape, -1, self.axis)
+
+    def _forward(self, x: Array) -> Array:
+        p, axis = self.p, self._axis_of(x)
         size = x if p == 2 else elementwise("abs", x)
         norm = _extreme(size, axis) if p == math.inf else sum_axis(_power(size, p), axis)
         norm = _power(elementwise("shift", norm, settings=(self.eps,)), 1 if p == math.inf else 1 / p)
         self._saved = p, axis, norm
         return elementwise("quotient", x, norm)
+
+    def _describe(self, x: Value) -> Value:
+        return x / describe_norm(x, self.p, self._axis_of(x), self.eps)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         (p, axis, norm), y = self._saved, self._result
@@ -201,3 +220,18 @@ class Normalize(Layer):
 def _power(x: Array, p: float) -> Array:
     name, settings = ("sqrt", ()) if p == 0.5 else power_function(p)
     return x if p == 1 else elementwise(name, x, settings=settings)
+
+
+def describe_norm(x: Value, p: float, axis: int, eps: float = 0) -> Value:
+    """The p-norm along `axis`, which stays with a size of 1. `eps` is added before the root is taken."""
+    if p == math.inf:
+        _expect_entries(x, axis)
+        total = x.apply("abs").reduce("max", axis, keepdims=True)
+    else:
+        powers = x.apply("square") if p == 2 else x.apply("abs") if p == 1 else x.apply("abs") ** p
+        total = powers.sum(axis, keepdims=True)
+    if eps:
+        total += eps
+    if p in (1, math.inf):
+        return total
+    return total.apply("sqrt") if p == 2 else total ** (1 / p)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real
-from ..._types import Activity, Array
+from ..._types import Activity, Array, Shape
 from ...ops._compute import copy, reshaped
 from .._core.arguments import flag
+from .._core.description import as_value
 from .._core.rearranging import Rearranging
 
 __all__ = ["Convert", "Copy"]
@@ -54,6 +56,10 @@ class Copy(Rearranging):
     def _forward(self, x: Array) -> Array:
         return self._converted(x, (self.outputType or x.dtype) if self._dtype is None else self._dtype)
 
+    def _describe(self, x: Activity) -> Value:
+        x = x if as_value(x).dtype.kind in "iu" and self.outputType else x.real()
+        return x.astype((self.outputType or x.dtype) if self._dtype is None else self._dtype)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         return self._converted(dy, x.dtype if x.dtype.kind == "f" else dy.dtype)
 
@@ -79,7 +85,8 @@ class Convert(Rearranging):
         if not known or len(set(source)) < len(source):
             raise ValueError(f"cannot convert the shape {source!r} to {target!r}")
 
-    def _forward(self, x: Array) -> Array:
+    def _arrangement(self, x: Array | Value) -> tuple[list[int], Shape]:
+        """The order to put the axes in, and the shape to give the result."""
         source, target = self.inputShape, self.outputShape
         if source == "b*":
             source = target = "".join(map(chr, range(x.ndim)))
@@ -98,8 +105,16 @@ class Convert(Rearranging):
             shape[batch:] = [math.prod(shape[batch:])]
             if len(target) == batch and shape.pop() != 1:
                 raise ValueError(f"expected one value for each sample, got shape {x.shape}")
+        return order, tuple(shape)
+
+    def _forward(self, x: Array) -> Array:
+        order, shape = self._arrangement(x)
         self._saved = order
         return reshaped(x.transpose(order), shape)
+
+    def _describe(self, x: Value) -> Value:
+        order, shape = self._arrangement(x)
+        return x.transpose(order).reshape(shape)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return reshaped(dy, x.transpose(self._saved).shape).transpose(np.argsort(self._saved))

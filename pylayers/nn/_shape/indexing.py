@@ -6,11 +6,14 @@ import builtins
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, empty_like, fold, get_default_dtype
 from ..._runtime.dispatch import kernels
 from ..._types import Activity, Array
+from ...ops import _operators as op
 from ...ops._compute import contiguous, dense, elementwise, fill, laid_out_like, sum_to, zeros
 from .._core.arguments import as_indices, flag, number, whole
+from .._core.description import as_value
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, expect_table, zeros_like
@@ -22,6 +25,19 @@ def _as_selector(value: Activity) -> Array:
     """Whole numbers stay whole, since float32 cannot hold large ones."""
     array = np.asarray(value)
     return array if array.dtype.kind in "iub" else as_real(array)
+
+
+def indices_from_zero(given: Activity, count: int, zeroBased: bool) -> Value:
+    """What `as_indices` is to a forward pass, for a description."""
+    return op.Indices(0 if zeroBased else 1, count)(as_value(given))
+
+
+def zero_where_padded(y: Value, x: Value, leading: int, padding: float = 0) -> Value:
+    """`y`, with zeros at each index of the `leading` axes where all of `x` equals `padding`."""
+    if y.ndim < leading or y.shape[:leading] != x.shape[:leading]:
+        raise ValueError(f"expected a result whose shape starts with {x.shape[:leading]}, got {y.shape}")
+    counts = x.not_equal(padding).astype(x.dtype).sum(range(leading, x.ndim))
+    return counts.not_equal(0).unsqueeze(*range(leading, y.ndim)).where(y, 0)
 
 
 def _take(x: Array, axis: int, indices: Array) -> Array:
@@ -67,6 +83,14 @@ class Index(AlongDimension, Picking):
         self._saved = axis, as_indices(indices, array.shape[axis], self.zeroBased, what="index")
         return _take(array, *self._saved)
 
+    def _describe(self, x: Activity) -> Value:
+        expect_table(x, 2)
+        array, indices = as_value(x[0]).real(), as_value(x[1])
+        if indices.ndim != 1:
+            raise ValueError(f"expected a vector of indices, got shape {indices.shape}")
+        axis = self._axis_in(array.shape)
+        return array.take(indices_from_zero(indices, array.shape[axis], self.zeroBased), axis)
+
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         axis, indices = self._saved
         return [_take_gradient(x[0], axis, indices, dy), self._no_gradient(x)]
@@ -110,6 +134,11 @@ class OneHot(Rearranging):
         np.put_along_axis(y, indices[..., None], 1, -1)
         return y
 
+    def _describe(self, x: Activity) -> Value:
+        indices = indices_from_zero(x, self.outputSize, self.zeroBased)
+        dtype = x.dtype if x.dtype.kind == "f" else get_default_dtype()
+        return indices.unsqueeze(-1).equal(x.graph.arange(self.outputSize)).astype(dtype)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         return zeros_like(x)
 
@@ -127,6 +156,9 @@ class Masking(Layer):
             raise ValueError(f"expected an input of shape (N, T, ...), got {x.shape}")
         self._saved = sum_to(elementwise("differs", x, settings=(self.maskValue,)), x.shape[:2] + (1,) * (x.ndim - 2))
         return elementwise("if_present", self._saved, x)
+
+    def _describe(self, x: Value) -> Value:
+        return zero_where_padded(x, x, 2, self.maskValue)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return elementwise("if_present", self._saved, dy)

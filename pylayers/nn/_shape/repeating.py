@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph import Value, concat
 from ..._kernels.arrays import as_real, empty, empty_like
-from ..._types import Array
+from ..._types import Array, Shape
 from ...ops._compute import accumulate, copy, sum_axis, sum_to
 from .._core.arguments import sizes, whole
 from .._core.ownership import GRAD_INPUT, OUTPUT
@@ -34,10 +35,17 @@ class Replicate(AlongDimension, Rearranging):
         self.nfeatures = whole("nFeature", nFeature, 1)
         self._set_dimension(dimension, axis, nInputDims, 1)
 
+    def _new_axis(self, shape: Shape) -> int:
+        batch = self.nInputDims is not None and len(shape) > self.nInputDims and self.axis is None
+        return batch + new_axis(shape[batch:], self.dimension, self.axis)
+
     def _forward(self, x: Array) -> Array:
-        batch = self.nInputDims is not None and x.ndim > self.nInputDims and self.axis is None
-        self._saved = axis = batch + new_axis(x.shape[batch:], self.dimension, self.axis)
+        self._saved = axis = self._new_axis(x.shape)
         return np.broadcast_to(np.expand_dims(x, axis), (*x.shape[:axis], self.nfeatures, *x.shape[axis:]))
+
+    def _describe(self, x: Value) -> Value:
+        axis = self._new_axis(x.shape)
+        return x.unsqueeze(axis).expand(*x.shape[:axis], self.nfeatures, *x.shape[axis:])
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return sum_axis(dy, self._saved).squeeze(self._saved)
@@ -49,11 +57,17 @@ class ExpandSize(Rearranging):
     def __init__(self, targetSizes: Any) -> None:
         self.targetSizes = sizes("each size", (targetSizes,), -1)
 
+    def _shape_for(self, shape: Shape) -> Shape:
+        pairs = list(zip(shape, self.targetSizes, strict=False))
+        if len(shape) != len(self.targetSizes) or any(target not in (-1, size) and size != 1 for size, target in pairs):
+            raise ValueError(f"expected an input that broadcasts to {self.targetSizes}, got {shape}")
+        return tuple(size if target == -1 else target for size, target in pairs)
+
     def _forward(self, x: Array) -> Array:
-        pairs = list(zip(x.shape, self.targetSizes, strict=False))
-        if x.ndim != len(self.targetSizes) or any(size != 1 and target not in (size, -1) for size, target in pairs):
-            raise ValueError(f"expected an input that broadcasts to {self.targetSizes}, got {x.shape}")
-        return np.broadcast_to(x, [size if target == -1 else target for size, target in pairs])
+        return np.broadcast_to(x, self._shape_for(x.shape))
+
+    def _describe(self, x: Value) -> Value:
+        return x.expand(self._shape_for(x.shape))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return sum_to(dy, x.shape)
@@ -71,6 +85,9 @@ class Tile(AlongDimension, Rearranging):
     def _forward(self, x: Array) -> Array:
         y, self._saved = join([x] * self.copies, self._axis_in(x.shape))
         return y
+
+    def _describe(self, x: Value) -> Value:
+        return concat([x] * self.copies, self._axis_in(x.shape))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         dx = copy(dy[self._saved[0]], empty_like(x))
@@ -91,10 +108,15 @@ class Constant(Rearranging):
         self.value = np.atleast_1d(as_real(value, np.dtype(np.float64))).copy()
         self.nInputDims = None if nInputDims is None else whole("nInputDims", nInputDims, 0)
 
+    def _shape_for(self, shape: Shape) -> Shape:
+        batch = shape[:1] if self.nInputDims is not None and len(shape) > self.nInputDims else ()
+        return batch + np.shape(self.value)
+
     def _forward(self, x: Array) -> Array:
-        value = as_real(self.value, x.dtype)
-        batch = x.shape[:1] if self.nInputDims is not None and x.ndim > self.nInputDims else ()
-        return copy(value, empty(batch + value.shape, x.dtype))
+        return copy(as_real(self.value, x.dtype), empty(self._shape_for(x.shape), x.dtype))
+
+    def _describe(self, x: Value) -> Value:
+        return x.graph.constant(as_real(self.value, x.dtype)).expand(self._shape_for(x.shape))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return zeros_like(x)

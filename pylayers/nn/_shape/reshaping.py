@@ -5,14 +5,28 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import empty_like
+from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
 from ...ops._compute import contiguous, copy, reshaped
 from .._core.arguments import check_dimension, flag, resolve_axis, sizes, whole
+from .._core.description import as_value
 from .._core.layer import as_activity
 from .._core.rearranging import AlongDimension, Rearranging, new_axis
 
-__all__ = ["Collapse", "Contiguous", "Identity", "InferReshape", "Reshape", "Squeeze", "Transpose", "Unsqueeze", "View"]
+__all__ = [
+    "Collapse",
+    "Contiguous",
+    "Flatten",
+    "Identity",
+    "InferReshape",
+    "Reshape",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+    "View",
+]
 
 
 class Identity(Rearranging):
@@ -24,6 +38,9 @@ class Identity(Rearranging):
     def _forward(self, x: Activity) -> Activity:
         return x
 
+    def _describe(self, x: Activity) -> Activity:
+        return map_leaves(as_value, x)
+
     def _backward(self, x: Activity, dy: Activity) -> Activity:
         return dy
 
@@ -33,6 +50,9 @@ class Contiguous(Rearranging):
 
     def _forward(self, x: Array) -> Array:
         return contiguous(x)
+
+    def _describe(self, x: Value) -> Value:
+        return x.reshape(x.size).reshape(x.shape)  # flattening puts the elements in C order
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return contiguous(dy)
@@ -72,6 +92,12 @@ class Transpose(Rearranging):
             x = x.swapaxes(*pair)
         return x
 
+    def _describe(self, x: Value) -> Value:
+        order = list(range(x.ndim))
+        for one, other in self._swaps(x.shape):
+            order[one], order[other] = order[other], order[one]
+        return x.transpose(order)
+
     def _backward(self, x: Array, dy: Array) -> Array:
         for pair in reversed(self._saved):
             dy = dy.swapaxes(*pair)
@@ -94,6 +120,9 @@ class Reshaping(Rearranging):
 
     def _forward(self, x: Array) -> Array:
         return reshaped(x, self._shape_for(x.shape))
+
+    def _describe(self, x: Value) -> Value:
+        return x.reshape(self._shape_for(x.shape))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         dx = reshaped(dy, x.shape)
@@ -139,7 +168,7 @@ class View(Reshaping):
             raise ValueError(f"expected an input that divides into pieces of shape {self.size}, got {shape}")
         sample = tuple(left_over if size == -1 else size for size in self.size)
         batch = math.prod(shape[:leading]) * (1 if -1 in self.size else left_over)
-        return (batch, *sample) if batch != 1 or leading else sample
+        return (batch, *sample) if leading or batch != 1 else sample
 
 
 class Reshape(Reshaping):
@@ -160,7 +189,7 @@ class Reshape(Reshaping):
     def _shape_for(self, shape: Shape) -> Shape:
         count, is_batch = math.prod(self.size), self.batchMode
         if is_batch is None:
-            is_batch = math.prod(shape) != count or shape[:1] == (1,)
+            is_batch = count < 0 or math.prod(shape[1:]) == count
         batch = shape[:1] if is_batch else ()
         left_over, remainder = divmod(math.prod(shape[len(batch) :]), abs(count))
         if remainder or (count > 0 and left_over != 1):
@@ -191,6 +220,23 @@ class InferReshape(Reshaping):
         return (*batch, *sample)
 
 
+class Flatten(AlongDimension, Reshaping):
+    """Merges all dimensions from `dimension` on. By default the first is a batch, and each sample becomes a vector.
+
+    >>> nn.Flatten().forward(np.ones((8, 3, 4, 5))).shape
+    (8, 60)
+    >>> nn.Flatten(axis=2).forward(np.ones((8, 3, 4, 5))).shape
+    (8, 3, 20)
+    """
+
+    def __init__(self, dimension: int = 2, *, axis: int | None = None) -> None:
+        self._set_dimension(dimension, axis, default=2)
+
+    def _shape_for(self, shape: Shape) -> Shape:
+        axis = self._axis_in(shape)
+        return (*shape[:axis], math.prod(shape[axis:]))
+
+
 class Collapse(Reshaping):
     """Makes a vector of each sample. If the input has more than `nInputDims` dimensions, the first is a batch."""
 
@@ -219,7 +265,7 @@ class Squeeze(AlongDimension, Reshaping):
     def _shape_for(self, shape: Shape) -> Shape:
         every = range(self.nInputDims == len(shape) - 1, len(shape))
         axes = every if self.dimension is self.axis is None else [self._axis_in(shape)]
-        return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes) or shape[:1]
+        return tuple(size for axis, size in enumerate(shape) if axis not in axes or size != 1) or shape[:1]
 
 
 class Unsqueeze(Reshaping):

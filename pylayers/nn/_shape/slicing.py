@@ -1,5 +1,6 @@
 """Layers that take a part of an array, or reverse it. Their output is a view of their input."""
 
+from ..._graph import Value
 from ..._kernels.arrays import empty_like
 from ..._types import Array
 from ...ops._compute import copy, fill
@@ -23,6 +24,11 @@ class Slicing(AlongDimension, Rearranging):
         start, end = self._stretch(x.shape[axis])
         self._saved = axis, start, end
         return x[along(axis, slice(start, end))]
+
+    def _describe(self, x: Value) -> Value:
+        axis = self._axis_in(x.shape)
+        start, end = self._stretch(x.shape[axis])
+        return x.narrow(axis, start, end - start)
 
     def _backward(self, x: Array, dy: Array) -> Array:
         (axis, start, end), dx = self._saved, empty_like(x)
@@ -94,6 +100,9 @@ class Select(Slicing):
     def _forward(self, x: Array) -> Array:
         return super()._forward(x).squeeze(self._saved[0])
 
+    def _describe(self, x: Value) -> Value:
+        return super()._describe(x).squeeze(self._axis_in(x.shape))
+
 
 class Reverse(AlongDimension, Rearranging):
     """Reverses a dimension. The output is a view, so `inplace` has nothing to save."""
@@ -105,6 +114,9 @@ class Reverse(AlongDimension, Rearranging):
     def _forward(self, x: Array) -> Array:
         self._saved = along(self._axis_in(x.shape), slice(None, None, -1))
         return x[self._saved]
+
+    def _describe(self, x: Value) -> Value:
+        return x.flip(self._axis_in(x.shape))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return dy[self._saved]

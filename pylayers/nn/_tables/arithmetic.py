@@ -3,15 +3,20 @@
 The arrays broadcast as in NumPy, and each gradient is summed back to its input's shape.
 """
 
+import functools
 from typing import ClassVar
 
 import numpy as np
 
+from ... import _graph
+from ..._graph import Value
 from ..._kernels.arrays import empty_like, shape_of
-from ..._types import Activity, Array
+from ..._types import Activity, Array, Shape
+from ...ops import _operators as op
 from ...ops._compute import accumulate, copy, elementwise, scaled, sum_axis, sum_to
-from ...ops._product import as_table, multiply_table, result_like, table_gradients
+from ...ops._product import as_table, multiply_table, refuse_column_with_vector, result_like, table_gradients
 from .._core.arguments import check_dimension, flag, resolve_axis
+from .._core.description import as_values
 from .._core.layer import Layer
 from .._core.ownership import OUTPUT
 from .._core.rearranging import expect_table, stack, unstack, zeros_like
@@ -27,6 +32,12 @@ __all__ = [
     "CSubTable",
     "MixtureTable",
 ]
+
+
+def _combined(function: str, values: list[Value]) -> Value:
+    """The description of a binary function applied from left to right."""
+    refuse_column_with_vector([value.shape for value in values])
+    return functools.reduce(op.Binary(function), values)
 
 
 class TableLayer(Layer):
@@ -58,6 +69,9 @@ class CAddTable(TableLayer):
             elementwise("add", out, item, out=out)
         return out
 
+    def _describe(self, x: Activity) -> Value:
+        return _combined("add", as_values(x))
+
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         hand_on = self._may_overwrite_gradient(dy)
         return [_share_of(dy, item, hand_on) for item in x]
@@ -81,6 +95,9 @@ class CMulTable(TableLayer):
     def _forward(self, x: list[Array]) -> Array:
         return multiply_table(x)
 
+    def _describe(self, x: Activity) -> Value:
+        return _combined("multiply", as_values(x))
+
     def _gradients(self, x: list[Array], dy: Array, scale: float | None, propagate: bool) -> list[Array] | None:
         return table_gradients(x, dy) if propagate else None
 
@@ -91,6 +108,9 @@ class CAveTable(CAddTable):
     def _forward(self, x: list[Array]) -> Array:
         y = super()._forward(x)
         return scaled(y, 1 / len(x), y)
+
+    def _describe(self, x: Activity) -> Value:
+        return super()._describe(x) * (1 / len(x))
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         return [scaled(sum_to(dy, item.shape), 1 / len(x)) for item in x]
@@ -110,6 +130,9 @@ class CSubTable(PairLayer):
     def _forward(self, x: list[Array]) -> Array:
         return elementwise("add_scaled", *x, settings=(-1,), out=result_like(x))
 
+    def _describe(self, x: Activity) -> Value:
+        return _combined("subtract", as_values(x, 2))
+
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         return [_share_of(dy, x[0], self._may_overwrite_gradient(dy)), scaled(sum_to(dy, x[1].shape), -1)]
 
@@ -120,6 +143,9 @@ class CDivTable(PairLayer):
     def _forward(self, x: list[Array]) -> Array:
         return elementwise("quotient", *x, out=result_like(x))
 
+    def _describe(self, x: Activity) -> Value:
+        return _combined("divide", as_values(x, 2))
+
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         above = elementwise("quotient", dy, x[1])
         below = elementwise("scaled_product", above, self._result, settings=(-1,))
@@ -127,13 +153,17 @@ class CDivTable(PairLayer):
 
 
 class Choosing(TableLayer):
-    _choice: ClassVar[str]
+    _function: ClassVar[str]  # of the graph's `Binary`
+    _choice: ClassVar[str]  # the scalar function that computes it
 
     def _forward(self, x: list[Array]) -> Array:
         y = elementwise(self._choice, x[0], x[-1], out=result_like(x))
         for item in x[1:-1]:
             elementwise(self._choice, y, item, out=y)
         return y
+
+    def _describe(self, x: Activity) -> Value:
+        return _combined(self._function, as_values(x))
 
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         gradients = []
@@ -147,13 +177,13 @@ class Choosing(TableLayer):
 class CMaxTable(Choosing):
     """The largest of a table's arrays at each element. At a tie the first gets the gradient."""
 
-    _choice = "greater_of"
+    _function, _choice = "maximum", "greater_of"
 
 
 class CMinTable(Choosing):
     """The smallest of a table's arrays at each element. At a tie the first gets the gradient."""
 
-    _choice = "lesser_of"
+    _function, _choice = "minimum", "lesser_of"
 
 
 class CAddTensorTable(Layer):
@@ -168,6 +198,12 @@ class CAddTensorTable(Layer):
     def _forward(self, x: list[Activity]) -> list[Array]:
         common, items = x
         return [elementwise("add", item, common, out=result_like([item, common])) for item in items]
+
+    def _describe(self, x: Activity) -> list[Value]:
+        expect_table(x, 2)
+        expect_table(x[1])
+        common, *items = as_values([x[0], *x[1]])
+        return [_combined("add", [item, common]) for item in items]
 
     def _backward(self, x: list[Activity], dy: list[Array]) -> list[Activity]:
         (common, items), total = x, zeros_like(x[0])
@@ -200,20 +236,33 @@ class MixtureTable(Layer):
         gates, *experts = as_table([input[0], *input[1]])
         return [gates, experts]
 
+    def _alignment(self, gates: Shape, experts: Shape, were_table: bool) -> tuple[int, Shape]:
+        """The axis that runs over the stacked experts, and the shape in which the gates broadcast against them."""
+        if len(gates) not in (1, 2):
+            raise ValueError(f"expected gates of shape ([N,] E), got {gates}")
+        batch = len(gates) - 1
+        axis = batch if were_table else resolve_axis(experts, self.dimension or len(gates), self.axis)
+        if axis < batch or experts[:batch] + experts[axis : axis + 1] != gates:
+            raise ValueError(f"expected an expert for each of the gates {gates}, got experts of shape {experts}")
+        return axis, tuple(size if i == axis or i < batch else 1 for i, size in enumerate(experts))
+
     def _forward(self, x: list[Activity]) -> Array:
         gates, experts = x
-        if gates.ndim not in (1, 2):
-            raise ValueError(f"expected gates of shape ([N,] E), got {gates.shape}")
-        axis = gates.ndim - 1
-        if isinstance(experts, list):
-            experts = stack(experts, min(axis, experts[0].ndim))
-        else:
-            axis = resolve_axis(experts.shape, self.dimension or gates.ndim, self.axis)
-        if axis < gates.ndim - 1 or experts.shape[: gates.ndim - 1] + experts.shape[axis : axis + 1] != gates.shape:
-            raise ValueError(f"expected an expert for each of the gates {gates.shape}, got {shape_of(x[1])}")
-        shape = [size if i == axis or i < gates.ndim - 1 else 1 for i, size in enumerate(experts.shape)]
+        if were_table := isinstance(experts, list):
+            experts = stack(experts, int(gates.ndim > 1 and experts[0].ndim > 0))
+        axis, shape = self._alignment(gates.shape, experts.shape, were_table)
         self._saved = gates, experts, axis = gates.reshape(shape), experts, axis
         return sum_axis(elementwise("multiply", experts, gates), axis).squeeze(axis)
+
+    def _describe(self, x: Activity) -> Value:
+        expect_table(x, 2)
+        if were_table := isinstance(x[1], list):
+            gates, *items = as_values([x[0], *x[1]])
+            experts = _graph.stack(items, gates.ndim - 1)
+        else:
+            gates, experts = as_values(x)
+        axis, shape = self._alignment(gates.shape, experts.shape, were_table)
+        return (experts * gates.reshape(shape)).sum(axis)
 
     def _backward(self, x: list[Activity], dy: Array) -> list[Activity]:
         gates, experts, axis = self._saved

@@ -1,8 +1,11 @@
 """Layers that join a table into one array, or split one array into a table. The pieces of a split are views."""
 
+from ... import _graph
+from ..._graph import Value
 from ..._kernels.arrays import as_real, empty_like, shape_of
-from ..._types import Activity, Array
+from ..._types import Activity, Array, Shape
 from ...ops._product import as_table
+from .._core.description import as_values
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.rearranging import AlongDimension, Rearranging, along, assemble, join, new_axis, stack, unstack
 
@@ -28,6 +31,10 @@ class JoinTable(AlongDimension, Rearranging):
         y, self._saved = join(x, self._axis_in(x[0].shape))
         return y
 
+    def _describe(self, x: Activity) -> Value:
+        parts = as_values(x)
+        return _graph.concat(parts, self._axis_in(parts[0].shape))
+
     def _backward(self, x: list[Array], dy: Array) -> list[Array]:
         return [dy[window] for window in self._saved]
 
@@ -46,13 +53,19 @@ class Pack(AlongDimension, Rearranging):
     def _accept(self, input: Activity) -> Activity:
         return as_real(input) if type(shape_of(input)) is tuple else as_table(input)
 
+    def _new_axis(self, shape: Shape) -> int:
+        if self.axis is None and self.dimension < 0:
+            return self._axis_in(shape)
+        return new_axis(shape, self.dimension, self.axis)
+
     def _forward(self, x: Activity) -> Array:
         arrays = x if isinstance(x, list) else [x]
-        if self.axis is None and self.dimension < 0:
-            self._saved = self._axis_in(arrays[0].shape)
-        else:
-            self._saved = new_axis(arrays[0].shape, self.dimension, self.axis)
+        self._saved = self._new_axis(arrays[0].shape)
         return stack(arrays, self._saved)
+
+    def _describe(self, x: Activity) -> Value:
+        parts = as_values(x if isinstance(x, list) else [x])
+        return _graph.stack(parts, self._new_axis(parts[0].shape))
 
     def _backward(self, x: Activity, dy: Array) -> Activity:
         return unstack(dy, self._saved) if isinstance(x, list) else dy.squeeze(self._saved)
@@ -70,6 +83,10 @@ class Splitting(AlongDimension, Rearranging):
         axis = self._axis_in(x.shape)
         self._saved = [along(axis, piece) for piece in self._pieces(x.shape[axis])]
         return [x[window] for window in self._saved]
+
+    def _describe(self, x: Value) -> list[Value]:
+        axis = self._axis_in(x.shape)
+        return [x[along(axis, piece)] for piece in self._pieces(x.shape[axis])]
 
     def _backward(self, x: Array, dy: list[Array | None]) -> Array:
         return assemble(empty_like(x), self._saved, dy)

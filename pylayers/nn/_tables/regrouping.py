@@ -5,6 +5,7 @@ from typing import Any
 from ..._trees import leaves, map_leaves
 from ..._types import Activity
 from .._core.arguments import flag, whole
+from .._core.description import as_value
 from .._core.layer import as_activity
 from .._core.ownership import GradientSum
 from .._core.rearranging import Rearranging, check_index, expect_table, position_of, zeros_like
@@ -13,9 +14,21 @@ __all__ = ["FlattenTable", "NarrowTable", "SelectTable", "ZipTable", "ZipTableOn
 
 
 class Regrouping(Rearranging):
+    """A subclass defines `_regroup`, which never looks inside an array and so serves as its description too."""
+
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
+        raise NotImplementedError
+
     def _accept(self, input: Activity) -> list[Activity]:
         expect_table(input)
         return [as_activity(item) for item in input]
+
+    def _forward(self, x: Activity) -> Activity:
+        return self._regroup(x)
+
+    def _describe(self, x: Activity) -> Activity:
+        expect_table(x)
+        return self._regroup(map_leaves(as_value, x))
 
 
 class SelectTable(Regrouping):
@@ -45,10 +58,18 @@ class SelectTable(Regrouping):
             return False
         return -length <= self.index < 0 or 0 <= self.index - (not self.zeroBased) < length
 
-    def _forward(self, x: Activity) -> Activity:
+    def _key_in(self, x: Activity) -> Any:
         key: Any = self.index
-        self._saved = key if isinstance(x, dict) else position_of(key, len(x), self.zeroBased, "items")
+        return key if isinstance(x, dict) else position_of(key, len(x), self.zeroBased, "items")
+
+    def _forward(self, x: Activity) -> Activity:
+        self._saved = self._key_in(x)
         return x[self._saved]
+
+    def _describe(self, x: Activity) -> Activity:
+        if not isinstance(x, dict):
+            expect_table(x)
+        return map_leaves(as_value, x[self._key_in(x)])
 
     def _backward(self, x: Activity, dy: Activity) -> Activity:
         if isinstance(x, dict):
@@ -66,23 +87,26 @@ class NarrowTable(Regrouping):
         self.offset, self.length = check_index("offset", offset, zeroBased), whole("length", length)
         self.zeroBased = flag("zeroBased", zeroBased)
 
-    def _forward(self, x: list[Activity]) -> list[Activity]:
+    def _range_in(self, x: list[Activity]) -> tuple[int, int]:
         start = position_of(self.offset, len(x), self.zeroBased, "items")
         end = start + self.length if self.length >= 0 else len(x) + self.length + 1
         if not start <= end <= len(x):
             raise ValueError(f"expected enough items for offset {self.offset} and length {self.length}, got {len(x)}")
-        self._saved = start, end
+        return start, end
+
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
+        start, end = self._range_in(x)
         return x[start:end]
 
     def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
-        start, end = self._saved
+        start, end = self._range_in(x)
         return [*zeros_like(x[:start]), *dy, *zeros_like(x[end:])]
 
 
 class FlattenTable(Regrouping):
     """The arrays of a nested table as a flat one, depth first."""
 
-    def _forward(self, x: list[Activity]) -> list[Activity]:
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
         return leaves(x, is_leaf=_is_dict)
 
     def _backward(self, x: list[Activity], dy: list[Activity]) -> list[Activity]:
@@ -97,7 +121,7 @@ def _is_dict(item: Activity) -> bool:
 class ZipTable(Regrouping):
     """From ``[[a1, a2], [b1, b2], [c1, c2]]`` to ``[[a1, b1, c1], [a2, b2, c2]]``."""
 
-    def _forward(self, x: list[Activity]) -> list[Activity]:
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
         for row in x:
             expect_table(row, len(x[0]) if isinstance(x[0], list) else None)
         return [list(column) for column in zip(*x, strict=True)]
@@ -109,7 +133,7 @@ class ZipTable(Regrouping):
 class ZipTableOneToMany(Regrouping):
     """From ``[v, [a, b, c]]`` to ``[[v, a], [v, b], [v, c]]``."""
 
-    def _forward(self, x: list[Activity]) -> list[Activity]:
+    def _regroup(self, x: list[Activity]) -> list[Activity]:
         expect_table(x, 2)
         expect_table(x[1])
         return [[x[0], item] for item in x[1]]

@@ -15,7 +15,7 @@ from .operator import BOOL, Gradients, Movement, Operator, Type, common_type, fl
 
 # For the scalar functions that are not in `pylayers.ops`: what `<name>_gradient` reads besides dy, or None if it is 0.
 _GRADIENT_NEEDS: dict[str, str | None] = {
-    **dict.fromkeys(["erf", "sine", "cosine", "arctangent", "hard_swish", "clipped_line", "mish"], "input"),
+    **dict.fromkeys(["erf", "sine", "cosine", "arctangent", "clipped_line"], "input"),
     **dict.fromkeys(["floor_of", "ceiling_of", "nearest_whole", "sign_of"]),
     "reciprocal": "output",
 }
@@ -63,6 +63,7 @@ BINARY_FUNCTIONS: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
     "power": ("power_of", _whole_power),
     "modulo": ("modulo", np.mod),  # with the divisor's sign
     "remainder": ("remainder_of", lambda a, b: a - _divide_towards_zero(a, b) * b),  # with the dividend's
+    "prelu": ("prelu", lambda x, slope: np.where(x > 0, x, x * slope)),
 }
 _OF_SIZES = {"maximum": np.frompyfunc(maximum, 2, 1), "minimum": np.frompyfunc(minimum, 2, 1)}
 
@@ -76,7 +77,7 @@ class Binary(Operator):
     def infer(self, a: Any, b: Any) -> Type:
         if common_type(a, b) == BOOL and self.function not in ("minimum", "maximum"):
             raise TypeError(f"cannot {self.function} booleans")
-        return Type(broadcast(a.shape, b.shape), a.dtype)
+        return Type(broadcast(a.shape, b.shape), float_type(a) if self.function == "prelu" else a.dtype)
 
     def compute(self, a: Array, b: Array) -> Array:
         of_floats, of_integers = BINARY_FUNCTIONS[self.function]
@@ -104,6 +105,8 @@ class Binary(Operator):
                 da, db = elementwise("if_chosen", a, y, dy), elementwise("unless_chosen", a, y, dy)
             case "power":
                 da, db = elementwise("power_base_gradient", a, b, dy), elementwise("power_exponent_gradient", a, y, dy)
+            case "prelu":
+                da, db = elementwise("prelu_gradient", a, dy, b), elementwise("prelu_slope_gradient", a, dy)
             case _:  # y = a - n b for a whole n
                 times = elementwise("quotient", elementwise("subtract", y, a), b)
                 da, db = dy, elementwise("multiply", elementwise("nearest_whole", times), dy)

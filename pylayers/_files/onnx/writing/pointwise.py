@@ -54,7 +54,7 @@ UNARY: dict[str, Callable[..., Tensor]] = {
     "tanh_shrink": lambda x: x - x.op("Tanh"),
     "threshold": lambda x, limit, value: x.op("LessOrEqual", limit).op("Where", value, x),
 }
-_BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"}
+_BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "prelu": "PRelu"}
 _EXTREMES = {"maximum": ("Max", "Or"), "minimum": ("Min", "And")}  # of numbers, and of booleans
 
 
