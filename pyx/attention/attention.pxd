@@ -6,6 +6,12 @@ cdef struct Heads:
     real* data
     Py_ssize_t batch_step, head_step, row_step
 
+# A view of (batch, heads, queries, keys), whose steps count bytes and may be 0.
+cdef struct Bias:
+    const char* data  # NULL for none
+    bint is_mask  # it holds booleans, which stand for 0 where they are true and for minus infinity elsewhere
+    Py_ssize_t batch_step, head_step, query_step, key_step
+
 # y = softmax(scale * q k' + bias) v. A query that sees no key, or only scores of minus infinity, gives zeros.
 cdef struct Attention:
     Py_ssize_t batch, heads, queries, keys
@@ -18,8 +24,7 @@ cdef struct Attention:
     Heads k  # (batch, key_heads, keys, depth)
     Heads v  # (batch, key_heads, keys, value_depth)
     Heads y  # (batch, heads, queries, value_depth); it overlaps no input
-    Heads bias  # (batch, heads, queries, keys), with NULL data for none
-    Py_ssize_t bias_key_step  # 1 if the bias's keys are contiguous, 0 if they are broadcast, or any other step
+    Bias bias
 
 
 # The forward pass without dropout. Any size may be 0. It is re-entrant, and fails only for lack of memory.

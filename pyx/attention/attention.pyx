@@ -6,6 +6,7 @@ queries and keys, a thread holds 66 x 512 weights instead of 512 x 512. The back
 memory is linear in the length of the sequences; for short ones, the caller may offer room to store them instead.
 """
 
+cimport numpy as cnp
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
@@ -31,6 +32,8 @@ from .simd cimport (
     store,
     vec,
 )
+
+cnp.import_array()
 
 cdef enum:
     # In a block: twelve register tiles, whose weights for several hundred keys still fit the second-level cache.
@@ -136,6 +139,26 @@ cdef void softmax(real* row, Py_ssize_t count) noexcept nogil:
         store(row + j, load(row + j) * gathered)
 
 
+cdef void add_bias(
+    const Bias* bias, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query, real* scores, Py_ssize_t count
+) noexcept nogil:
+    """Contiguous keys have loops of their own, which the compiler vectorises."""
+    cdef const char* row = bias.data + n * bias.batch_step + head * bias.head_step + query * bias.query_step
+    cdef Py_ssize_t step = bias.key_step, j
+    if bias.is_mask and step == 1:
+        for j in range(count):
+            scores[j] += ZERO if row[j] else -INF
+    elif bias.is_mask:
+        for j in range(count):
+            scores[j] += ZERO if row[j * step] else -INF
+    elif step == <Py_ssize_t>sizeof(real):
+        for j in range(count):
+            scores[j] += (<const real*>row)[j]
+    else:
+        for j in range(count):
+            scores[j] += (<const real*>(row + j * step))[0]
+
+
 cdef void find_weights(
     const Job* job, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
 ) noexcept nogil:
@@ -143,7 +166,6 @@ cdef void find_weights(
     cdef const Attention* a = &job.a
     cdef Py_ssize_t keys = keys_seen(a, top + rows - 1), padded = round_up(keys, LANES), seen, i, j
     cdef real* row
-    cdef const real* bias
     product(
         rows_from(a.q, n, head, top), packed(space.keys_transposed, a.depth), strided(space.weights, job.row_step, 1),
         rows, keys, a.depth, False,
@@ -151,13 +173,7 @@ cdef void find_weights(
     for i in range(rows):
         row, seen = space.weights + i * job.row_step, keys_seen(a, top + i)
         if a.bias.data:
-            bias = rows_from(a.bias, n, head, top + i).data
-            if a.bias_key_step == 1:  # a loop of its own, which the compiler vectorises
-                for j in range(seen):
-                    row[j] += bias[j]
-            else:
-                for j in range(seen):
-                    row[j] += bias[j * a.bias_key_step]
+            add_bias(&a.bias, n, head, top + i, row, seen)
         for j in range(seen, padded):
             row[j] = -INF
         softmax(row, padded)
@@ -247,9 +263,26 @@ cdef Heads heads_of(
     return Heads(<real*>&view[0, 0, 0, 0], view.strides[0] // item, view.strides[1] // item, view.strides[2] // item)
 
 
+cdef Bias bias_of(cnp.ndarray array, const Attention* a) except *:
+    """`array` is None, or holds booleans or floats and broadcasts to the scores."""
+    if array is None:
+        return Bias(NULL, False, 0, 0, 0, 0)
+    cdef Py_ssize_t[4] sizes = [a.batch, a.heads, a.queries, a.keys]
+    cdef Py_ssize_t[4] steps = [0, 0, 0, 0]
+    cdef bint is_mask = cnp.PyArray_ISBOOL(array)
+    cdef int missing = 4 - cnp.PyArray_NDIM(array), axis
+    require(is_mask or (cnp.PyArray_ISFLOAT(array) and <size_t>cnp.PyArray_ITEMSIZE(array) == sizeof(real)))
+    require(missing >= 0 and cnp.PyArray_ISBEHAVED_RO(array))
+    for axis in range(missing, 4):
+        if cnp.PyArray_DIM(array, axis - missing) != 1:
+            require(cnp.PyArray_DIM(array, axis - missing) == sizes[axis])
+            steps[axis] = cnp.PyArray_STRIDE(array, axis - missing)
+    return Bias(cnp.PyArray_BYTES(array), is_mask, steps[0], steps[1], steps[2], steps[3])
+
+
 cdef Job checked_job(
     const real[:, :, :, :] q, const real[:, :, :, :] k, const real[:, :, :, :] v, const real[:, :, :, :] y,
-    const real[:, :, :, :] bias, real scale, diagonal, double keep_chance, uint64_t random_key, real[:, ::1] stored
+    cnp.ndarray bias, real scale, diagonal, double keep_chance, uint64_t random_key, real[:, ::1] stored
 ) except *:
     cdef Attention a
     a.batch, a.heads, a.queries, a.depth = q.shape[0], q.shape[1], q.shape[2], q.shape[3]
@@ -261,11 +294,7 @@ cdef Job checked_job(
     require(a.heads % a.key_heads == 0 and keep_chance > 0)
     a.scale, a.causal = scale, diagonal is not None
     a.diagonal = 0 if diagonal is None else min(max(diagonal, -a.queries), a.keys)
-    a.bias, a.bias_key_step = Heads(NULL, 0, 0, 0), 0
-    if bias is not None:
-        require(bias.shape[3] == a.keys)
-        a.bias = heads_of(bias[:, :, :, :1], a.batch, a.heads, a.queries, 1)
-        a.bias_key_step = bias.strides[3] // <Py_ssize_t>sizeof(real)
+    a.bias = bias_of(bias, &a)
     cdef Job job = job_of(&a)
     job.keep_chance, job.random_key = keep_chance, random_key
     if stored is not None:
@@ -277,7 +306,7 @@ cdef Job checked_job(
 
 def forward(
     const real[:, :, :, :] q not None, const real[:, :, :, :] k not None, const real[:, :, :, :] v not None,
-    real[:, :, :, :] y not None, const real[:, :, :, :] bias, real scale, diagonal, double keep_chance,
+    real[:, :, :, :] y not None, cnp.ndarray bias, real scale, diagonal, double keep_chance,
     uint64_t random_key, real[:, ::1] stored
 ):
     """The arrays are as in attention.pxd, and none is empty. `diagonal` is None unless the attention is causal."""

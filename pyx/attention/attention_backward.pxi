@@ -86,7 +86,7 @@ cdef void backward_task(
 def backward(
     const real[:, :, :, :] q not None, const real[:, :, :, :] k not None, const real[:, :, :, :] v not None,
     const real[:, :, :, :] dy not None, real[:, :, :, :] dq, real[:, :, :, :] dk, real[:, :, :, :] dv,
-    real[:, :, :, ::1] dbias, const real[:, :, :, :] bias, real scale, diagonal, double keep_chance,
+    real[:, :, :, ::1] dbias, cnp.ndarray bias, real scale, diagonal, double keep_chance,
     uint64_t random_key, real[:, ::1] stored
 ):
     """`dk` and `dv` have a head for each query head; with grouped keys, the caller adds those of a group.

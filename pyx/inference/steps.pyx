@@ -47,3 +47,4 @@ cdef int read_scalar(Scalar* scalar, str name, tuple settings, int operands) exc
 include "chain_steps.pxi"
 include "product_steps.pxi"
 include "axis_steps.pxi"
+include "attention_steps.pxi"

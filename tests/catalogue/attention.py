@@ -21,6 +21,16 @@ def attention(m, input):
     return linear(m.modules[3], (softmax(scores, 3) @ v).swapaxes(1, 2).reshape(x.shape))
 
 
+def dot_product(m, input):
+    q, k, v, bias = [*input, 0.0][:4]
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) * (m.scale or q.shape[3] ** -0.5) + bias
+    if m.causal:
+        diagonal = 0 if m.alignStart else k.shape[2] - q.shape[2]
+        scores = np.where(np.tri(q.shape[2], k.shape[2], diagonal), scores, -np.inf)
+    return softmax(scores, 3) @ v
+
+
 def feed_forward(m, x):
     return linear(m[-1], np.maximum(linear(m[0], x), 0))
 
@@ -59,6 +69,27 @@ CASES = [
     ),
     Case(lambda: nn.Attention(4, 2, causal=True), [(1, 80, 4), (1, 260, 4)], attention),
     Case(lambda: nn.Attention(6, 2, causal=True), [(2, 3, 6), (2, 4, 6), (2, 1, 1, 4)], attention),
+    Case(
+        nn.ScaledDotProductAttention,
+        [(2, 4, 3, 5), (2, 2, 6, 5), (2, 2, 6, 3), (2, 1, 3, 6)],
+        dot_product,
+        large=[(3, 4, 90, 5), (3, 1, 70, 5), (3, 1, 70, 3)],
+        empty=[(0, 4, 3, 5), (0, 2, 6, 5), (0, 2, 6, 3)],
+        refuses=(
+            (2, 4, 3, 5),
+            [(4, 3, 5)] * 3,
+            [(2, 4, 3, 5), (2, 3, 6, 5), (2, 3, 6, 5)],
+            [(2, 4, 3, 5), (2, 4, 6, 4), (2, 4, 6, 4)],
+            [(2, 4, 3, 5), (2, 4, 6, 5), (2, 4, 5, 5)],
+            [(2, 4, 3, 5), (2, 4, 6, 5), (2, 4, 6, 5), (6, 3)],
+        ),
+    ),
+    Case(lambda: nn.ScaledDotProductAttention(0.3, causal=True), [(1, 2, 3, 4), *[(1, 2, 5, 4)] * 2], dot_product),
+    Case(
+        lambda: nn.ScaledDotProductAttention(causal=True, alignStart=True),
+        [(1, 2, 5, 4), *[(1, 2, 3, 4)] * 2],
+        dot_product,
+    ),
     Case(lambda: nn.FeedForwardNetwork(5, 9, 0.5).evaluate(), (2, 3, 5), feed_forward, refuses=((2, 3, 4),)),
     Case(
         lambda: nn.TransformerEncoderLayer(6, 2, 9, 0),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from catalogue.attention import attention
+from compiling import assert_compiles, assert_exports
 from support import assert_close, run_python
 
 from pylayers import nn
@@ -125,3 +126,44 @@ def test_a_mask_of_integers_counts_as_booleans(dtype, rng):
         encoder([x, mask.astype(float)])
     with pytest.raises(ValueError, match=r"a mask of shape \(2, 3\), got shape \(3, 2\)"):
         encoder([x, mask.T])
+
+
+def padded_tokens(rng, batch, steps):
+    return [rng.integers(1, 10, (batch, steps)), (np.arange(steps) < rng.integers(0, steps + 1, (batch, 1))) * 1]
+
+
+@pytest.mark.parametrize("gpt", [False, True])
+def test_a_transformer_compiles_and_exports_for_any_length(gpt, rng, tmp_path):
+    embedding = nn.ParallelTable(nn.Sequential(nn.LookupTable(9, 8), nn.PositionalEncoding()), nn.Identity())
+    layers = [nn.TransformerEncoderLayer(8, 2, 12, activation=nn.GELU(), normFirst=gpt, causal=gpt) for _ in range(2)]
+    model = nn.Sequential(embedding, *layers, nn.SelectTable(1))
+    inputs = [padded_tokens(rng, *shape) for shape in [(2, 5), (1, 1), (3, 70)]]
+    steps = assert_compiles(model, inputs)
+    assert sum("[packed]" in step for step in steps) == 2 * 4  # queries, keys and values come from one product
+    assert not any("copy" in step.lower() for step in steps)
+    assert_exports(model, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_core_compiles_and_exports_with_any_mask(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    groups, full = int(rng.choice([1, 2, 4])), rng.random(4) < 0.6
+    model = nn.ScaledDotProductAttention(0.4 if seed % 3 else None, causal=seed % 4 > 1, alignStart=seed % 8 > 3)
+    inputs = []
+    for batch, queries, keys in (2, 3, 5), (3, 40, 19), (1, 1, 70):
+        q, k, v = (rng.standard_normal((batch, *s)) for s in [(4, queries, 6), (groups, keys, 6), (groups, keys, 3)])
+        bias = rng.standard_normal(np.where(full, (batch, 4, queries, keys), 1))
+        inputs.append([q, k, v, bias > -0.5 if seed % 2 else bias])
+    assert_compiles(model, [*inputs, [np.flip(x) for x in inputs[1]], [np.asfortranarray(x) for x in inputs[1]]], 1e-12)
+    assert_exports(model, inputs, tmp_path, [[0, 2]] * 3 + [[axis for axis in (0, 2, 3) if full[axis]]])
+
+
+def test_summary_counts_both_products():
+    projections, products = 4 * 2 * 30 * 8 * 8, 2 * 2 * 3 * 10 * 10 * 8
+    assert nn.Attention(8, 2).summary((3, 10, 8)).totals["flops"] == projections + products
+
+
+def test_repr_shows_the_settings():
+    lines = repr(nn.TransformerEncoderLayer(16, 4, 64, 0.25, normFirst=True, causal=True)).splitlines()
+    assert lines[0] == "TransformerEncoderLayer(16, 4, 64, dropout=0.25, normFirst=True, causal=True)"
+    assert lines[1].endswith("Attention(16, 4, attentionDropout=0.75, causal=True)")

@@ -47,6 +47,11 @@ class NormalizeGroups(Step):
         self, x: Tensor, y: Tensor, sides: _Sides, weight: Tensor, bias: Tensor, eps: float, groups: int, planar: bool
     ) -> None: ...
 
+class Attend(Step):
+    def __init__(
+        self, q: Tensor, k: Tensor, v: Tensor, y: Tensor, bias: Tensor | None, scale: float, diagonal: int | None
+    ) -> None: ...
+
 class Transpose(Step):
     def __init__(self, x: Tensor, y: Tensor, sides: _Sides) -> None: ...
 

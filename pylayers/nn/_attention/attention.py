@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any
 
 import numpy as np
 
-from ..._kernels.arrays import as_real, conform, empty, shape_of
-from ..._types import Activity, Array, Shape
-from ...ops._attention import attend, attention_gradients, join_heads, split_heads
-from ...ops._compute import copy, elementwise
+from ..._graph import Value
+from ..._kernels.arrays import conform, shape_of
+from ..._types import Activity, Array
+from ...ops import _operators as op
+from ...ops._attention import (
+    attend,
+    attention_gradients,
+    check_mask,
+    check_operands,
+    join_heads,
+    operands_of,
+    split_heads,
+)
+from ...ops._product import as_table
 from .._containers.container import Parent
 from .._core.arguments import flag, number, whole
-from .._core.layer import as_activity
-from .._core.ownership import RELAYED, GradientSum
+from .._core.description import as_value, as_values, describe
+from .._core.layer import Layer, as_activity
+from .._core.ownership import OUTPUT, RELAYED, GradientSum
 from .._dense.linear import Linear
 
-__all__ = ["Attention"]
+__all__ = ["Attention", "ScaledDotProductAttention"]
 
 
 def chance_to_keep(name: str, value: Any) -> float:
@@ -26,8 +38,20 @@ def chance_to_keep(name: str, value: Any) -> float:
     return float(value)
 
 
+def chance_to_drop(value: Any) -> float:
+    if not 0 <= number("dropout", value) < 1:
+        raise ValueError(f"expected dropout of at least 0 and below 1, got {value}")
+    return float(value)
+
+
+def shown(sizes: list[Any], **options: tuple[Any, Any]) -> str:
+    """A layer's settings for `repr`. Each option comes with its default, and is left out if it has that value."""
+    changed = [f"{name}={value}" for name, (value, default) in options.items() if value != default]
+    return ", ".join([*map(str, sizes), *changed])
+
+
 def check_sequence(x: Any, size: int) -> None:
-    if not isinstance(x, np.ndarray) or x.ndim != 3 or x.shape[2] != size:
+    if not isinstance(x, (np.ndarray, Value)) or x.ndim != 3 or x.shape[2] != size:
         raise ValueError(f"expected a sequence of shape (N, T, {size}), got {shape_of(x)}")
 
 
@@ -40,6 +64,13 @@ def as_mask(mask: Array) -> Array:
             f"expected an array of {mask.dtype} to be a mask of 0 and 1, got {others[0]}; a bias has floats"
         )
     return mask.astype(bool, copy=False)
+
+
+def describe_mask(mask: Value) -> Value:
+    """`as_mask` in a description."""
+    if mask.dtype.kind not in "biu":
+        raise TypeError(f"expected a mask of booleans or integers, got {mask.dtype}")
+    return mask if mask.dtype == op.BOOL else op.Indices(0, 2)(mask).astype(bool)
 
 
 class Attention(Parent):
@@ -76,6 +107,10 @@ class Attention(Parent):
         withBias = flag("withBias", withBias)
         self.modules = [Linear(hiddenSize, hiddenSize, withBias) for _ in range(4)]
 
+    def _repr_arguments(self) -> str:
+        settings = [self.hiddenSize, self.numHeads]
+        return shown(settings, attentionDropout=(self.attentionDropout, 1), causal=(self.causal, False))
+
     def _accept(self, input: Activity) -> Activity:
         input = as_activity(input)
         if isinstance(input, list) and (len(input) not in (2, 3) or isinstance(input[-1], list)):
@@ -85,36 +120,46 @@ class Attention(Parent):
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
         return super()._accept_gradient(conform(gradOutput, self._result), x)
 
-    def _scores_shape(self, x: Array, y: Array, bias: Array | None) -> Shape:
+    def _check_sequences(self, x: Any, y: Any, bias: Any) -> None:
         check_sequence(x, self.hiddenSize)
         check_sequence(y, self.hiddenSize)
-        if len(x) != len(y):
+        if x.shape[0] != y.shape[0]:
             raise ValueError(f"expected x and y of one batch size, got shapes {x.shape} and {y.shape}")
-        shape = (len(x), self.numHeads, x.shape[1], y.shape[1])
-        given = () if bias is None else bias.shape
-        if len(given) > 4 or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
-            raise ValueError(f"expected a bias that broadcasts to {shape}, got {given}")
-        return shape
+        if bias is not None:
+            check_mask(bias.shape, (x.shape[0], self.numHeads, x.shape[1], y.shape[1]))
 
     def _forward(self, input: Activity) -> Array:
         x, y, bias = _operands(input)
         if bias is not None and bias.dtype.kind in "iu":
             bias = as_mask(bias)
-        shape = self._scores_shape(x, y, bias)
+        self._check_sequences(x, y, bias)
         chance = chance_to_keep("attentionDropout", self.attentionDropout) if self.train else 1
-        q, k, v = (split_heads(self._run(position, source), self.numHeads) for position, source in enumerate((x, y, y)))
-        additive = None if bias is None else _additive(bias, shape[3], q.dtype)
-        diagonal = shape[3] - shape[2] if self.causal else None
-        heads, attended = attend(q, k, v, additive, diagonal=diagonal, keep_chance=chance, training=self.train)
-        joined = join_heads(heads)
-        self._saved = joined, attended
+        q = split_heads(self._run(0, x), self.numHeads)
+        k = split_heads(self._run(1, y), self.numHeads)
+        v = split_heads(self._run(2, y), self.numHeads)
+        diagonal = y.shape[1] - x.shape[1] if self.causal else None
+        operands = operands_of(q, k, v, bias, None, diagonal, chance, self.train)
+        joined = join_heads(attend(operands))
+        self._saved = joined, operands
         return self._run(3, joined)
 
+    def _describe(self, input: Activity) -> Value:
+        x, y, bias = _operands(values_of(input, (2, 3)))
+        self._check_sequences(x, y, bias)
+        chance_to_keep("attentionDropout", self.attentionDropout)
+        q, k, v = (describe(self.modules[position], source, position) for position, source in enumerate((x, y, y)))
+        q, k, v = (
+            z.reshape(*z.shape[:2], self.numHeads, z.shape[2] // self.numHeads).swapaxes(1, 2) for z in (q, k, v)
+        )
+        diagonal = y.shape[1] - x.shape[1] if self.causal else None
+        heads = op.Attention(None, diagonal)(q, k, v, _describe_bias(bias, q)).swapaxes(1, 2)
+        return describe(self.modules[3], heads.reshape(*heads.shape[:2], math.prod(heads.shape[2:])), 3)
+
     def _gradients(self, input: Activity, dy: Array, scale: builtins.float | None, propagate: bool) -> Activity:
-        (x, y, bias), (joined, attended) = _operands(input), self._saved
-        dheads = split_heads(self._run_backward(3, joined, dy, scale, True), attended.q.shape[1])
+        (x, y, bias), (joined, operands) = _operands(input), self._saved
+        dheads = split_heads(self._run_backward(3, joined, dy, scale, True), operands.q.shape[1])
         bias_shape = bias.shape if propagate and bias is not None and bias.dtype.kind == "f" else None
-        dq, dk, dv, dbias = attention_gradients(attended, dheads, bias_shape)
+        dq, dk, dv, dbias = attention_gradients(operands, dheads, bias_shape)
         dx = GradientSum(self)
         dsource = GradientSum(self) if isinstance(input, list) else dx
         for position, (total, source, d) in enumerate([(dx, x, dq), (dsource, y, dk), (dsource, y, dv)]):
@@ -124,14 +169,78 @@ class Attention(Parent):
         return [dx.value, dsource.value, dbias][: len(input)]
 
 
-def _operands(input: Activity) -> tuple[Array, Array, Array | None]:
+class ScaledDotProductAttention(Layer):
+    """The core of attention, ``dropout(softmax(scale * q k' + bias)) v``, from ``[q, k, v]`` or ``[q, k, v, bias]``.
+
+    ``q`` is ``(N, H, Tq, D)``, ``k`` is ``(N, G, Tk, D)``, ``v`` is ``(N, G, Tk, E)`` and the result is
+    ``(N, H, Tq, E)``. Each of the ``G`` heads of keys and values serves ``H / G`` consecutive heads of queries. `scale`
+    is by default ``1 / sqrt(D)``, and `dropout` is the chance to **drop** a weight. ``bias`` and `causal` are as in
+    :class:`Attention`. With `alignStart` it is the first query that sees one key, as in PyTorch and ONNX; that makes a
+    difference only where ``Tq`` and ``Tk`` differ.
+
+    >>> q, k, v = np.ones((3, 2, 4, 5, 8))
+    >>> nn.ScaledDotProductAttention(causal=True).forward([q, k, v]).shape
+    (2, 4, 5, 8)
+    """
+
+    _donates = OUTPUT
+
+    def __init__(
+        self,
+        scale: builtins.float | None = None,
+        dropout: builtins.float = 0,
+        *,
+        causal: bool = False,
+        alignStart: bool = False,
+    ) -> None:
+        self.scale, self.dropout = None if scale is None else number("scale", scale), chance_to_drop(dropout)
+        self.causal, self.alignStart = flag("causal", causal), flag("alignStart", alignStart)
+
+    def _accept(self, input: Activity) -> list[Array]:
+        table = as_activity(input)
+        if not isinstance(table, list) or len(table) not in (3, 4) or not all(type(x) is np.ndarray for x in table):
+            raise ValueError(f"expected [q, k, v] or [q, k, v, bias], got shapes {shape_of(table)}")
+        return [*as_table(table[:3]), *(as_mask(bias) if bias.dtype.kind in "iu" else bias for bias in table[3:])]
+
+    def _diagonal(self, q: Any, k: Any) -> Any:
+        if not self.causal:
+            return None
+        return 0 if self.alignStart else k.shape[2] - q.shape[2]
+
+    def _forward(self, x: list[Array]) -> Array:
+        q, k, v = x[:3]
+        bias = x[3] if len(x) == 4 else None
+        check_operands(q, k, v, bias)
+        chance = 1 - chance_to_drop(self.dropout) if self.train else 1
+        self._saved = operands_of(q, k, v, bias, self.scale, self._diagonal(q, k), chance, self.train)
+        return attend(self._saved)
+
+    def _describe(self, x: list[Value]) -> Value:
+        table = values_of(x, (3, 4))
+        (q, k, v), bias = as_values(table[:3]), table[3:]
+        return op.Attention(self.scale, self._diagonal(q, k))(q, k, v, _describe_bias(bias[0], q) if bias else None)
+
+    def _backward(self, x: list[Array], dy: Array) -> list[Array | None]:
+        bias_shape = x[3].shape if len(x) == 4 and x[3].dtype.kind == "f" else None
+        return list(attention_gradients(self._saved, dy, bias_shape)[: len(x)])
+
+
+def values_of(input: Activity, counts: tuple[int, ...]) -> Any:
+    """In a description: one tensor, or a list of so many."""
+    if not isinstance(input, (list, tuple)):
+        return as_value(input)
+    if len(input) not in counts:
+        raise ValueError(f"expected a table of {' or '.join(map(str, counts))} arrays")
+    return [as_value(item) for item in input]
+
+
+def _describe_bias(bias: Value | None, q: Value) -> Value | None:
+    if bias is None:
+        return None
+    return bias.astype(q.dtype) if bias.dtype.kind == "f" else describe_mask(bias)
+
+
+def _operands(input: Activity) -> tuple[Any, Any, Any]:
     if not isinstance(input, list):
         return input, input, None
     return input[0], input[1], input[2] if len(input) == 3 else None
-
-
-def _additive(bias: Array, keys: int, dtype: np.dtype[Any]) -> Array:
-    """What to add to the scores, with contiguous keys."""
-    values = as_real(bias, dtype)
-    out = empty((*bias.shape[:-1], keys), dtype)
-    return elementwise("mask_as_bias", values, out=out) if bias.dtype == bool else copy(values, out)

@@ -5,22 +5,33 @@ from __future__ import annotations
 import builtins
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ..._graph import Value
 from ..._kernels.arrays import as_real, conform, empty_like, shape_of
 from ..._types import Activity, Array
+from ...ops import _operators as op
+from ...ops._attention import sinusoids
 from ...ops._compute import copy, elementwise
 from .._activations.rectifiers import ReLU
 from .._containers.container import Parent
 from .._containers.sequential import Sequential
 from .._core.arguments import flag, number, whole
-from .._core.layer import Layer, as_activity
+from .._core.description import describe
+from .._core.layer import Layer, as_activity, expect_rank
 from .._core.module import Module
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._dense.linear import Linear
 from .._dropout.dropout import Dropout
 from .._normalization.features import LayerNormalization
-from .attention import Attention, as_mask, chance_to_keep, check_sequence
+from .attention import (
+    Attention,
+    as_mask,
+    chance_to_drop,
+    chance_to_keep,
+    check_sequence,
+    describe_mask,
+    shown,
+    values_of,
+)
 
 __all__ = ["FeedForwardNetwork", "PositionalEncoding", "TransformerEncoderLayer"]
 
@@ -80,8 +91,7 @@ class TransformerEncoderLayer(Parent):
         causal: bool = False,
         eps: builtins.float = 1e-5,
     ) -> None:
-        if not 0 <= number("dropout", dropout) < 1:
-            raise ValueError(f"expected dropout of at least 0 and below 1, got {dropout}")
+        chance_to_drop(dropout)
         self.hiddenSize, self.normFirst = whole("hiddenSize", hiddenSize, 1), flag("normFirst", normFirst)
         self.modules = []
         for branch in (
@@ -90,6 +100,18 @@ class TransformerEncoderLayer(Parent):
         ):
             norm = LayerNormalization(hiddenSize, eps=number("eps", eps) * hiddenSize)
             self.modules += [branch, Dropout(dropout, inplace=True), norm]
+
+    def _repr_arguments(self) -> str:
+        """Read from the parts, since those can be changed or replaced."""
+        attention, dropout = self.modules[_ATTENTION.branch], self.modules[_ATTENTION.dropout]
+        widening = next(iter(self.modules[_FEED_FORWARD.branch].findModules(Linear)), None)
+        sizes = [self.hiddenSize, getattr(attention, "numHeads", "?"), len(widening.weight) if widening else "?"]
+        return shown(
+            sizes,
+            dropout=(getattr(dropout, "p", 0), None),
+            normFirst=(self.normFirst, False),
+            causal=(getattr(attention, "causal", False), False),
+        )
 
     def _accept(self, input: Activity) -> Activity:
         input = as_activity(input)
@@ -129,6 +151,26 @@ class TransformerEncoderLayer(Parent):
         self._saved = first, second
         return y if mask is None else [y, mask.copy()]
 
+    def _describe(self, input: Activity) -> Activity:
+        given = values_of(input, (2,))
+        x, mask = given if isinstance(given, list) else (given, None)
+        check_sequence(x, self.hiddenSize)
+        if mask is None:
+            return self._describe_half(_FEED_FORWARD, self._describe_half(_ATTENTION, x, None), None)
+        if mask.ndim != 2 or mask.shape != x.shape[:2]:
+            raise ValueError(f"expected a mask of shape {x.shape[:2]}, got shape {mask.shape}")
+        mask = describe_mask(mask)
+        return [self._describe_half(_FEED_FORWARD, self._describe_half(_ATTENTION, x, mask), None), mask]
+
+    def _describe_half(self, half: _Half, x: Value, mask: Value | None) -> Value:
+        def run(position: int, given: Activity) -> Activity:
+            return describe(self.modules[position], given, position)
+
+        inner = run(half.norm, x) if self.normFirst else x
+        dropped = run(half.dropout, run(half.branch, inner if mask is None else [inner, inner, mask.unsqueeze(1, 2)]))
+        total = dropped + x.real(dropped.dtype)
+        return total if self.normFirst else run(half.norm, total)
+
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
         if not isinstance(x, list):
             return super()._accept_gradient(conform(gradOutput, self._result), x)
@@ -148,24 +190,19 @@ class PositionalEncoding(Layer):
     """
 
     _donates = OUTPUT | GRAD_INPUT
-    _table: tuple[Any, Array] | None = None  # with what it was made for
 
     def __init__(self, base: builtins.float = 10000) -> None:
         if not number("base", base) > 0:
             raise ValueError(f"expected a base above 0, got {base}")
         self.base = float(base)
 
-    def _sinusoids(self, steps: int, size: int, dtype: np.dtype[Any]) -> Array:
-        if self._table is None or self._table[0] != (size, dtype, self.base) or len(self._table[1]) < steps:
-            features = np.arange(size)
-            angles = np.arange(steps)[:, None] / self.base ** (features // 2 * 2 / size)
-            self._table = (size, dtype, self.base), np.where(features % 2, np.cos(angles), np.sin(angles)).astype(dtype)
-        return self._table[1][:steps]
-
     def _forward(self, x: Array) -> Array:
-        if x.ndim not in (2, 3):
-            raise ValueError(f"expected an input of shape ([N,] T, H), got {x.shape}")
-        return elementwise("add", x, self._sinusoids(x.shape[-2], x.shape[-1], x.dtype), out=empty_like(x))
+        expect_rank(x, 2, 3, form="([N,] T, H)")
+        return elementwise("add", x, sinusoids(x.shape[-2], x.shape[-1], self.base, x.dtype), out=empty_like(x))
+
+    def _describe(self, x: Value) -> Value:
+        expect_rank(x, 2, 3, form="([N,] T, H)")
+        return x + x.graph.add(op.Sinusoids(x.shape[-2], int(x.shape[-1]), self.base, x.dtype))
 
     def _backward(self, x: Array, dy: Array) -> Array:
         return dy if self._may_overwrite_gradient(dy) else copy(dy)

@@ -1,5 +1,7 @@
 """The operators of the graph, by family. `operator.py` says what each one defines."""
 
+from .attention import Attention as Attention
+from .attention import Sinusoids as Sinusoids
 from .convolution import Conv as Conv
 from .convolution import ConvTranspose as ConvTranspose
 from .dense import Gemm as Gemm
