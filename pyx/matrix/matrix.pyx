@@ -90,13 +90,14 @@ cdef inline Epilogue epilogue_of_depth_block(Epilogue epilogue, bint first, bint
 
 
 cdef void multiply_block(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue, bint prefetching
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth, Epilogue epilogue,
+    const real* following
 ) noexcept nogil:
     cdef unsigned state = flush_denormals()
     if a.columns:
-        strips(INDEXED, &a, &b, &c, m, n, depth, &epilogue, prefetching)
+        strips(INDEXED, &a, &b, &c, m, n, depth, &epilogue, following)
     else:
-        strips(STEPPED, &a, &b, &c, m, n, depth, &epilogue, prefetching)
+        strips(STEPPED, &a, &b, &c, m, n, depth, &epilogue, following)
     restore_denormals(state)
 
 
@@ -135,7 +136,7 @@ cdef void multiply_gathering(
         rows = min(<Py_ssize_t>GATHERED_ROWS, m - top)
         whole, step = rows - rows % TILE_ROWS, epilogue_at(epilogue, c, top, 0)
         if row_of(&a, top + rows - 1) - row_of(&a, top) != rows - 1:  # these rows do not adjoin
-            multiply_block(part(a, top, 0), b, part(c, top, 0), rows, n, depth, step, False)
+            multiply_block(part(a, top, 0), b, part(c, top, 0), rows, n, depth, step, NULL)
             continue
         for k in range(depth):
             source = row_of(&a, top) + column_of(&a, k)
@@ -145,7 +146,7 @@ cdef void multiply_gathering(
                 memcpy(gathered + i * depth + k * TILE_ROWS, source + i, TILE_ROWS * sizeof(real))
             for i in range(whole, rows):
                 gathered[offsets[i] + k * TILE_ROWS] = source[i]
-        multiply_block(compact, b, part(c, top, 0), rows, n, depth, step, False)
+        multiply_block(compact, b, part(c, top, 0), rows, n, depth, step, NULL)
 
 
 cdef inline bint suits_streaming(Matrix b, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -161,6 +162,32 @@ cdef inline bint suits_gathering(Matrix a, Py_ssize_t m, Py_ssize_t n, Py_ssize_
     return apart > GATHERED_ROWS and depth * apart * sizeof(real) > RESIDENT_BYTES
 
 
+cdef void multiply_streaming(
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Py_ssize_t deepest, Epilogue epilogue
+) noexcept nogil:
+    """Each tile's width of b from top to bottom, while the next piece is fetched."""
+    cdef Py_ssize_t widest = TILE_COLUMNS if m > WIDE_TILE_ROWS else WIDEST_TILE * PANEL, column, start
+    cdef const real* following = NULL
+    cdef bint is_last
+    cdef Epilogue early = epilogue
+    if needs_second_pass(&epilogue):  # it would be slow on rows as short as a tile's
+        early.addend, early.activation = NULL, NULL
+    for column from 0 <= column < n by widest:
+        for start from 0 <= start < k by deepest:
+            is_last = start + deepest >= k
+            if m > WIDE_TILE_ROWS:
+                following = part(b, 0, column + widest).data if is_last else part(b, start + deepest, column).data
+            multiply_block(
+                part(a, 0, start), part(b, start, column), part(c, 0, column), m, min(widest, n - column),
+                min(deepest, k - start), epilogue_of_depth_block(epilogue_at(early, c, 0, column), start == 0, is_last),
+                following,
+            )
+    cdef unsigned state = flush_denormals()
+    if needs_second_pass(&epilogue):
+        apply_epilogue(&c, 0, m, n, &epilogue)
+    restore_denormals(state)
+
+
 cdef void multiply_in_blocks(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, real* workspace
 ) noexcept nogil:
@@ -169,18 +196,15 @@ cdef void multiply_in_blocks(
         return
     cdef Py_ssize_t depth_blocks = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES))
     cdef Py_ssize_t deepest = max(1, ceil_div(k, depth_blocks))
-    cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // PANEL * PANEL
+    if suits_streaming(b, m, n, k):
+        multiply_streaming(a, b, c, m, n, k, deepest, epilogue)
+        return
+    cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // TILE_COLUMNS * TILE_COLUMNS
     cdef Py_ssize_t column, index, start, depth, width
     cdef bint gathering = workspace != NULL and suits_gathering(a, m, n, deepest)
-    cdef bint streaming = suits_streaming(b, m, n, k), prefetching = streaming and m > WIDE_TILE_ROWS
     cdef Matrix block
     cdef Epilogue step
-    if prefetching:
-        widest = PANEL
-    elif streaming:
-        widest = WIDEST_TILE * PANEL
-    else:
-        widest = round_up(ceil_div(n, ceil_div(n, widest)), PANEL)  # blocks of equal width
+    widest = round_up(ceil_div(n, ceil_div(n, widest)), TILE_COLUMNS)  # blocks of equal width
     for column from 0 <= column < n by widest:
         width = min(widest, n - column)
         for index in range(depth_blocks):
@@ -196,7 +220,7 @@ cdef void multiply_in_blocks(
                     workspace + BLOCK_BYTES // sizeof(real),
                 )
             else:
-                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step, prefetching)
+                multiply_block(part(a, 0, start), block, part(c, 0, column), m, width, depth, step, NULL)
 
 
 cdef inline bint fits_one_block(Py_ssize_t n, Py_ssize_t k) noexcept nogil:
@@ -207,7 +231,7 @@ cdef void multiply_packed(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) noexcept nogil:
     if fits_one_block(n, k):
-        multiply_block(a, b, c, m, n, k, epilogue, False)
+        multiply_block(a, b, c, m, n, k, epilogue, NULL)
     else:
         multiply_in_blocks(a, b, c, m, n, k, epilogue, NULL)
 
@@ -221,7 +245,7 @@ cdef void multiply_many(
     cdef int _product
     for _product in range(count):
         if fits_one_block(n, k) and not suits_streaming(b, m, n, k):
-            strips(BARE, &a, &b, &c, m, n, k, &epilogue, False)
+            strips(BARE, &a, &b, &c, m, n, k, &epilogue, NULL)
         else:
             multiply_in_blocks(a, b, c, m, n, k, no_epilogue(accumulate), NULL)
         a.data, b.data, c.data = a.data + a_step, b.data + b_step, c.data + c_step

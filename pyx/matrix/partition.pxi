@@ -30,7 +30,7 @@ cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n, bint is_packed) n
     cdef int extra_columns = 12 if is_packed else 4, extra_rows = 4 if is_packed else 8
     for across in range(threads, 0, -1):
         if threads % across == 0:
-            cost = ceil_div(ceil_div(n, PANEL), across) * PANEL + extra_columns
+            cost = ceil_div(ceil_div(n, TILE_COLUMNS), across) * TILE_COLUMNS + extra_columns
             cost *= ceil_div(m, threads // across) + extra_rows
             if least < 0 or cost < least:
                 best, least = across, cost
@@ -38,13 +38,13 @@ cdef int parts_across(int threads, Py_ssize_t m, Py_ssize_t n, bint is_packed) n
 
 
 cdef void multiply_ranges(const Product* p, WorkQueues* work, int thread, real* workspace) noexcept nogil:
-    cdef Py_ssize_t panels = ceil_div(p.n, PANEL), top = 0, bottom = p.m, left = 0, right = p.n, first, end
+    cdef Py_ssize_t tiles = ceil_div(p.n, TILE_COLUMNS), top = 0, bottom = p.m, left = 0, right = p.n, first, end
     cdef Matrix whole = p.b, a, b, c
     cdef Epilogue epilogue
     while pop_or_steal(work, thread, &first, &end):
         if p.bands:
-            top, bottom = p.m * (first // panels) // p.bands, p.m * (first // panels + 1) // p.bands
-            left, right = first % panels * PANEL, min(p.n, (first % panels + end - first) * PANEL)
+            top, bottom = p.m * (first // tiles) // p.bands, p.m * (first // tiles + 1) // p.bands
+            left, right = first % tiles * TILE_COLUMNS, min(p.n, (first % tiles + end - first) * TILE_COLUMNS)
         else:
             top, bottom = first, end
         if p.keeps_b and not whole.panel_step:
@@ -68,11 +68,11 @@ cdef void partition_product(Product* p, WorkQueues* work, int threads) noexcept 
     p.bands = threads // across if across > 1 and threads <= MAX_QUEUES else 0
     p.keeps_b = not p.bands and not is_ready and packed_size(p.k, p.n) * sizeof(real) <= KEPT_BYTES
     if p.bands:
-        least = 1 if is_ready and p.m <= STREAMING_ROWS else FEWEST_COLUMNS // PANEL
-        least = max(least, SMALLEST_RANGE // (p.m * depth * PANEL))
+        least = 1 if is_ready and p.m <= STREAMING_ROWS else FEWEST_COLUMNS // TILE_COLUMNS
+        least = max(least, SMALLEST_RANGE // (p.m * depth * TILE_COLUMNS))
         if p.m <= WIDE_TILE_ROWS and not p.by_dots:
-            least = round_up(least, WIDEST_TILE)
-        partition(work, p.bands * ceil_div(p.n, PANEL), least, threads)
+            least = round_up(least, WIDEST_TILE // TILE_PANELS)
+        partition(work, p.bands * ceil_div(p.n, TILE_COLUMNS), least, threads)
     else:
         least = FEWEST_ROWS
         if (is_ready or p.keeps_b) and p.k * p.n * sizeof(real) <= KEPT_BYTES:

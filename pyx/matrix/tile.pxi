@@ -5,7 +5,26 @@
 # for 8 loads. A processor starts two multiply-adds a cycle, and each takes four cycles, so a tile needs at least 8
 # independent sums. One of 1 to 3 rows gets them by spanning several panels.
 #
+# AVX-512 and NEON have 32 registers, and there the usual tile spans two panels: 24 multiply-adds for 10 loads. It grows
+# in width and not in height because a is not packed, so that each of its rows takes a register for its address.
+#
 # Tiles are inlined with constant `rows`, `vectors` and `access`, so their loops unroll and `sums` is in registers.
+
+cdef extern from *:
+    """
+    #if VECTOR_BYTES == 64 || defined(__aarch64__)
+    enum { TILE_PANELS = 2 };
+    #else
+    enum { TILE_PANELS = 1 };
+    #endif
+    /* With 64-byte vectors each load of b is a new cache line. Intel's own prefetcher falls behind at that rate, and
+       fetching 8 steps ahead gains a tenth. */
+    enum { TILE_COLUMNS = TILE_PANELS * PANEL, STEPS_AHEAD = VECTOR_BYTES == 64 ? 8 : 0 };
+    """
+    enum:
+        TILE_PANELS  # that the usual tile spans
+        TILE_COLUMNS
+        STEPS_AHEAD  # along k, at which b is fetched into the first-level cache; 0 leaves that to the processor
 
 cdef enum:
     WIDE_TILE_ROWS = 3  # up to this many rows, a tile spans several panels
@@ -27,6 +46,11 @@ cdef struct Prefetcher:  # memory to fetch for the next tile, a little at each s
 cdef inline bint rectifies(const Epilogue* epilogue) noexcept nogil:
     """Whether the activation is a ReLU that can be applied to the sums while they are in registers."""
     return epilogue.activation == rectifier and not epilogue.addend
+
+
+cdef inline bint needs_second_pass(const Epilogue* epilogue) noexcept nogil:
+    """Whether the tiles leave something to `apply_epilogue`."""
+    return (epilogue.addend or epilogue.activation) and not rectifies(epilogue)
 
 
 cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
@@ -91,35 +115,46 @@ cdef inline void store_tile(
 
 
 cdef inline void tile(
-    int rows, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
-    Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width, const Epilogue* epilogue,
-    Prefetcher* ahead
+    int rows, int panels, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
+    Py_ssize_t panel_step, Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
+    const Epilogue* epilogue, Prefetcher* ahead
 ) noexcept nogil:
-    """`rows` rows of a times one or two vectors of a panel of b."""
-    cdef vec sums[TILE_ROWS][2]
-    cdef vec right[2]
+    """`rows` rows of a times one or two vectors of each of one or two panels of b."""
+    cdef vec sums[TILE_PANELS][TILE_ROWS][2]
+    cdef vec right[TILE_PANELS][2]
     cdef vec value
     cdef const Py_ssize_t* offsets = a.columns
     cdef Py_ssize_t a_step = a.column_step, at = 0, k
-    cdef int i, v
-    for i in range(rows):
-        for v in range(vectors):
-            sums[i][v] = splat(ZERO)
+    cdef int p, i, v
+    for p in range(panels):
+        for i in range(rows):
+            for v in range(vectors):
+                sums[p][i][v] = splat(ZERO)
+            if depth > LONG_TILE and vectors == 2:
+                prefetch(row_of(c, top + i) + column + (p + 1) * PANEL - 1)
     for k in range(depth):
         if access == INDEXED:
             at = offsets[k]
-        if access != BARE:
-            prefetch(ahead.at)
-            ahead.at += ahead.step
-        for v in range(vectors):
-            right[v] = load(b + v * LANES)
+        for p in range(panels):
+            if access != BARE:
+                prefetch(ahead.at + p * panel_step * sizeof(real))
+            for v in range(vectors):
+                right[p][v] = load(b + p * panel_step + v * LANES)
+                if STEPS_AHEAD:
+                    prefetch(b + p * panel_step + v * LANES + STEPS_AHEAD * PANEL)
         for i in range(rows):
             value = splat(a_rows[i][at])
-            for v in range(vectors):
-                sums[i][v] += value * right[v]
+            for p in range(panels):
+                for v in range(vectors):
+                    sums[p][i][v] += value * right[p][v]
+        if access != BARE:
+            ahead.at += ahead.step
         at += a_step
         b += b_step
-    store_tile(rows, vectors, access, sums, c, top, column, width, epilogue)
+    if panels == 2:
+        store_tile(rows, 2, access, sums[0], c, top, column, PANEL, epilogue)
+        column, width = column + PANEL, width - PANEL
+    store_tile(rows, vectors, access, sums[panels - 1], c, top, column, width, epilogue)
 
 
 cdef inline void wide_tile(
@@ -183,36 +218,37 @@ cdef inline void strip(
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
     cdef const real* panel = b.data
-    cdef Py_ssize_t column = 0
+    cdef Py_ssize_t column = 0, step = b.row_step, apart = b.panel_step
     cdef int panels = WIDEST_TILE if rows == 1 else WIDEST_TILE // 2, i
     for i in range(rows):
         a_rows[i] = a.data + (top + i) * a.row_step if access == BARE else row_of(a, top + i)
     while rows <= WIDE_TILE_ROWS and n - column >= panels * PANEL:
-        wide_tile(rows, panels, access, a_rows, a, panel, b.row_step, b.panel_step, depth, c, top, column, epilogue)
+        wide_tile(rows, panels, access, a_rows, a, panel, step, apart, depth, c, top, column, epilogue)
         column += panels * PANEL
-        panel += panels * b.panel_step
+        panel += panels * apart
+    while TILE_PANELS == 2 and rows > WIDE_TILE_ROWS and n - column > PANEL + LANES:
+        tile(rows, 2, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
+        column += 2 * PANEL
+        panel += 2 * apart
     while n - column > LANES:
-        if depth > LONG_TILE:
-            for i in range(rows):
-                prefetch(row_of(c, top + i) + column + PANEL - 1)
-        tile(rows, 2, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, epilogue, ahead)
+        tile(rows, 1, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
         column += PANEL
-        panel += b.panel_step
+        panel += apart
     if column < n:
-        tile(rows, 1, access, a_rows, a, panel, b.row_step, depth, c, top, column, n - column, epilogue, ahead)
-    if access != BARE and (epilogue.addend or epilogue.activation) and not rectifies(epilogue):
+        tile(rows, 1, 1, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
+    if access != BARE and needs_second_pass(epilogue):
         apply_epilogue(c, top, rows, n, epilogue)
 
 
 cdef inline void strips(
     Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth,
-    const Epilogue* epilogue, bint prefetching
+    const Epilogue* epilogue, const real* following
 ) noexcept nogil:
-    """All rows of a times a block of b. If `prefetching`, b is one panel, and the next is fetched meanwhile."""
+    """All rows of a times a block of b. If that is one tile wide, the `following` block may be fetched meanwhile."""
     cdef Py_ssize_t top = 0
     cdef Prefetcher ahead = Prefetcher(<const char*>b.data, 0)
-    if prefetching:
-        ahead.at = <const char*>(b.data + depth * PANEL)
+    if following:
+        ahead.at = <const char*>following
         ahead.step = ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS))
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
     while m - top == TILE_ROWS or m - top > 8:

@@ -179,6 +179,18 @@ def test_long_matrix_products(m, k, n, dtype, rng):
         assert np.array_equal(_compute.matmul(a.copy(first), b.copy(second)), want)
 
 
+@pytest.mark.parametrize(("k", "n"), [(40, 49), (700, 113), (1100, 200), (130, 577)])
+def test_packed_products_of_any_height(k, n, dtype, rng):
+    """Few rows stream the weight and many take it in blocks; the epilogue must follow the last block along k."""
+    layer = nn.Linear(k, n)
+    layer.weight[...], layer.bias[...] = rng.integers(-3, 4, (n, k)), rng.integers(-3, 4, n)
+    residual = nn.Sequential(nn.ParallelTable(layer, nn.Identity()), nn.CAddTable(), nn.Abs())
+    predictor = pylayers.Predictor(residual)
+    for m in *range(1, 15), 32, 101, 130:
+        x, addend = (rng.integers(-3, 4, (m, size)).astype(dtype) for size in (k, n))
+        assert_array_equal(predictor([x, addend]), abs(x @ layer.weight.T + layer.bias + addend), strict=True)
+
+
 @pytest.mark.huge
 def test_more_than_2_to_the_31_elements():
     x = np.zeros((2_097_153, 1024), np.float32)
