@@ -24,8 +24,8 @@ WITHOUT_A_FORM = {
 def exported(tmp_path):
     """Exports a model, and returns the function that ONNX Runtime makes of the file."""
 
-    def export(model, example):
-        pylayers.export_onnx(model, tmp_path / "model.onnx", example)
+    def export(model, example, **options):
+        pylayers.export_onnx(model, tmp_path / "model.onnx", example, **options)
         onnx.checker.check_model(str(tmp_path / "model.onnx"), full_check=True)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -35,6 +35,7 @@ def exported(tmp_path):
             arrays = [a.astype(np.int64) if a.dtype.kind in "iu" else a for a in leaves(convert(x, np.float32))]
             return session.run(None, {info.name: a for info, a in zip(session.get_inputs(), arrays, strict=True)})
 
+        run.inputs = {info.name: info.shape for info in session.get_inputs()}
         run.has_batch = session.get_inputs()[0].shape[:1] == ["batch"]
         return run
 
@@ -137,10 +138,81 @@ def test_pooling_over_features(exported, rng):
     assert_close(exported(model, x[:2])(x), model.forward(x), 1e-5)
 
 
-def test_a_dict_names_the_inputs(tmp_path):
-    model, x = nn.Sequential(nn.SelectTable("b"), nn.Tanh()), {"a": np.ones(2, "f"), "b": np.ones((2, 3), "f")}
-    pylayers.export_onnx(model, tmp_path / "model.onnx", x)
-    assert_close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, x), model.forward(x), 1e-6)
+def test_a_dicts_keys_name_the_inputs(exported, rng):
+    model = nn.Sequential(nn.ConcatTable(nn.SelectTable("b"), nn.SelectTable("a")), nn.JoinTable(2))
+    run = exported(model, {"a": np.ones((2, 3)), "b": np.ones((2, 4))}, free_axes={"b": [1]})
+    assert run.inputs == {"a": [2, 3], "b": [2, "b_axis_1"]}
+    x = {"a": rng.random((2, 3)), "b": rng.random((2, 9))}
+    assert_close(run(list(x.values())), model.forward(x), 1e-6)
+
+
+def test_free_axes_let_images_and_lengths_vary(exported, rng):
+    images = nn.Sequential(nn.SpatialConvolution(3, 4, 3, 3, 2, 2, -1, -1), nn.SpatialMaxPooling(2, 2).ceil())
+    images.add(nn.View(4, -1).setNumInputDims(3)).add(nn.Mean(3))
+    texts = nn.Sequential(nn.LookupTable(9, 4), nn.TransformerEncoderLayer(4, 2, 8), nn.Select(2, -1))
+    model = nn.Sequential(nn.ParallelTable(images, texts), nn.CAddTable()).evaluate()
+    run = exported(model, [np.ones((1, 3, 8, 8)), np.ones((1, 5), int)], free_axes=[[0, 2, -1], [0, 1]])
+    for batch, height, width, length in (1, 8, 8, 5), (3, 11, 5, 1), (2, 6, 20, 17):
+        x = [rng.standard_normal((batch, 3, height, width)), rng.integers(1, 10, (batch, length))]
+        assert_close(run(x), model.forward(x), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("free_axes", "message"),
+    [
+        ([0, 1], r"Linear\(4, 2\): axis 1 of the input cannot be free"),
+        ([2], "elements along axis 2"),
+        ([[0], [0]], "a list for each of 1 inputs, got 2"),
+        ({"x": [0]}, r"some of the inputs \['input'\]"),
+        (0, "a list of axes"),
+        ([0.5], "free_axes"),
+    ],
+)
+def test_axes_that_cannot_be_free_are_refused(free_axes, message, tmp_path):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pylayers.export_onnx(nn.Linear(4, 2), tmp_path / "model.onnx", np.ones((3, 4)), free_axes=free_axes)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("layer", [nn.CAddTable, nn.CSubTable, nn.CMulTable, nn.CMaxTable, lambda: nn.JoinTable(2)])
+@pytest.mark.parametrize("other", [bool, np.uint8, np.int64, np.float64])
+def test_floats_beside_other_types(layer, other, exported, rng):
+    x = [rng.standard_normal((3, 4), np.float32), (rng.random((3, 4)) > 0.5).astype(other)]
+    for given in x, x[::-1]:
+        assert_close(exported(layer(), given)(given), layer().forward(given), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "setting"),
+    [
+        (lambda: nn.BatchNormalization(4), "eps"),
+        (lambda: nn.LayerNormalization(4), "eps"),
+        (nn.ELU, "alpha"),
+        (nn.LeakyReLU, "negval"),
+    ],
+)
+@pytest.mark.parametrize("number", [0, 1, np.float32(0.5)])
+def test_a_setting_may_be_any_kind_of_number(make, setting, number, exported, rng):
+    layer, x = make().evaluate(), rng.standard_normal((3, 4))
+    assert hasattr(layer, setting)
+    setattr(layer, setting, number)
+    assert_close(exported(layer, x)(x), layer.forward(x), 1e-5)
+
+
+@pytest.mark.parametrize("dilation", [2, 3, 5])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_dilated_window_with_padding_as_large_as_its_kernel(dilation, stride, exported, rng):
+    model = nn.SpatialDilatedMaxPooling(2, 2, stride, stride, -1, -1, dilation, dilation)
+    x = rng.standard_normal((2, 2, 9, 10), np.float32)
+    assert_close(exported(model, x)(x), model.forward(x), 0)
+
+
+def test_a_bias_as_long_as_the_batch_does_not_get_its_axis(exported, rng):
+    model, bias = nn.Attention(8, 2).evaluate(), rng.standard_normal((5, 5))
+    x = rng.standard_normal((7, 5, 8))
+    run = exported(model, [x[:5], x[:5], bias])
+    assert list(run.inputs.values()) == [["batch", 5, 8], ["batch", 5, 8], [5, 5]]
+    assert_close(run([x, x, bias]), model.forward([x, x, bias]), 1e-5)
 
 
 def test_attention_with_queries_that_see_nothing(exported, rng):

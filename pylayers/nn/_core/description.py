@@ -156,7 +156,7 @@ def mentioned_modules(module: Any, kind: type) -> Iterator[Any]:
     return (
         leaf
         for name, value in vars(module).items()
-        if name != "_arguments"
+        if name not in ("_arguments", "_sharers")
         for leaf in leaves(value)
         if isinstance(leaf, kind)
     )
