@@ -100,6 +100,10 @@ class Graph:
         value.array = array
         return value
 
+    def is_constant(self, value: Value) -> bool:
+        """Whether its elements may be built into an operator's attributes."""
+        return value.array is not None
+
     def sizes(self, elements: Any, dtype: np.dtype[Any] = op.INT64) -> Value:
         """An integer tensor of sizes, which may be symbols."""
         array = np.asarray(elements, object)

@@ -27,6 +27,9 @@ class Tape(Graph):
             self._variables.add(value)
         return value
 
+    def is_constant(self, value: Value) -> bool:
+        return value not in self._variables
+
     def add(self, operator: op.Operator, *inputs: Any) -> Any:
         values = self._as_values(inputs)
         if not operator.is_dynamic:

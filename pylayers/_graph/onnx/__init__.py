@@ -3,7 +3,19 @@
 Nothing here imports the `onnx` package: a model that was read from an ONNX file and saved must run without it.
 """
 
-from . import arithmetic  # noqa: F401
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    constants,
+    convolution,
+    dense,
+    indexing,
+    normalization,
+    pooling,
+    reductions,
+    resampling,
+    shape,
+)
 from .table import OPERATORS as OPERATORS
 from .table import apply as apply
 from .table import dtype_of as dtype_of

@@ -12,6 +12,7 @@ arrive either way. On a `Tape` the function runs and can be differentiated; on a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import CO_VARARGS
@@ -21,7 +22,7 @@ import numpy as np
 
 from ..._types import Array
 from ...ops import _operators as op
-from ...ops._sizes import Dimensions
+from ...ops._sizes import Dimensions, broadcast
 from ..graph import Graph
 from ..value import Value
 
@@ -46,6 +47,8 @@ _DTYPES = {
 }  # fmt: skip
 
 _MAX_INTEGERS = 1 << 16  # in an input that is read as sizes: the longest are the parts of a Split
+#: Of a tensor whose shape comes from numbers in the file, where a few bytes could otherwise ask for all the memory.
+MAX_ELEMENTS = 1 << 30
 
 
 def dtype_of(code: int, widen: bool = False) -> np.dtype[Any]:
@@ -100,6 +103,41 @@ class Context(NamedTuple):
             return self.graph.read_constant(single(given)).item()
         return default if given is None else given
 
+    def known(self, given: Number, default: float | None = None) -> Any:
+        """The one element of an attribute or a constant. If it may vary, or needs a gradient, this is None."""
+        if not isinstance(given, Value):
+            return default if given is None else given
+        return self.number(given) if given.size == 1 and self.graph.is_constant(given) else None
+
+
+def bounded(shape: Sequence[Any]) -> Dimensions:
+    """`shape`, if a tensor may be made of it."""
+    if any(not 0 <= size <= MAX_ELEMENTS for size in shape) or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise ValueError(f"expected sizes from 0 that come to at most {MAX_ELEMENTS} elements, got {tuple(shape)}")
+    return tuple(shape)
+
+
+def apply_bounded(operator: op.Operator, *inputs: Value | None) -> Any:
+    """For an operator whose attributes decide how large its result is."""
+    types = operator.infer(*inputs)
+    bounded((types[0] if isinstance(types, list) else types).shape)
+    return operator(*inputs)
+
+
+def with_rank(name: str, x: Value, least: int, most: float | None = None) -> Value:
+    """`x`, if it has exactly `least` axes or, given `most`, up to that many."""
+    if not least <= x.ndim <= (most or least):
+        wanted = least if most is None else f"at least {least}" if most == math.inf else f"{least} to {most}"
+        raise ValueError(f"expected {name} to have {wanted} axes, got shape {x.shape}")
+    return x
+
+
+def fitting(name: str, given: Value, shape: Dimensions) -> Value:
+    """`given`, if it broadcasts to `shape` without enlarging that."""
+    if given.ndim > len(shape) or broadcast(given.shape, shape) != shape:
+        raise ValueError(f"expected {name} to broadcast to {shape}, got shape {given.shape}")
+    return given
+
 
 def single(x: Value) -> Value:
     """A tensor of one element, without its axes."""
@@ -115,9 +153,11 @@ def one_of(name: str, given: Any, choices: Mapping[Any, Any] | Sequence[Any]) ->
     return choices[given] if isinstance(choices, Mapping) else given
 
 
-def defines(*names: str) -> Callable[[F], F]:
+def defines(name: str) -> Callable[[F], F]:
+    """The first paragraph of the function's docstring is the operator's note in the manual."""
+
     def register(function: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, function))
+        OPERATORS[name] = function
         return function
 
     return register
@@ -192,8 +232,8 @@ def apply(
 ) -> list[Value]:
     """Add one ONNX node to `graph`, and return its first `output_count` results.
 
-    Attributes are ints, floats, `str` (not bytes), lists or tuples of those, and arrays. With `widen`, each float32 that
-    the operator itself would make is float64. Whatever is wrong with the node raises a ValueError.
+    Attributes are ints, floats, `str` (not bytes), lists or tuples of those, and arrays. With `widen`, each float32
+    that the operator itself would make is float64. Whatever is wrong with the node raises a ValueError.
     """
     if (function := OPERATORS.get(op_type)) is None:
         raise ValueError(f"the ONNX operator {op_type} is not supported")
