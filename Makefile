@@ -13,7 +13,7 @@ demo test docs sanitize test-oldest: USUAL_ISA = native
 # Beyond four workers, each one's collecting of the tests costs more than it saves.
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test bench docs lint sanitize test-oldest build clean
+.PHONY: demo test bench docs lint sanitize test-oldest test-arm wheel build clean
 
 demo: build .venv/has-sklearn
 	$(BIN)/python examples/digits.py
@@ -62,6 +62,33 @@ test-oldest:
 	$(call install_oldest,core test bigdl onnx sklearn mpi spark)
 	PYTHONPATH=$(CURDIR)/build/oldest/lib PYTHONSAFEPATH=1 $(OLDEST) $(PYTEST) -o pythonpath=tests -rfEs \
 		-W "ignore:Passing a non-Collection iterable to parametrize" $(ARGS)
+
+# The tests that reach every kernel.
+KERNEL_TESTS := tests/test_every_layer.py tests/test_every_criterion.py tests/test_thread_counts.py tests/runtime/test_kernels.py
+
+# Cross-compiled for aarch64, and run under qemu with Debian's Python for Arm. $(PYTHON) must be of the same version.
+ARM := $(CURDIR)/build/arm
+ARM_PYTHON := qemu-aarch64 -L $(ARM)/root $(ARM)/root/usr/bin/python3
+
+test-arm: ISA = baseline
+test-arm: .venv/has-build $(ARM)/root
+	CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" SETUPTOOLS_EXT_SUFFIX=.so \
+		$(call build_apart,arm,$(BIN)/python)
+	PYTHONPATH=$(ARM)/lib:$(ARM)/packages PYTHONSAFEPATH=1 $(ARM_PYTHON) -m pytest -q -o pythonpath=tests \
+		$(or $(ARGS),$(KERNEL_TESTS))
+
+$(ARM)/root: | .venv/has-build
+	$(BIN)/python $(PIP_INSTALL) --target $(ARM)/packages --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		--only-binary :all: numpy pytest safetensors tqdm
+	mmdebstrap --quiet --variant=extract --architectures=arm64 --include=python3,libgomp1,libstdc++6 '' $@ \
+		$(wildcard /etc/apt/sources.list /etc/apt/sources.list.d/debian.sources)
+
+# auditwheel copies OpenMP into the wheel, and names it after the oldest glibc that it runs on.
+wheel: .venv/has-wheel
+	rm -rf build/wheel
+	PYLAYERS_BUILD_ISA=$(ISA) $(BIN)/python -m pip wheel -q --disable-pip-version-check --no-build-isolation --no-deps \
+		--wheel-dir build/wheel .
+	$(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 build: .venv/has-build
 	PYLAYERS_BUILD_ISA=$(ISA) $(BIN)/python setup.py -q build_ext --inplace

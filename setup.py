@@ -20,6 +20,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy
@@ -27,7 +28,6 @@ from Cython import Tempita
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError, LinkError
 from setuptools.modified import newer_group
 
 PYX = Path("pyx")
@@ -176,26 +176,40 @@ def extensions() -> list[Extension]:
     return builds
 
 
+def openmp_flags() -> Iterator[tuple[list[str], list[str]]]:
+    """The ways to ask for OpenMP, as flags for compiling and for linking, in the order that they are tried.
+
+    Apple's clang refuses -fopenmp, since macOS has no OpenMP library. But it translates the pragmas if the flag is
+    passed on to its preprocessor, and the library can come from conda or Homebrew.
+    """
+    yield ["-fopenmp"], ["-fopenmp"]
+    homebrew = [os.environ.get("HOMEBREW_PREFIX"), "/opt/homebrew", "/usr/local"]
+    for prefix in [sys.prefix, os.environ.get("CONDA_PREFIX"), *(f"{home}/opt/libomp" for home in homebrew if home)]:
+        if prefix and Path(prefix, "include", "omp.h").exists():
+            compiling = ["-Xpreprocessor", "-fopenmp", f"-I{prefix}/include"]
+            yield compiling, [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lomp"]
+
+
 class BuildKernels(build_ext):
     """Compile in parallel, with OpenMP where the compiler has it, and show progress."""
 
-    def has_openmp(self) -> bool:
+    def builds_with(self, compile_flags: list[str], link_flags: list[str]) -> bool:
+        """Whether these flags give OpenMP. The compiler's complaints about those that do not are kept quiet."""
         with tempfile.TemporaryDirectory() as folder:
-            probe = write(Path(folder, "probe.c"), "#include <omp.h>\nint main() { return omp_get_max_threads(); }")
-            try:
-                objects = self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=["-fopenmp"])
-            except (CompileError, LinkError):
-                return False
-        return True
+            write(Path(folder, "probe.c"), "#include <omp.h>\nint main() { return _OPENMP + omp_get_max_threads(); }")
+            compiling = [*self.compiler.compiler_so, *compile_flags, "-c", "probe.c"]
+            linking = [*self.compiler.linker_exe, *shlex.split(os.environ.get("LDFLAGS", "")), "probe.o", *link_flags]
+            results = (subprocess.run(command, cwd=folder, capture_output=True) for command in (compiling, linking))
+            return all(result.returncode == 0 for result in results)
 
     def build_extensions(self) -> None:
-        if self.has_openmp():
+        if flags := next((flags for flags in openmp_flags() if self.builds_with(*flags)), None):
             for extension in self.extensions:
-                extension.extra_compile_args.append("-fopenmp")
-                extension.extra_link_args.append("-fopenmp")
+                extension.extra_compile_args += flags[0]
+                extension.extra_link_args += flags[1]
         else:
-            print("WARNING: this compiler has no OpenMP, so pylayers will run on ONE thread.", file=sys.stderr)
+            advice = " Install libomp with Homebrew, or llvm-openmp with conda." if sys.platform == "darwin" else ""
+            print(f"WARNING: no OpenMP was found, so pylayers will run on ONE thread.{advice}", file=sys.stderr)
         # The longest sources go first, so that no core is left alone with one at the end.
         self.extensions.sort(key=lambda extension: os.path.getsize(extension.depends[0]), reverse=True)
         self.outdated = [extension.name for extension in self.extensions if self.is_outdated(extension)]

@@ -223,14 +223,28 @@ def test_the_import_is_light():
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 @pooled
-@pytest.mark.parametrize("imports", ["torch, pylayers", "pylayers, torch"])
-def test_beside_pytorch(imports):
+@pytest.mark.parametrize("imports", ["torch, sklearn.cluster, pylayers", "pylayers, sklearn.cluster, torch"])
+def test_beside_other_users_of_openmp(imports):
+    """Installed from a wheel, each of the three brings its own copy of OpenMP."""
     code = f"""
-        import {imports}
+        import os, signal, threadpoolctl, {imports}
         x = torch.linspace(-5, 5, 10**6)
-        print(abs(pylayers.ops.elu(x) - torch.nn.functional.elu(x).numpy()).max() < 1e-6)
+        wanted, points = torch.nn.functional.elu(x).numpy(), x.numpy().reshape(-1, 100)
+        sklearn.cluster.KMeans(2, n_init=1, max_iter=2).fit(points)
+        pylayers.set_num_threads(2)
+
+        def is_right():
+            return abs(pylayers.ops.elu(x.numpy()) - wanted).max() < 1e-6
+
+        with threadpoolctl.threadpool_limits(1):
+            print(pylayers.get_num_threads(), is_right())
+        print(pylayers.get_num_threads(), is_right(), flush=True)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(not is_right())
+        print(os.wait()[1])
     """
-    assert run_python(code) == "True"
+    assert run_python(code).split() == ["1", "True", "2", "True", "0"]
 
 
 @pytest.mark.parametrize("isa", dispatch.available)

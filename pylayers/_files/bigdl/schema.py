@@ -44,7 +44,7 @@ def parse(content: bytes) -> Any:
     try:
         from google.protobuf.message import DecodeError
     except ImportError as error:
-        raise ImportError("reading BigDL files needs protobuf: pip install 'pylayers[bigdl]'") from error
+        raise ImportError("reading BigDL files needs protobuf: pip install protobuf") from error
     try:
         return _message_classes()["Module"].FromString(content)
     except DecodeError:
