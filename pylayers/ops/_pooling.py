@@ -76,6 +76,22 @@ def pool_gradient(dy: Array, method: Method, axes: tuple[Axis, ...], indices: Ar
     return dx
 
 
+def largest(x: Array, count: int) -> tuple[Array, Array]:
+    """The `count` largest values along the last axis of (batch, channels, frames), in their order, and their frames."""
+    y = empty((len(x), count, x.shape[1]), x.dtype)
+    frames = empty(y.shape, POSITION_TYPES[x.itemsize])
+    if y.size:
+        kernels[x.itemsize].argmax.largest(pixel_rows(x), y, frames)
+    return y.swapaxes(1, 2), frames
+
+
+def largest_gradient(dy: Array, frames: Array, length: int) -> Array:
+    dx = empty((*dy.shape[:2], length), dy.dtype, True)
+    if dx.size:
+        kernels[dy.itemsize].argmax.scatter(pixel_rows(dx), pixel_rows(dy), frames)
+    return dx
+
+
 def _is_global(axis: Axis) -> bool:
     return axis.outputs == 1 and axis.kernel in (0, axis.size) and axis.before == 0
 

@@ -5,6 +5,7 @@ from ..._types import Array
 from ..program import Step
 from ..tensors import Tensor
 from .convolution import Convolution
+from .resampling import Map
 
 _Sides: TypeAlias = tuple[int, int, int]
 
@@ -54,6 +55,12 @@ class Attend(Step):
 
 class Transpose(Step):
     def __init__(self, x: Tensor, y: Tensor, sides: _Sides) -> None: ...
+
+class Pool(Step):
+    def __init__(self, x: Tensor, y: Tensor, method: int, axes: Sequence[Sequence[int]]) -> None: ...
+
+class Resample(Step):
+    def __init__(self, x: Tensor, y: Tensor, inner: int, *maps: Map) -> None: ...
 
 def packed_weight_size(outputs: int, inputs: int) -> int: ...
 def pack_weight(weight: Array, panels: Array) -> None: ...

@@ -1,3 +1,3 @@
 """For each operator, the steps that compute it. An operator with none, or whose lowering declines, runs in Python."""
 
-from . import attention, convolution, dense, indexing, normalization, pointwise, reductions, shape  # noqa: F401
+from . import attention, convolution, dense, indexing, normalization, pointwise, pooling, reductions, resampling, shape  # noqa: F401

@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 import math
 
-from ..._kernels.arrays import empty
-from ..._runtime.dispatch import kernels
+from ..._graph import Value
 from ..._types import Array
-from ...ops._pooling import POSITION_TYPES, pixel_rows
+from ...ops import _operators as op
+from ...ops._pooling import largest, largest_gradient
+from ...ops._sizes import Dimension
 from .._core.arguments import number, whole
 from .._core.planar import PlanarLayer
 
@@ -26,19 +27,18 @@ class TemporalDynamicKMaxPooling(PlanarLayer):
     def __init__(self, minK: int, factor: builtins.float | None = 0) -> None:
         self.minK, self.factor = whole("minK", minK, 1), number("factor", factor or 0)
 
+    def _count(self, frames: Dimension) -> int:
+        count = max(self.minK, math.ceil(self.factor * frames)) if self.factor else self.minK
+        if frames < count:
+            raise ValueError(f"expected at least {count} frames, got {frames}")
+        return count
+
     def _forward_planes(self, x: Array) -> Array:
-        batch, features, frames = x.shape
-        k = max(self.minK, math.ceil(self.factor * frames))
-        if frames < k:
-            raise ValueError(f"expected at least {k} frames, got {frames}")
-        y = empty((batch, k, features), x.dtype)
-        self._saved = empty(y.shape, POSITION_TYPES[x.itemsize])
-        if y.size:
-            kernels[x.itemsize].argmax.largest(pixel_rows(x), y, self._saved)
-        return y.swapaxes(1, 2)
+        y, self._saved = largest(x, self._count(x.shape[2]))
+        return y
+
+    def _describe_planes(self, x: Value) -> Value:
+        return op.KMaxPool(self._count(x.shape[2]))(x)
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
-        dx = empty(x.shape, x.dtype, True)
-        if dx.size:
-            kernels[x.itemsize].argmax.scatter(pixel_rows(dx), pixel_rows(dy), self._saved)
-        return dx
+        return largest_gradient(dy, self._saved, x.shape[2])

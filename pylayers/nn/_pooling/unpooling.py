@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from ..._graph import Value
 from ..._kernels.arrays import empty
 from ..._runtime.dispatch import kernels
 from ..._types import Array
+from ...ops import _operators as op
 from ...ops._pooling import POSITION_TYPES, pixel_rows, pool_gradient
+from .._core.description import current_describer
 from .._core.planar import PlanarLayer, by
 from .windows import SlidingPooling, SpatialMaxPooling, VolumetricMaxPooling
 
@@ -35,6 +38,13 @@ class MaxUnpooling(PlanarLayer):
         method, axes, winners = pooling._saved
         self._saved = winners.astype(POSITION_TYPES[x.itemsize], copy=False)
         return pool_gradient(x, method, axes, self._saved)
+
+    def _describe_planes(self, x: Value) -> Value:
+        if (source := current_describer().notes.get(id(self.pooling))) is None:
+            raise ValueError("its pooling layer does not run before it in this model")
+        pooling = self.pooling._operator(source)
+        pooling.with_indices = True
+        return op.MaxUnpool(source.shape[2:])(x, pooling(source)[1])
 
     def _backward_planes(self, x: Array, dy: Array) -> Array:
         dx = empty(x.shape, x.dtype, True)

@@ -13,6 +13,7 @@ from ...ops import _operators as op
 from ...ops._pooling import Axis, Method, pool, pool_gradient, positions_of_maxima, sliding
 from ...ops._window import Pad, Window
 from .._core.arguments import flag, whole
+from .._core.description import current_describer
 from .._core.planar import PlanarLayer, as_pad, by
 
 __all__ = [
@@ -91,6 +92,7 @@ class SlidingPooling(Pooling):
         return op.AveragePool.over(x, window, ceil, method == Method.MEAN)
 
     def _describe_planes(self, x: Value) -> Value:
+        current_describer().notes[id(self)] = x  # for a layer that undoes this one
         return self._operator(x)(x)
 
 

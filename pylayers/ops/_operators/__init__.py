@@ -28,7 +28,9 @@ from .pointwise import Unary as Unary
 from .pointwise import Where as Where
 from .pooling import AdaptivePool as AdaptivePool
 from .pooling import AveragePool as AveragePool
+from .pooling import KMaxPool as KMaxPool
 from .pooling import MaxPool as MaxPool
+from .pooling import MaxUnpool as MaxUnpool
 from .pooling import SumPool as SumPool
 from .reductions import Reduce as Reduce
 from .reductions import Softmax as Softmax

@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..._types import Array
-from .._pooling import Axis, Method, pool, pool_gradient, positions_of_maxima, sliding
+from .._compute import zeros
+from .._pooling import Axis, Method, largest, largest_gradient, pool, pool_gradient, positions_of_maxima, sliding
 from .._resampling import Rule, pooled, resample
 from .._sizes import Dimension, Dimensions
 from .._window import Window
-from .operator import INT64, Gradients, Operator, Type, float_type
+from .indexing import GatherElements
+from .operator import INT64, Gradients, Movement, Operator, Type, check_shape, float_type
 
 
 class Pool(Operator):
@@ -127,6 +129,50 @@ class AdaptivePool(Pool):
 
     def axes(self, sizes: Dimensions) -> tuple[Axis, ...]:
         return tuple(Axis(size, count) for size, count in zip(sizes, self.counts, strict=True))
+
+    def flops(self, y: Any, x: Any) -> Dimension:
+        return math.prod(x.shape)
+
+
+class MaxUnpool(Movement):
+    """Planes of zeros of these `sizes`, with each element put at its index, as `MaxPool` gives them. Repeats add up."""
+
+    sizes: Dimensions
+
+    def infer(self, x: Any, indices: Any) -> Type:
+        check_shape("indices", indices, x.shape)
+        if indices.dtype != INT64 or len(x.shape) != len(self.sizes) + 2:
+            raise ValueError(f"expected planes with {len(self.sizes)} axes and indices of int64, got {x} and {indices}")
+        return Type((*x.shape[:2], *self.sizes), float_type(x))
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        y = zeros((*x.shape[:2], *self.sizes), x.dtype)
+        scattered: Any = GatherElements(2).gradient(_flat(x), x, _flat(y), _flat(indices))[0]
+        return scattered.reshape(y.shape)
+
+    def gradient(self, dy: Array, y: Array, x: Array, indices: Array) -> Gradients:
+        return [GatherElements(2).compute(_flat(dy), _flat(indices)).reshape(x.shape), None]
+
+
+def _flat(planes: Array) -> Array:
+    return planes.reshape(*planes.shape[:2], math.prod(planes.shape[2:]))
+
+
+class KMaxPool(Operator):
+    """The `count` largest values of each channel of (N, C, frames), in their order. Of equal ones the earlier wins."""
+
+    count: Dimension
+
+    def infer(self, x: Any) -> Type:
+        if len(x.shape) != 3 or not 1 <= self.count <= x.shape[2]:
+            raise ValueError(f"expected sequences of at least {self.count} frames, got shape {x.shape}")
+        return Type((*x.shape[:2], self.count), float_type(x))
+
+    def compute(self, x: Array) -> Array:
+        return largest(x, self.count)[0]
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> Gradients:
+        return [largest_gradient(dy, largest(x, self.count)[1], x.shape[2])]
 
     def flops(self, y: Any, x: Any) -> Dimension:
         return math.prod(x.shape)

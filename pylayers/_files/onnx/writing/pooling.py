@@ -92,3 +92,18 @@ def _adaptive_pool(writer: Writer, operator: op.AdaptivePool, x: Tensor) -> Tens
             lengths = (ends - starts).cast(x.dtype).reshape([count, *later_axes])
             y = inside.op("ReduceSum", [axis + 1], keepdims=0) / lengths
     return y
+
+
+@writes(op.MaxUnpool)
+def _max_unpool(writer: Writer, operator: op.MaxUnpool, x: Tensor, indices: Tensor) -> Tensor:
+    """Runtimes disagree about ONNX's own MaxUnpool with padding, so this scatters."""
+    planes, pooled = x.shape[:2], math.prod(x.shape[2:])
+    zeros = writer.op("Expand", np.zeros((), x.dtype), [*planes, math.prod(operator.sizes)])
+    places, values = (part.reshape([*planes, pooled]) for part in (indices, x))
+    return zeros.op("ScatterElements", places, values, axis=2, reduction="add").reshape([*planes, *operator.sizes])
+
+
+@writes(op.KMaxPool)
+def _k_max_pool(writer: Writer, operator: op.KMaxPool, x: Tensor) -> Tensor:
+    places = writer.ops("TopK", 2, x, [operator.count], axis=2)[1]
+    return x.op("GatherElements", writer.ops("TopK", 2, places, [operator.count], axis=2, largest=0)[0], axis=2)
