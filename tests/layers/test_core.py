@@ -153,6 +153,32 @@ def test_sharing_survives_flattening_one_branch_of_a_copy(how, loaded, tmp_path)
     assert model is original or not (outsider.weight == 1).any()
 
 
+@pytest.mark.parametrize("flattened", [0, 2])
+def test_weights_tied_by_assignment_stay_tied_when_one_layer_is_flattened(flattened):
+    model = tied()
+    model[flattened].getParameters()[0][:] = np.arange(12)
+    assert_array_equal(model[2].weight, model[0].weight.T)
+    assert sorted(model[2 - flattened].weight.flat) == list(range(12))
+
+
+def test_a_weight_that_is_part_of_another_comes_apart_with_a_warning():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 2))
+    model[1].weight = model[0].weight[1:]
+    with pytest.warns(UserWarning, match=r"shapes \(3, 3\) and \(2, 3\) share part of their memory"):
+        model.getParameters()
+
+
+def test_zeroing_reaches_exactly_the_gradients_of_the_module_asked():
+    model = perceptron().add(nn.Linear(2, 2).freeze())
+    model.getParameters()
+    model.modules.append(nn.Linear(2, 2))  # behind the back of the flat arrays
+    for gradient in model.parameters()[1]:
+        gradient.fill(1)
+    model[2].zeroGradParameters()
+    assert [bool(gradient.any()) for gradient in model.parameters()[1][::2]] == [True, False, True, True]
+    assert not any(gradient.any() for gradient in model.zeroGradParameters().parameters()[1])
+
+
 def test_sharing_refuses_another_build():
     for other, name in (nn.Linear(3, 5), "weight"), (perceptron(), "weight"), (nn.Linear(3, 4), "wieght"):
         with pytest.raises(ValueError, match="share"):

@@ -18,20 +18,6 @@ LEVELS = [
     ["_predictor", "_files", "_training", "_inspection", "bigdl", "torch7", "testing"],
     ["sklearn", "_command", "__main__"],
 ]
-# Imports that still break the rules, as (importer, imported).
-EXCEPTIONS = {
-    # Methods of Module and Node that use what is built on them.
-    ("nn._core.module", "nn._containers.drawing"),
-    ("nn._core.node", "nn"),
-    # For annotations.
-    ("_kernels.float32.recurrent", "ops._recurrence"),
-    ("_files.torch7.fields", "_files.torch7.conversion"),
-    ("nn._core.node", "nn._core.module"),
-    ("nn._core.ownership", "nn._core.module"),
-    ("nn._core.parameters", "nn._core.module"),
-    ("nn._core.state", "nn._core.module"),
-    ("nn._core.updates", "nn._core.module"),
-}
 
 
 def name_of(path):
@@ -73,15 +59,11 @@ def level_of(module):
 
 
 def test_imports_point_down():
-    assert sorted(pair for pair in IMPORTS - EXCEPTIONS if level_of(pair[0]) < level_of(pair[1])) == []
+    assert sorted(pair for pair in IMPORTS if level_of(pair[0]) < level_of(pair[1])) == []
 
 
 def test_there_is_no_circle():
     order = graphlib.TopologicalSorter()
-    for importer, imported in IMPORTS - EXCEPTIONS:
+    for importer, imported in IMPORTS:
         order.add(importer, imported)
     order.prepare()  # raises a CycleError that lists the modules
-
-
-def test_every_exception_is_still_needed():
-    assert set() == EXCEPTIONS - IMPORTS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from ... import nn
 from ...nn import Module
 from ...nn._core.arguments import number
 from ...nn._core.parameters import identity
+from ..building import Builder
 from ..saved import Saved
 from .parser import Instance, Overrun, Table
-
-if TYPE_CHECKING:
-    from .conversion import Conversion
 
 T = TypeVar("T")
 
@@ -31,10 +29,20 @@ ALIASES = {
 _SETTINGS = ("ceil_mode", "count_include_pad", "divide", "numInputDims", "sizeAverage")
 
 
+class Converter(Protocol):
+    """What the fields need of the conversion of their file."""
+
+    builder: Builder
+    warnings: list[str]
+    derived: dict[Any, Any]
+
+    def object(self, instance: Instance) -> Any: ...
+
+
 class Fields(Saved):
     """Fields are converted on demand, so that buffers and other leftovers cost nothing."""
 
-    def __init__(self, instance: Instance, conversion: Conversion) -> None:
+    def __init__(self, instance: Instance, conversion: Converter) -> None:
         self.name, self.builder, self._conversion = instance.name, conversion.builder, conversion
         #: The fields as they were parsed. A recipe may change them, to bring an old layout up to date.
         self.raw = dict(instance.table.entries)

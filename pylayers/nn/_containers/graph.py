@@ -11,13 +11,17 @@ from typing import Any, NoReturn
 from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
 from .._core.description import describe
+from .._core.drawing import Wiring
 from .._core.module import Module
 from .._core.node import Node, as_nodes, in_order
 from .._core.ownership import RELAYED, GradientSum
+from .._tables.regrouping import SelectTable
 from .container import Container
 from .fan_out import FanIn, FanOut
 
 __all__ = ["Graph", "gModule"]
+
+Node._selector = SelectTable
 
 
 class Graph(Container):
@@ -78,6 +82,9 @@ class Graph(Container):
 
     def _node_position(self, name: str) -> int | None:
         return self.names[name] - self.nInputs if name in self.names else None
+
+    def _wiring(self) -> Wiring:
+        return Wiring(self.nInputs, self.sources, self.outputs, {value: name for name, value in self.names.items()})
 
     def _refuse_resizing(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("Graph: its modules can be replaced, but not added or removed; make a new one from nodes")

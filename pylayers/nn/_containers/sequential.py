@@ -7,6 +7,7 @@ import builtins
 from ..._kernels.arrays import conform
 from ..._types import Activity
 from .._core.description import describe
+from .._core.drawing import Wiring
 from .._core.errors import REFUSALS
 from .._core.layer import as_activity
 from .._core.ownership import RELAYED
@@ -29,6 +30,9 @@ class Sequential(Container):
     """
 
     _donates = RELAYED
+
+    def _wiring(self) -> Wiring:
+        return Wiring(1, [[position] for position in range(len(self.modules))], [len(self.modules)], {})
 
     def _forward(self, x: Activity) -> Activity:
         outputs: list[Activity] = []

@@ -12,7 +12,7 @@ between calls, since an attribute or a list can change without notice.
 import copy
 import itertools
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple
@@ -29,14 +29,20 @@ _ITEMS_SEARCHED = 64
 
 
 class Member:
-    """What this file needs of a module. `Module` is its only subclass."""
+    """The part of `Module` that concerns its place in a model. Files that `Module` imports know it by this name."""
 
     modules: Any
+    listModules: Callable[..., list[Any]]
+    _label: Callable[..., str]
     _is_built_in: ClassVar[bool] = False
     _given_name: str | None = None
     # A name for look-up alone. BigDL's files give these, so that their models keep positions as `state_dict` keys.
     _alias: str | None = None
     _was_placed = False  # in some container's `modules`: see `would_hold_itself`
+
+    def _forget(self) -> None:
+        for name in TRANSIENT:
+            self.__dict__.pop(name, None)
 
     def _node_names(self) -> dict[Step, str]:
         """The names that a graph has for its nodes, by the positions of their modules."""

@@ -13,36 +13,14 @@ from ..._arguments import Recorded
 from ..._kernels.arrays import shape_of
 from ..._names import is_built_in
 from ..._types import Activity, Array
-from ...ops._compute import clear
 from . import updates as _updates
+from .drawing import Wiring, listing, to_dot
 from .errors import REFUSALS, name_layer
-from .hierarchy import (
-    TRANSIENT,
-    Member,
-    all_modules,
-    call_on_children,
-    mark_placed,
-    replace_children,
-    step_label,
-    visiting,
-)
+from .hierarchy import all_modules, call_on_children, mark_placed, replace_children, visiting
 from .node import Node, holds_nodes
 from .ownership import CALLED_DIRECTLY, NOTHING
-from .parameters import (
-    Flat,
-    Pickled,
-    Sharers,
-    Tracked,
-    as_dtype,
-    cast,
-    dtype_of,
-    flatten,
-    gradient_name,
-    parameter_sources,
-    register_arrays,
-    retire,
-    share,
-)
+from .parameters import ParameterHolder, as_dtype, dtype_of, parameter_sources, retire
+from .relocation import cast, flatten, share
 from .state import assign_state, named_arrays
 from .summary import summarize
 
@@ -51,7 +29,7 @@ __all__ = ["Module"]
 _NO_INPUT = object()
 
 
-class Module(Recorded, Member):
+class Module(Recorded, ParameterHolder):
     """The base of all layers and containers.
 
     To write a layer, subclass it and define :meth:`updateOutput` and :meth:`updateGradInput`, which return their
@@ -79,16 +57,7 @@ class Module(Recorded, Member):
     gradWeight: Any
     gradBias: Any
 
-    _tracked_names: ClassVar[tuple[str, ...]] = ()
-    _gradient_names: ClassVar[tuple[tuple[str, str], ...]] = ()
     _input_shape: Any = None  # of the latest forward
-    _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
-    _unchecked = False  # a parameter or buffer was replaced since the last pass
-    _frozen = False
-    _overrides_parameters: ClassVar[bool] = False
-    _keeps_type = False  # float() and double() leave this module and those inside it alone
-    _flat: Flat | None = None
-    _sharers: dict[str, Sharers] | None = None  # for each array, the modules that hold it too
     # Which arrays may be overwritten: see ownership.py.
     _donates = NOTHING
     _runs_children = False  # it is an `Owner`
@@ -103,12 +72,7 @@ class Module(Recorded, Member):
         if not cls._is_built_in:  # nothing is known of which arrays a user's subclass keeps
             cls._donates = NOTHING
         cls._overrides_parameters = cls.parameters is not Module.parameters
-        cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
-        flattened = [name for pair in cls._gradient_names for name in pair]
-        cls._tracked_names = (*flattened, *cls.bufferNames)
-        for name in cls._tracked_names:
-            if getattr(cls, name, None) is None:
-                setattr(cls, name, Tracked(name, name in flattened))
+        cls._track_parameters()
 
     def updateOutput(self, input: Activity) -> Activity:
         """Compute and return the output."""
@@ -196,37 +160,6 @@ class Module(Recorded, Member):
         if shape != expected:
             raise ValueError(f"expected the input of the latest forward, of shape {expected}, got {shape}")
 
-    def _check_parameters(self) -> None:
-        for name, its_gradient in self._gradient_names:
-            value = getattr(self, name)
-            if value is None:
-                continue
-            if not isinstance(value, np.ndarray) or value.dtype not in (np.float32, np.float64):
-                found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
-                raise TypeError(f"expected {name} to be an array of float32 or float64, got {found}")
-            if getattr(self, its_gradient) is None:
-                setattr(self, its_gradient, np.zeros_like(value))
-            if np.shape(getattr(self, its_gradient)) != value.shape:
-                found = str(np.shape(getattr(self, its_gradient)))
-                raise ValueError(f"expected {its_gradient} of shape {value.shape}, got {found}")
-        self._unchecked = False
-
-    def _own_parameters(self) -> list[tuple[Array, Array]]:
-        """The (parameter, gradient) pairs of this module alone."""
-        if self._overrides_parameters and not self.modules:
-            return list(zip(*self.parameters(), strict=True))
-        return self._named_parameters()
-
-    def _named_parameters(self) -> list[tuple[Array, Array]]:
-        if self._unchecked:
-            try:
-                self._check_parameters()
-            except REFUSALS as error:
-                name_layer(error, self)
-                raise
-        state = self.__dict__
-        return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
-
     def _needs_backward(self) -> bool:
         """Whether backward has any effect besides the input's gradient."""
         return not self._frozen or self.keepGradInput or self._has_active_children()
@@ -271,9 +204,7 @@ class Module(Recorded, Member):
 
     def zeroGradParameters(self) -> Self:
         """Set the parameters' gradients to zero."""
-        for module in parameter_sources(self):
-            for _, gradient in module._own_parameters():
-                clear(gradient)
+        _updates.clear_gradients(self)
         return self
 
     def updateParameters(self, learningRate: builtins.float) -> Self:
@@ -357,20 +288,11 @@ class Module(Recorded, Member):
         share(self, other, names)
         return self
 
-    def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
-        self._named_parameters()
-        wanted = [*names, *(its_gradient for name, its_gradient in self._gradient_names if name in names)]
-        return [(name, getattr(self, name)) for name in wanted if isinstance(getattr(self, name, None), np.ndarray)]
-
     def clearState(self) -> Self:
         """Drop the outputs and gradients of the latest passes."""
         self._forget()
         call_on_children(self, "clearState")
         return self
-
-    def _forget(self) -> None:
-        for name in TRANSIENT:
-            self.__dict__.pop(name, None)
 
     def listModules(self) -> list[Module]:
         """This module and all those inside it, each container before its children."""
@@ -438,9 +360,14 @@ class Module(Recorded, Member):
 
     def to_dot(self) -> str:
         """A drawing of the model, as text for Graphviz's ``dot``."""
-        from .._containers.drawing import to_dot
-
         return to_dot(self)
+
+    def _wiring(self) -> Wiring | None:
+        """How a drawing connects the children. None draws them side by side."""
+        return None
+
+    def __repr__(self) -> str:
+        return listing(self, Module.__repr__)
 
     def _repr_arguments(self) -> str:
         """What `repr` shows between the brackets."""
@@ -451,39 +378,6 @@ class Module(Recorded, Member):
     def _label(self) -> str:
         description = self._repr_arguments()
         return type(self).__name__ + (f"({description})" if description or not self.modules else "")
-
-    def __repr__(self) -> str:
-        lines: list[str] = []
-        with visiting(self) as hierarchy:
-            waiting: list[tuple[str, str, Module]] = [
-                ("", step_label("", self) if hierarchy.root is self else "", self)
-            ]
-            while waiting:
-                indent, label, module = waiting.pop()
-                shows_itself = module is not self and type(module).__repr__ is not Module.__repr__
-                text = repr(module) if shows_itself else module._label()
-                lines.append(indent + label + text.replace("\n", "\n" + indent))
-                for step, child in [] if shows_itself else reversed(hierarchy.children(module)):
-                    waiting.append((indent + "  ", step_label(step, child), child))
-        return "\n".join(lines)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in TRANSIENT and k not in ("_flat", "_sharers")}
-        for name in self._tracked_names:
-            if isinstance(state.get(name), np.ndarray):
-                state[name] = Pickled(state[name])
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        vars(self).pop("_partners", None)  # from the first release
-        register_arrays(self)
-
-    def __copy__(self) -> Self:
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
-        register_arrays(twin)
-        return twin
 
 
 def _brief(value: Any) -> str:

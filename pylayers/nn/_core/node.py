@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 from .arguments import whole
-
-if TYPE_CHECKING:
-    from .module import Module
 
 __all__ = ["Input", "Node"]
 
@@ -16,7 +13,9 @@ __all__ = ["Input", "Node"]
 class Node:
     """A module applied to other nodes. Get one from :func:`Input`, or by calling a module on nodes."""
 
-    def __init__(self, module: Module | None, sources: Sequence[Any] = ()) -> None:
+    _selector: ClassVar[Callable[[int], Any]]  # SelectTable. It is built on this file, so graph.py fills it in.
+
+    def __init__(self, module: Any, sources: Sequence[Any] = ()) -> None:
         if len(sources) == 1 and isinstance(sources[0], (list, tuple)):
             sources = sources[0]
         self.module = module
@@ -37,17 +36,15 @@ class Node:
 
     def split(self, n: int) -> tuple[Node, ...]:
         """A node for each item of this node's table, which must have `n`."""
-        from .. import SelectTable
-
         self._parts = whole("n", n, 1)
-        return tuple(Node(SelectTable(index + 1), [self]) for index in range(self._parts))
+        return tuple(Node(self._selector(index + 1), [self]) for index in range(self._parts))
 
     def annotate(self, name: str) -> Self:
         """Name the node, for messages, drawings and :meth:`Graph.node`."""
         self.name = str(name)
         return self
 
-    def __sub__(self, module: Module) -> Node:
+    def __sub__(self, module: Any) -> Node:
         return module.inputs(self)
 
     def __repr__(self) -> str:

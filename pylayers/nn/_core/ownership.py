@@ -26,7 +26,7 @@ calls directly has no parent to ask, and follows its hint alone.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy import ndarray
 
@@ -36,9 +36,6 @@ from ..._types import Activity, Array
 from ...ops._compute import elementwise
 from .errors import REFUSALS, name_position
 from .parameters import identity
-
-if TYPE_CHECKING:
-    from .module import Module
 
 # The bits of `_donates`. They are plain integers because every call tests them, and an enum is much slower.
 NOTHING, OUTPUT, GRAD_INPUT, RELAYED = 0, 1, 2, 4
@@ -68,7 +65,7 @@ class Borrower:
 class Owner:
     """How a parent runs its children. `Layer` sets `_owned_buffer` at the start of each pass."""
 
-    modules: Sequence[Module]
+    modules: Sequence[Any]
     _input_shape: Any
     _owned_buffer: Array | None
 
@@ -144,13 +141,13 @@ class Owner:
         return array
 
 
-def _take_back(parent: Module, result: Activity) -> int:
+def _take_back(parent: Any, result: Activity) -> int:
     """End the ownership of a parent whose pass is over. Nonzero if it gives up `result` that way."""
     owned, parent._owned_buffer = parent._owned_buffer, None
     return parent._donates & RELAYED if result is owned else NOTHING
 
 
-def forward_lent(module: Module, x: Activity) -> Activity:
+def forward_lent(module: Any, x: Activity) -> Activity:
     """Run a module forwards on an input that must stay as it is, whatever its `inplace` says."""
     module._argument_access = LENT
     try:

@@ -1,4 +1,4 @@
-"""Where parameters live: sharing, flattening, casting and pickling.
+"""How a module holds its parameters: what counts as one, who else holds it, and how it is pickled.
 
 Two arrays are the same parameter when they cover the same memory, even if one is the other's transpose.
 """
@@ -7,18 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._kernels.arrays import address, as_real, get_default_dtype, is_dense
+from ..._kernels.arrays import address, get_default_dtype, is_dense
 from ..._types import Array
-from ...ops._compute import zeros
-from .hierarchy import Hierarchy
-
-if TYPE_CHECKING:
-    from .module import Module
+from .errors import REFUSALS, name_layer
+from .hierarchy import TRANSIENT, Hierarchy, Member
 
 
 def gradient_name(name: str) -> str:
@@ -51,28 +48,110 @@ def view_like(memory: Array, array: Array) -> Array:
     return strided_view(memory, array.shape, _steps(array))
 
 
+class ParameterHolder(Member):
+    """The part of `Module` that keeps track of its own parameters and buffers."""
+
+    parameterNames: ClassVar[Sequence[str]]
+    bufferNames: ClassVar[Sequence[str]]
+    parameters: Callable[..., tuple[list[Array], list[Array]]]
+
+    _gradient_names: ClassVar[tuple[tuple[str, str], ...]] = ()  # such as ("weight", "gradWeight")
+    _tracked_names: ClassVar[tuple[str, ...]] = ()  # of the parameters, gradients and buffers
+    _overrides_parameters: ClassVar[bool] = False
+    _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
+    _unchecked = False  # a parameter or buffer was replaced since the last pass
+    _frozen = False
+    _keeps_type = False  # float() and double() leave this module and those inside it alone
+    _flat: Flat | None = None
+    _sharers: dict[str, Sharers] | None = None  # for each array, the modules that hold it too
+
+    @classmethod
+    def _track_parameters(cls) -> None:
+        cls._gradient_names = tuple((name, gradient_name(name)) for name in cls.parameterNames)
+        flattened = [name for pair in cls._gradient_names for name in pair]
+        cls._tracked_names = (*flattened, *cls.bufferNames)
+        for name in cls._tracked_names:
+            if getattr(cls, name, None) is None:
+                setattr(cls, name, Tracked(name, name in flattened))
+
+    def _check_parameters(self) -> None:
+        for name, its_gradient in self._gradient_names:
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not isinstance(value, np.ndarray) or value.dtype not in (np.float32, np.float64):
+                found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+                raise TypeError(f"expected {name} to be an array of float32 or float64, got {found}")
+            if getattr(self, its_gradient) is None:
+                setattr(self, its_gradient, np.zeros_like(value))
+            if np.shape(getattr(self, its_gradient)) != value.shape:
+                found = str(np.shape(getattr(self, its_gradient)))
+                raise ValueError(f"expected {its_gradient} of shape {value.shape}, got {found}")
+        self._unchecked = False
+
+    def _own_parameters(self) -> list[tuple[Array, Array]]:
+        """The (parameter, gradient) pairs of this module alone."""
+        if self._overrides_parameters and not self.modules:
+            return list(zip(*self.parameters(), strict=True))
+        return self._named_parameters()
+
+    def _named_parameters(self) -> list[tuple[Array, Array]]:
+        if self._unchecked:
+            try:
+                self._check_parameters()
+            except REFUSALS as error:
+                name_layer(error, self)
+                raise
+        state = self.__dict__
+        return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
+
+    def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
+        self._named_parameters()
+        wanted = [*names, *(its_gradient for name, its_gradient in self._gradient_names if name in names)]
+        return [(name, getattr(self, name)) for name in wanted if isinstance(getattr(self, name, None), np.ndarray)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in TRANSIENT and k not in ("_flat", "_sharers")}
+        for name in self._tracked_names:
+            if isinstance(state.get(name), np.ndarray):
+                state[name] = Pickled(state[name])
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_partners", None)  # from the first release
+        register_arrays(self)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        register_arrays(twin)
+        return twin
+
+
 class Tracked:
     """The attribute that holds a parameter, a gradient or a buffer. It notices when the array is replaced."""
 
     def __init__(self, name: str, is_flattened: bool) -> None:
         self.name, self.is_flattened = name, is_flattened
 
-    def __get__(self, module: Module | None, owner: type | None = None) -> Any:
+    def __get__(self, module: ParameterHolder | None, owner: type | None = None) -> Any:
         return self if module is None else module.__dict__.get(self.name)
 
-    def __set__(self, module: Module, value: Any) -> None:
+    def __set__(self, module: ParameterHolder, value: Any) -> None:
         if value is not module.__dict__.get(self.name):
             module.__dict__[self.name] = value
             module._unchecked = True
             if self.is_flattened:
                 retire([module])
-                _register(module, self.name, value)
+                register(module, self.name, value)
 
 
 class Flat:
     """The two arrays that `getParameters` returned, and the arrays that were made views of them."""
 
-    def __init__(self, weights: Array, gradients: Array, views: list[Array]) -> None:
+    def __init__(self, root: ParameterHolder, weights: Array, gradients: Array, views: list[Array]) -> None:
+        self.root = weakref.ref(root)  # the module that was asked for them
         # Views of their own, so that making them read-only leaves the layers' views alone.
         self.weights, self.gradients, self.views = weights[:], gradients[:], views
 
@@ -81,7 +160,7 @@ class Flat:
         self.views = []
 
 
-def retire(modules: Iterable[Module]) -> None:
+def retire(modules: Iterable[ParameterHolder]) -> None:
     """Make the flat arrays that these modules are part of read-only, so that a stale training loop fails."""
     for module in modules:
         if module._flat is not None:
@@ -89,7 +168,7 @@ def retire(modules: Iterable[Module]) -> None:
             module._flat = None
 
 
-class Sharers(dict[int, "weakref.ref[Module]"]):
+class Sharers(dict[int, "weakref.ref[ParameterHolder]"]):
     """The modules that were given one array, by their ids. They may have been given another since."""
 
 
@@ -98,7 +177,7 @@ class Sharers(dict[int, "weakref.ref[Module]"]):
 _sharers: weakref.WeakValueDictionary[tuple[Any, ...], Sharers] = weakref.WeakValueDictionary()
 
 
-def _register(module: Module, name: str, array: Any) -> None:
+def register(module: ParameterHolder, name: str, array: Any) -> None:
     if isinstance(array, np.ndarray):
         if module._sharers is None:
             module._sharers = {}
@@ -106,19 +185,20 @@ def _register(module: Module, name: str, array: Any) -> None:
         sharers[id(module)] = weakref.ref(module)
 
 
-def register_arrays(module: Module) -> None:
+def register_arrays(module: ParameterHolder) -> None:
     """For a copy of a module, whose arrays did not arrive by assignment."""
     vars(module).pop("_sharers", None)
-    for name, array in _arrays_of(module):
-        _register(module, name, array)
+    for name, array in arrays_of(module):
+        register(module, name, array)
 
 
-def _holders_of(keys: Iterable[tuple[Any, ...]]) -> list[Module]:
+def holders_of(keys: Iterable[tuple[Any, ...]]) -> list[ParameterHolder]:
+    """The modules, in any model, that were given an array with one of these identities."""
     references = [reference for key in keys for reference in list(_sharers.get(key, Sharers()).values())]
     return [module for reference in references if (module := reference()) is not None]
 
 
-def parameter_sources(root: Module, for_override: bool = False) -> list[Module]:
+def parameter_sources(root: ParameterHolder, for_override: bool = False) -> list[ParameterHolder]:
     """The modules whose `_own_parameters` make up those of the model, `root` first.
 
     A class that overrides `parameters` has decided which of the layers in its attributes train, so they are left out.
@@ -135,85 +215,9 @@ def parameter_sources(root: Module, for_override: bool = False) -> list[Module]:
     return [module for module in modules if id(module) not in left_out]
 
 
-def _arrays_of(module: Module) -> list[tuple[str, Array]]:
+def arrays_of(module: ParameterHolder) -> list[tuple[str, Array]]:
     names = module._tracked_names
     return [(k, v) for k, v in vars(module).items() if isinstance(v, np.ndarray) and (k in names or k[0] != "_")]
-
-
-def _trainable(modules: list[Module]) -> list[Array]:
-    """Each weight followed by its gradient."""
-    return [a for module in modules if not module._frozen for pair in module._own_parameters() for a in pair]
-
-
-def flatten(root: Module) -> tuple[Array, Array]:
-    sources = parameter_sources(root)
-    arrays, flat = _trainable(sources), root._flat
-    if flat and flat.weights.flags.writeable and list(map(id, flat.views)) == list(map(id, arrays)):
-        return flat.weights, flat.gradients
-
-    dtypes = {weight.dtype for weight in arrays[::2]}
-    if len(dtypes) > 1:
-        found = " and ".join(sorted(map(str, dtypes)))
-        raise TypeError(f"expected parameters of one type, got {found}; call float() or double() on the model")
-    starts, size = {}, 0
-    for weight in arrays[::2]:
-        if identity(weight) not in starts:
-            starts[identity(weight)] = size
-            size += weight.size
-    dtype = dtypes.pop() if dtypes else get_default_dtype()
-    weights, gradients = zeros((size,), dtype), zeros((size,), dtype)
-
-    moved: dict[tuple[Any, ...], Array] = {}
-    new_gradients = {}
-    for weight, gradient in zip(arrays[::2], arrays[1::2], strict=True):
-        place = slice(starts[identity(weight)], starts[identity(weight)] + weight.size)
-        weights[place] = memory_of(weight)
-        moved[identity(weight)] = weights[place]
-        new_gradients[id(gradient)] = view = view_like(gradients[place], weight)
-        if identity(gradient) not in moved:
-            view += gradient
-            moved[identity(gradient)] = gradients[place]
-
-    # Layers outside this model that share its parameters move along with it.
-    modules = root.listModules()
-    everyone = {id(module): module for module in (*modules, *_holders_of(moved))}.values()
-    for module in everyone:
-        for name, array in _arrays_of(module):
-            if identity(array) in moved:
-                retire([module])
-                vars(module)[name] = view = new_gradients.get(id(array), view_like(moved[identity(array)], array))
-                _register(module, name, view)
-    root._flat = flat = Flat(weights, gradients, _trainable(sources))
-    for module in modules:
-        may_gain_children = isinstance(module.modules, list) or not module._is_built_in
-        if may_gain_children or module._own_parameters():
-            module._flat = flat
-    return flat.weights, flat.gradients
-
-
-def share(model: Module, other: Module, names: tuple[str, ...]) -> None:
-    if not hasattr(other, "listModules"):
-        raise TypeError(f"{model._label()}: expected a module to share with, got {other!r:.60}")
-    ours, theirs = model.listModules(), other.listModules()
-    if len(ours) != len(theirs):
-        raise ValueError(f"cannot share between models of {len(ours)} and {len(theirs)} modules")
-    for name in names:
-        if not any(hasattr(module, name) for module in theirs):
-            raise ValueError(f"{other._label()} has no {name!r} to share")
-    links = [
-        (module, source, name, value)
-        for module, source in zip(ours, theirs, strict=True)
-        for name, value in source._to_share(names)
-    ]
-    for module, _, name, value in links:
-        own = getattr(module, name, None)
-        if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (value.shape, value.dtype):
-            found = f"{own.dtype} {own.shape}" if isinstance(own, np.ndarray) else "none"
-            raise ValueError(f"{module._label()}: cannot share a {name} of {value.dtype} {value.shape}; it has {found}")
-    for module, source, name, value in links:
-        setattr(module, name, value)
-        _register(module, name, value)  # it may be an attribute that is not tracked
-        _register(source, name, value)
 
 
 def as_dtype(name: Any) -> np.dtype[Any]:
@@ -224,31 +228,9 @@ def as_dtype(name: Any) -> np.dtype[Any]:
     raise TypeError(f"expected float32, float64, 'torch.FloatTensor' or 'torch.DoubleTensor', got {name!r}")
 
 
-def dtype_of(model: Module) -> np.dtype[Any]:
+def dtype_of(model: ParameterHolder) -> np.dtype[Any]:
     weights = model.parameters()[0]
     return weights[0].dtype if weights else get_default_dtype()
-
-
-def cast(modules: list[Module], dtype: np.dtype[Any]) -> None:
-    kept = {id(inner) for module in modules if module._keeps_type for inner in module.listModules()}
-    modules = [module for module in modules if id(module) not in kept]
-    # Convert everything first, so that running out of memory changes nothing.
-    converted: dict[tuple[Any, ...], Array] = {}
-    changes = []
-    for module in modules:
-        module._own_parameters()
-        for name in module._tracked_names:
-            array = getattr(module, name)
-            if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.dtype != dtype:
-                if identity(array) not in converted:
-                    converted[identity(array)] = as_real(memory_of(array), dtype)
-                changes.append((module, name, view_like(converted[identity(array)], array)))
-    for module, name, array in changes:
-        setattr(module, name, array)
-    for module in modules:
-        if module._dtype is not None and module._dtype != dtype:
-            module._dtype = dtype
-            module._forget()
 
 
 # While one pickle or deep copy is under way, its memo keeps these alive, so a shared parameter is stored once.

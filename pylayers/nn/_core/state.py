@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._checks import warn
 from ..._types import Array
 from .hierarchy import listed_modules, places
-from .parameters import identity
-
-if TYPE_CHECKING:
-    from .module import Module
+from .parameters import ParameterHolder, identity
 
 
-def own_arrays(module: Module) -> Iterator[tuple[str, Array]]:
+def own_arrays(module: ParameterHolder) -> Iterator[tuple[str, Array]]:
     module._named_parameters()  # converts whatever was assigned
     for name in (*module.parameterNames, *module.bufferNames):
         if isinstance(array := getattr(module, name), np.ndarray):
             yield name, array
 
 
-def _entries(model: Module) -> Iterator[tuple[str, Array, Module]]:
+def _entries(model: ParameterHolder) -> Iterator[tuple[str, Array, ParameterHolder]]:
     """Names may hold dots, so two paths can read the same. The later one then gets a number."""
     taken: set[str] = set()
     for place in places(model):
@@ -35,17 +32,17 @@ def _entries(model: Module) -> Iterator[tuple[str, Array, Module]]:
             yield key, array, place.module
 
 
-def named_arrays(model: Module) -> Iterator[tuple[str, Array]]:
+def named_arrays(model: ParameterHolder) -> Iterator[tuple[str, Array]]:
     return ((key, array) for key, array, _ in _entries(model))
 
 
-def _listed_names(model: Module) -> set[str]:
+def _listed_names(model: ParameterHolder) -> set[str]:
     """The names in a state dict of the first release, which did not look for layers in attributes."""
     listed = set(map(id, listed_modules(model)))
     return {key for key, _, module in _entries(model) if id(module) in listed}
 
 
-def assign_state(module: Module, state: Mapping[str, Any], strict: bool) -> None:
+def assign_state(module: ParameterHolder, state: Mapping[str, Any], strict: bool) -> None:
     if not isinstance(state, Mapping):
         raise TypeError(f"{module._label()}: expected a dict of named arrays, got {type(state).__name__}")
     own = dict(named_arrays(module))

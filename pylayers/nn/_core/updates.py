@@ -4,26 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._checks import number
 from ..._types import Array
-from ...ops._compute import accumulate, copy, elementwise, fill, sum_to
-from .parameters import identity, parameter_sources
-
-if TYPE_CHECKING:
-    from .module import Module
+from ...ops._compute import accumulate, clear, copy, elementwise, fill, sum_to
+from .parameters import ParameterHolder, identity, parameter_sources
 
 
-def trainable(model: Module) -> list[tuple[Array, Array]]:
+def trainable(model: ParameterHolder) -> list[tuple[Array, Array]]:
     """The (parameter, gradient) pairs that are not frozen, shared ones once."""
     pairs = [pair for module in parameter_sources(model) if not module._frozen for pair in module._own_parameters()]
     return list({identity(gradient): (weight, gradient) for weight, gradient in pairs}.values())
 
 
-def descend(model: Module, rate: float) -> None:
+def clear_gradients(model: ParameterHolder) -> None:
+    """Those that `getParameters` has put side by side take one pass, in place of one for each array."""
+    flat = model._flat
+    is_flat = flat is not None and flat.root() is model and flat.gradients.flags.writeable
+    if flat is not None and is_flat:
+        clear(flat.gradients)
+    for module in parameter_sources(model):
+        if not (is_flat and module._flat is flat and module._is_built_in and not module._frozen):
+            for _, gradient in module._own_parameters():
+                clear(gradient)
+
+
+def descend(model: ParameterHolder, rate: float) -> None:
     rate = number("learningRate", rate)
     decaying = [x for x in parameter_sources(model) if hasattr(x, "_shrink_used_rows") and not x._frozen]
     layer: Any
@@ -34,7 +43,7 @@ def descend(model: Module, rate: float) -> None:
 
 
 @contextmanager
-def descending(model: Module, rate: float) -> Iterator[None]:
+def descending(model: ParameterHolder, rate: float) -> Iterator[None]:
     """What the block adds to the gradients is taken off the parameters instead."""
     gradients = [gradient for _, gradient in trainable(model)]
     earlier = [copy(gradient) for gradient in gradients]
@@ -48,13 +57,13 @@ def descending(model: Module, rate: float) -> Iterator[None]:
             copy(kept, gradient)
 
 
-def clip_gradients(model: Module, limit: float) -> float:
+def clip_gradients(model: ParameterHolder, limit: float) -> float:
     from ...optim import clip_by_norm
 
     return clip_by_norm([gradient for _, gradient in trainable(model)], limit)
 
 
-def limit_norms(model: Module, of_rows: float | None, of_columns: float | None) -> None:
+def limit_norms(model: ParameterHolder, of_rows: float | None, of_columns: float | None) -> None:
     limits = [(axis, limit) for axis, limit in [(0, of_rows), (-1, of_columns)] if limit is not None]
     if not all(limit > 0 for _, limit in limits):
         raise ValueError(f"expected norms above 0, or None, got {of_rows} and {of_columns}")

@@ -18,7 +18,7 @@ from .._core.description import describe
 from .._core.errors import REFUSALS, name_position
 from .._core.layer import Layer
 from .._core.module import Module
-from .._core.parameters import cast
+from .._core.relocation import cast
 from .linear import Linear
 
 __all__ = ["LinearWeightNorm", "WeightNorm"]
