@@ -1,4 +1,7 @@
-"""`Classifier` beside scikit-learn's MLPClassifier: 100 hidden units, Adam, batches of 200, the same epochs."""
+"""`Classifier` beside scikit-learn's MLPClassifier: 100 hidden units, Adam, batches of 200, the same epochs.
+
+Both compute in the type of the data.
+"""
 
 import gzip
 import warnings
@@ -28,7 +31,7 @@ def with_pylayers(case: str) -> Work:
     from pylayers.sklearn import Classifier
 
     x, y, epochs = data(case)
-    return lambda: Classifier(epochs=epochs, batch_size=200, random_state=0).fit(x, y)
+    return lambda: Classifier(epochs=epochs, batch_size=200, random_state=0, dtype=x.dtype).fit(x, y)
 
 
 def with_sklearn(case: str) -> Work:

@@ -1,12 +1,16 @@
 import inspect
+import sys
+from pathlib import Path
 from typing import Any
 
 import pylayers
 from pylayers import _names, ops
 
+sys.path.append(str(Path(__file__).parent / "_extensions"))
+
 project = "pylayers"
 release = pylayers.__version__
-extensions = ["sphinx.ext.autodoc", "sphinx.ext.doctest", "sphinx.ext.mathjax"]
+extensions = ["sphinx.ext.autodoc", "sphinx.ext.doctest", "sphinx.ext.mathjax", "overview"]
 html_theme = "furo"
 html_show_copyright = False
 exclude_patterns = ["_build"]
