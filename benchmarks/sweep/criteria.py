@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,10 @@ CASES = {
     for name, peer, inputs in [
         ("AbsCriterion", "L1Loss", [SCORES, SCORES]),
         ("BCECriterion", "BCELoss", [chances, chances]),
+        ("BCEWithLogitsCriterion", "BCEWithLogitsLoss", [SCORES, chances]),
         ("CosineEmbeddingCriterion", "CosineEmbeddingLoss", [PAIRS, PAIRS, signs(1024)]),
         ("HingeEmbeddingCriterion", "HingeEmbeddingLoss", [(4096,), signs(4096)]),
+        ("HuberCriterion", "HuberLoss", [SCORES, SCORES]),
         ("MarginRankingCriterion", "MarginRankingLoss", [(4096,), (4096,), signs(4096)]),
         ("MSECriterion", "MSELoss", [SCORES, SCORES]),
         ("MultiLabelSoftMarginCriterion", "BCEWithLogitsLoss", [SCORES, chances]),
@@ -72,4 +75,29 @@ CASES["GaussianCriterion"] = (
     lambda torch: (
         lambda mean, variance, target: torch.nn.functional.gaussian_nll_loss(mean, target, variance, reduction="sum")
     ),
+)
+CASES["CrossEntropyCriterion smoothed"] = (
+    CLASSES,
+    lambda nn: nn.CrossEntropyCriterion(zeroBased=True, labelSmoothing=0.1),
+    lambda torch: torch.nn.CrossEntropyLoss(label_smoothing=0.1),
+)
+CASES["CrossEntropyCriterion of probabilities"] = (
+    [SCORES, chances],
+    lambda nn: nn.CrossEntropyCriterion(),
+    lambda torch: torch.nn.CrossEntropyLoss(),
+)
+
+
+def torch_ctc(torch: Any) -> Callable:
+    def loss(x: Any, target: Any) -> Any:
+        lengths = [x.shape[1]] * len(x), [target.shape[1]] * len(x)
+        return torch.nn.functional.ctc_loss(x.log_softmax(2).transpose(0, 1), target, *lengths)
+
+    return loss
+
+
+CASES["CTCCriterion"] = (
+    [(32, 200, 40), lambda rng: rng.integers(1, 40, (32, 50))],
+    lambda nn: nn.CTCCriterion(zeroBased=True),
+    torch_ctc,
 )

@@ -11,12 +11,15 @@ from ..arrays cimport empty_like, is_dense
 from ..memory cimport acquire, release
 from ..threads cimport threads_for
 from .common cimport require, scratch
+from .elementary cimport exp_negative, log
 from .reduction cimport row_sum
 from .simd cimport INF, ONE, TWO, ZERO, flush_denormals, real, restore_denormals
 from .softmax cimport softmax_folded
 from .views cimport first_element, folded
 
 cnp.import_array()
+
+include "ctc.pxi"
 
 ctypedef fused label:
     long long

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from support import Case, integers, uniform
 
@@ -88,6 +90,62 @@ def masked_likelihood(c, x, labels):
     return -np.mean([x[n, t, label - 1] for (n, t), label in np.ndenumerate(labels) if label])
 
 
+def by_class(c, array):
+    """A row for each position, for a criterion with a class axis."""
+    axis = c.axis if c.axis is not None else c.dimension - 1 if c.dimension else 1
+    return np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis])
+
+
+def cross_entropy(c, x, t):
+    p = softmax(by_class(c, x), 1)
+    weights = np.ones(p.shape[1]) if c.weights is None else c.weights
+    if t.shape == x.shape:
+        t, divisor = by_class(c, t), len(p)
+    else:
+        counted = t.ravel() != c.ignoreIndex
+        p, t = p[counted], np.eye(p.shape[1])[t.ravel()[counted] - 1]
+        divisor = (t @ weights).sum()
+    if isinstance(c, nn.FocalCriterion):
+        t = t * (1 - p) ** c.gamma
+    else:
+        t = (1 - c.labelSmoothing) * t + c.labelSmoothing / p.shape[1]
+    return -(weights * t * np.log(p)).sum() / (divisor if c.sizeAverage else 1)
+
+
+def binary_focal(x, t, gamma, alpha):
+    p = 1 / (1 + np.exp(-x))
+    return (alpha * t + (1 - alpha) * (1 - t)) * (p + t - 2 * p * t) ** gamma * (np.logaddexp(0, x) - t * x)
+
+
+def class_dice(c, x, t):
+    shape = len(x), -1, by_class(c, x).shape[1]
+    p = (softmax(by_class(c, x), 1) if c.softMax else by_class(c, x)).reshape(shape)
+    if t.shape == x.shape:
+        t = by_class(c, t).reshape(shape)
+    else:
+        counted = t.reshape(len(x), -1, 1) != c.ignoreIndex
+        p, t = p * counted, (t.reshape(len(x), -1, 1) == np.arange(1, shape[2] + 1)) * counted
+    losses = 1 - (2 * (p * t).sum(1) + c.epsilon) / ((p + t).sum(1) + c.epsilon)
+    return np.average(losses, 1, c.weights).mean()
+
+
+def every_alignment(c, x, target):
+    """The blank is class 1."""
+    labels, lengths = target if isinstance(target, list) else (target, [x.shape[1]] * len(x))
+    losses = []
+    for p, row, length in zip(softmax(x, 2), labels, lengths, strict=True):
+        wanted, chance = [label - 1 for label in row if label > 1], 0
+        for path in itertools.product(range(p.shape[1]), repeat=length):
+            if [label for label, _ in itertools.groupby(path) if label] == wanted:
+                chance += p[range(length), path].prod()
+        losses.append(-np.log(chance) / (len(x) * max(len(wanted), 1) if c.sizeAverage else 1))
+    return sum(losses)
+
+
+def padded_labels(rng):
+    return np.sort(rng.integers(0, 4, (4, 2)))[:, ::-1]
+
+
 CASES = [
     Case(nn.MSECriterion, (3, 4, 5), lambda c, x, t: ((x - t) ** 2).mean(), (3, 4, 5), large=((301, 257), (301, 257))),
     Case(
@@ -120,6 +178,95 @@ CASES = [
         lambda c, x, t: likelihood(c, np.log(softmax(x, 1)), t),
         integers(0, 2, 5),
         large=((700, 90), integers(0, 89, 700)),
+    ),
+    Case(
+        lambda: nn.CrossEntropyCriterion(WEIGHTS, ignoreIndex=2, labelSmoothing=0.2),
+        (9, 7),
+        cross_entropy,
+        integers(1, 4, 9),
+        large=((3001, 7), integers(1, 7, 3001)),
+        refuses=((8, 7), (9, 7, 1), (9, 6)),
+    ),
+    Case(
+        lambda: nn.CrossEntropyCriterion(WEIGHTS, labelSmoothing=0.1),
+        SMALL,
+        cross_entropy,
+        chances(SMALL),
+        large=((3001, 7), chances((3001, 7))),
+        refuses=((7, 5),),
+    ),
+    Case(lambda: nn.CrossEntropyCriterion(axis=1), (2, 3, 4, 5), cross_entropy, chances((2, 3, 4, 5))),
+    Case(lambda: nn.CrossEntropyCriterion(axis=-1), (2, 3, 4), cross_entropy, integers(1, 4, (2, 3))),
+    Case(
+        lambda: nn.CrossEntropyCriterion(None, False, 1, labelSmoothing=0.3, dimension=3),
+        (2, 3, 4, 5),
+        cross_entropy,
+        integers(1, 4, (2, 3, 5)),
+        large=((5, 31, 9, 33), integers(1, 9, (5, 31, 33))),
+        refuses=((2, 3), (2, 5, 4, 3)),
+    ),
+    Case(nn.FocalCriterion, SMALL, cross_entropy, integers(1, 7, 5), large=(LARGE, integers(1, 257, 301))),
+    Case(
+        lambda: nn.FocalCriterion(0.5, [1.0, 2, 3], ignoreIndex=2, axis=1),
+        (2, 3, 4, 5),
+        cross_entropy,
+        integers(1, 3, (2, 4, 5)),
+        refuses=((2, 4, 4, 5), (2, 4, 5)),
+    ),
+    Case(
+        lambda: nn.ClassDiceCriterion([0.0, 2, 3], ignoreIndex=4),
+        (2, 3, 4, 5),
+        class_dice,
+        integers(1, 4, (2, 4, 5)),
+        large=((5, 3, 70, 61), integers(1, 4, (5, 70, 61))),
+        refuses=((2, 3), (2, 3, 5, 4)),
+    ),
+    Case(
+        lambda: nn.ClassDiceCriterion(softMax=False, epsilon=0.1, axis=-1),
+        chances((2, 6, 3)),
+        class_dice,
+        chances((2, 6, 3)),
+    ),
+    Case(
+        lambda: nn.ClassDiceCriterion(ignoreIndex=0, softMax=False),
+        chances((2, 3, 6)),
+        class_dice,
+        integers(0, 3, (2, 6)),
+    ),
+    Case(
+        nn.CTCCriterion,
+        (4, 4, 3),
+        every_alignment,
+        padded_labels,
+        large=((9, 60, 20), integers(2, 20, (9, 15))),
+        refuses=((4, 3), (3, 4, 3), (4, 0, 3)),
+    ),
+    Case(lambda: nn.CTCCriterion(1, False), (4, 5, 3), every_alignment, [padded_labels, integers(3, 5, 4)]),
+    pointwise(
+        lambda: nn.HuberCriterion(0.7),
+        lambda x, t: np.where(abs(x - t) < 0.7, (x - t) ** 2 / 2, 0.7 * (abs(x - t) - 0.35)),
+    ),
+    pointwise(lambda: nn.QuantileCriterion(0.8, False), lambda x, t: np.maximum(0.8 * (t - x), 0.2 * (x - t))),
+    Case(
+        lambda: nn.QuantileCriterion([0.1, 0.5, 0.9]),
+        (5, 3),
+        lambda c, x, t: ((x - t[:, None]) * ((x > t[:, None]) - np.array(c.quantile))).mean(),
+        (5,),
+        refuses=((5, 2), (4, 3)),
+    ),
+    pointwise(nn.BCEWithLogitsCriterion, lambda x, t: np.logaddexp(0, x) - t * x, target=chances),
+    Case(
+        lambda: nn.BCEWithLogitsCriterion(1 / WEIGHTS, posWeight=WEIGHTS),
+        SMALL,
+        lambda c, x, t: (t * np.logaddexp(0, -x) + (1 - t) * np.logaddexp(0, x) / WEIGHTS).mean(),
+        chances(SMALL),
+        refuses=((5, 6),),
+    ),
+    pointwise(nn.BinaryFocalCriterion, lambda x, t: 2 * binary_focal(x, t, 2, 0.5), target=chances),
+    pointwise(
+        lambda: nn.BinaryFocalCriterion(0.5, 0.25, False),
+        lambda x, t: binary_focal(x, t, 0.5, 0.25),
+        target=lambda shape: integers(0, 1, shape),
     ),
     pointwise(nn.AbsCriterion, lambda x, t: abs(x - t)),
     pointwise(

@@ -326,7 +326,10 @@ class MaskZeroCriterion(SequenceCriterion):
     def _terms(self, input: Activity, target: Activity, samples: int, place: Place) -> list[Term]:
         x = as_real(input)
         present, target = self._real_samples(x, target)
-        return forward_terms(self.criterion, x[present], target, len(target), place) if len(target) else []
+        if not len(target) and needs_forward(self.criterion):  # a user's criterion need not take an empty batch
+            return []
+        # Empty terms are kept, since a wrapper around this one may add a divisor to them that counts the padding too.
+        return forward_terms(self.criterion, x[present], target, len(target), place)
 
     def _gradient(self, input: Activity, target: Activity, scales: Scales, place: Place) -> Array:
         x = as_real(input)

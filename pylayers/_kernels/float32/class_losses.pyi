@@ -9,3 +9,13 @@ def count_hits(scores: Array, labels: Array, k: int) -> tuple[int, int]: ...
 def hinges(
     x: Array, labels: Array, weights: Array | None, margin: float, squared: bool, factor: float, dx: Array | None
 ) -> float: ...
+def ctc(
+    x: Array,
+    lengths: Array,
+    labels: Array,
+    counts: Array,
+    blank: int,
+    factors: Array,
+    zero_infinity: bool,
+    backward: bool,
+) -> float: ...

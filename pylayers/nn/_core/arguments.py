@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,15 @@ from ..._runtime.dispatch import kernels
 from ..._types import Array, Shape
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
+
+
+def between(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`, both included."""
+    checked = number(name, value)
+    if not (low <= checked <= high and math.isfinite(checked)):
+        bounds = f"from {low} to {high}" if high < math.inf else f"finite and at least {low}"
+        raise ValueError(f"expected {name} to be {bounds}, got {value}")
+    return checked
 
 
 def sizes(name: str, values: tuple[Any, ...], minimum: int = 0) -> Shape:

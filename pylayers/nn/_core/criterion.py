@@ -136,6 +136,14 @@ def signs(x: Array, target: Activity) -> Array:
     return array
 
 
+def probabilities(x: Array, target: Activity) -> Array:
+    """A target from 0 to 1 that is paired with `x`."""
+    array = paired(x, target)
+    if elementwise_sum("outside", array, settings=(0, 1.001)):  # a mixture of ones may be rounded up
+        raise ValueError(f"expected targets from 0 to 1, got values from {array.min():g} to {array.max():g}")
+    return array
+
+
 def per_sample(x: Array, sizeAverage: bool = True) -> float:
     """The factor that averages over the first dimension."""
     return 1 / len(x) if sizeAverage and x.ndim and len(x) else 1

@@ -20,7 +20,6 @@ from .pointwise import MSECriterion
 __all__ = [
     "ClassNLLCriterion",
     "ClassSimplexCriterion",
-    "CrossEntropyCriterion",
     "MultiLabelMarginCriterion",
     "MultiMarginCriterion",
     "SoftmaxWithCriterion",
@@ -28,14 +27,14 @@ __all__ = [
 ]
 
 
-def _class_weights(weights: Any) -> Array | None:
+def class_weights(weights: Any) -> Array | None:
     array = None if weights is None else as_real(weights).copy()
     if array is not None and array.ndim != 1:
         raise ValueError(f"expected one weight for each class, got shape {array.shape}")
     return array
 
 
-def _weights_for(x: Array, weights: Any) -> Array:
+def weights_for(x: Array, weights: Any) -> Array:
     """The weights of the classes, which are the second dimension of `x`."""
     array = contiguous(as_real(weights, x.dtype))
     if array.shape != x.shape[1:2]:
@@ -43,10 +42,14 @@ def _weights_for(x: Array, weights: Any) -> Array:
     return array
 
 
-def _labels(target: Activity, shape: Shape, x: Array) -> Array:
+def pairs_with(array: Array, shape: Shape) -> bool:
+    return array.shape == shape or array.squeeze().shape == tuple(size for size in shape if size != 1)
+
+
+def label_vector(target: Activity, shape: Shape, x: Array) -> Array:
     """The target, which has `shape` apart from dimensions of size 1, as a vector."""
     labels = np.asarray(target)
-    if labels.shape != shape and labels.squeeze().shape != tuple(size for size in shape if size != 1):
+    if not pairs_with(labels, shape):
         raise ValueError(f"expected labels of shape {shape} for an input of {x.shape}, got {labels.shape}")
     return labels if labels.ndim == 1 else labels.reshape(-1)
 
@@ -70,7 +73,7 @@ class ClassNLLCriterion(Criterion):
     def __init__(
         self, weights: Any = None, sizeAverage: bool = True, ignoreIndex: int | None = -100, *, zeroBased: bool = False
     ) -> None:
-        self.weights = _class_weights(weights)
+        self.weights = class_weights(weights)
         self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
         self.ignoreIndex = None if ignoreIndex is None else whole("ignoreIndex", ignoreIndex)
 
@@ -84,8 +87,8 @@ class ClassNLLCriterion(Criterion):
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float]:
         shape = x.shape
-        labels = _labels(target, shape[:1] + shape[2:], x)
-        weights = None if self.weights is None else _weights_for(x, self.weights)
+        labels = label_vector(target, shape[:1] + shape[2:], x)
+        weights = None if self.weights is None else weights_for(x, self.weights)
         return as_indices(labels, shape[1], self.zeroBased, ignored=self.ignoreIndex), weights, self._divisor(x)
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
@@ -101,21 +104,6 @@ class ClassNLLCriterion(Criterion):
         labels, weights, divisor = self._operands(x, target)
         dx = kernels[x.itemsize].class_losses.likelihood_gradient(x, labels, weights, divisor, self._takes_scores)
         return dx if input.ndim > 1 else dx[0]
-
-
-class CrossEntropyCriterion(ClassNLLCriterion):
-    """:class:`LogSoftMax` and :class:`ClassNLLCriterion` in one, for raw scores ``([N,] C)``.
-
-    >>> round(nn.CrossEntropyCriterion(zeroBased=True).forward(np.zeros((3, 10)), [0, 4, 9]), 4)
-    2.3026
-    """
-
-    _takes_scores = True
-
-    @property
-    def nll(self) -> ClassNLLCriterion:
-        """This criterion itself, so that Torch7's ``criterion.nll.sizeAverage = False`` works."""
-        return self
 
 
 class SpatialClassNLLCriterion(ClassNLLCriterion):
@@ -195,14 +183,14 @@ class MultiMarginCriterion(ClassHinges):
         *,
         zeroBased: bool = False,
     ) -> None:
-        self.p, self.weights, self.margin = whole("p", p), _class_weights(weights), number("margin", margin)
+        self.p, self.weights, self.margin = whole("p", p), class_weights(weights), number("margin", margin)
         if self.p not in (1, 2):
             raise ValueError(f"expected p to be 1 or 2, got {p}")
         self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float, bool]:
-        labels = as_indices(_labels(target, x.shape[:1], x), x.shape[1], self.zeroBased)
-        weights = None if self.weights is None else _weights_for(x, self.weights)
+        labels = as_indices(label_vector(target, x.shape[:1], x), x.shape[1], self.zeroBased)
+        weights = None if self.weights is None else weights_for(x, self.weights)
         return labels[:, None], weights, self.margin, self.p == 2
 
 
@@ -217,7 +205,7 @@ class MultiLabelMarginCriterion(ClassHinges):
         self.sizeAverage, self.zeroBased = flag("sizeAverage", sizeAverage), flag("zeroBased", zeroBased)
 
     def _operands(self, x: Array, target: Activity) -> tuple[Array, Array | None, builtins.float, bool]:
-        labels = as_indices(_labels(target, x.shape, x), x.shape[1], self.zeroBased, ignored=-self.zeroBased)
+        labels = as_indices(label_vector(target, x.shape, x), x.shape[1], self.zeroBased, ignored=-self.zeroBased)
         return labels.reshape(x.shape), None, 1, False
 
 
@@ -244,7 +232,7 @@ class ClassSimplexCriterion(MSECriterion):
 
     def _accept(self, input: Activity, target: Activity) -> tuple[Array, Array]:
         x = self._scores(input)
-        labels = as_indices(_labels(target, x.shape[:-1], x), self.nClasses, self.zeroBased)
+        labels = as_indices(label_vector(target, x.shape[:-1], x), self.nClasses, self.zeroBased)
         return x, as_real(gather(as_real(self.simplex), labels), x.dtype).reshape(x.shape)
 
     def getPredictions(self, input: Activity) -> Array:

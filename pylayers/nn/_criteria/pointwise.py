@@ -5,18 +5,23 @@ from __future__ import annotations
 import builtins
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...ops._compute import elementwise, elementwise_sum
-from .._core.arguments import flag, number
-from .._core.criterion import Criterion, paired, per_sample, signs
+from .._core.arguments import between, flag, number, positive
+from .._core.criterion import Criterion, paired, per_sample, probabilities, signs
 
 __all__ = [
     "AbsCriterion",
     "BCECriterion",
+    "BCEWithLogitsCriterion",
+    "BinaryFocalCriterion",
     "DistKLDivCriterion",
     "DotProductCriterion",
     "HingeEmbeddingCriterion",
+    "HuberCriterion",
     "KullbackLeiblerDivergenceCriterion",
     "L1Cost",
     "MSECriterion",
@@ -25,6 +30,7 @@ __all__ = [
     "MeanSquaredLogarithmicCriterion",
     "MultiLabelSoftMarginCriterion",
     "PoissonCriterion",
+    "QuantileCriterion",
     "SmoothL1Criterion",
     "SoftMarginCriterion",
     "SpatialAutoCropMSECriterion",
@@ -47,6 +53,10 @@ class PointwiseCriterion(Criterion):
         x = as_real(input)
         return x, paired(x, target)
 
+    def _operands(self, input: Activity, target: Activity) -> tuple[Array, ...]:
+        """The arrays that the two functions take."""
+        return self._accept(input, target)
+
     def _weights_for(self, x: Array) -> Array | None:
         return None
 
@@ -54,18 +64,17 @@ class PointwiseCriterion(Criterion):
         return 1 / x.size if self.sizeAverage and x.size else 1
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
-        x, target = self._accept(input, target)
+        x, *others = self._operands(input, target)
         weights = self._weights_for(x)
         if weights is None:
-            return elementwise_sum(self._loss, x, target, settings=self._settings()) * self._factor(x)
-        return elementwise_sum(
-            "multiply", elementwise(self._loss, x, target, settings=self._settings()), weights
-        ) * self._factor(x)
+            return elementwise_sum(self._loss, x, *others, settings=self._settings()) * self._factor(x)
+        losses = elementwise(self._loss, x, *others, settings=self._settings())
+        return elementwise_sum("multiply", losses, weights) * self._factor(x)
 
     def updateGradInput(self, input: Activity, target: Activity) -> Array:
-        x, target = self._accept(input, target)
+        x, *others = self._operands(input, target)
         weights = self._weights_for(x)
-        dx = elementwise(f"{self._loss}_gradient", x, target, settings=(self._factor(x), *self._settings()))
+        dx = elementwise(f"{self._loss}_gradient", x, *others, settings=(self._factor(x), *self._settings()))
         return dx if weights is None else elementwise("multiply", dx, weights, out=dx)
 
 
@@ -156,7 +165,61 @@ class SmoothL1Criterion(PointwiseCriterion):
     Without `sizeAverage` it is the sum.
     """
 
-    _loss = "smooth_error"
+    _loss = "huber_loss"
+
+    def _settings(self) -> tuple[builtins.float, ...]:
+        return (1,)
+
+
+class HuberCriterion(PointwiseCriterion):
+    r"""The mean of :math:`(x - t)^2 / 2` where :math:`|x - t| < \delta`, and of :math:`\delta (|x - t| - \delta / 2)`
+    elsewhere, so that outliers pull no harder than an error of `delta`. Without `sizeAverage` it is the sum.
+
+    >>> nn.HuberCriterion(delta=2).forward([1.0, 10.0], [0, 0])
+    9.25
+    """
+
+    _loss = "huber_loss"
+
+    def __init__(self, delta: builtins.float = 1, sizeAverage: bool = True) -> None:
+        super().__init__(sizeAverage)
+        self.delta = positive("delta", delta)
+
+    def _settings(self) -> tuple[builtins.float, ...]:
+        return (self.delta,)
+
+
+class QuantileCriterion(PointwiseCriterion):
+    r"""The pinball loss: the mean of :math:`q (t - x)` where :math:`x \le t`, and of :math:`(1 - q) (x - t)` elsewhere.
+
+    It is least where the input is the target's `quantile` q. For several quantiles at once, give a list: the input's
+    last dimension then has a prediction for each, and the target may leave that dimension out. Without `sizeAverage`
+    it is the sum.
+
+    >>> nn.QuantileCriterion([0.25, 0.75]).forward([[1.0, 5.0]], [2.0])
+    0.5
+    """
+
+    _loss = "pinball_loss"
+
+    def __init__(self, quantile: Any = 0.5, sizeAverage: bool = True) -> None:
+        super().__init__(sizeAverage)
+        self.quantile = quantile
+        self.quantile = self._quantiles(np.dtype(np.float64)).tolist()
+
+    def _quantiles(self, dtype: np.dtype[Any]) -> Array:
+        quantiles = as_real(self.quantile, dtype)
+        if quantiles.ndim > 1 or not quantiles.size or not ((quantiles >= 0) & (quantiles <= 1)).all():
+            raise ValueError(f"expected a quantile from 0 to 1, or a list of them, got {self.quantile!r:.60}")
+        return quantiles
+
+    def _operands(self, input: Activity, target: Activity) -> tuple[Array, ...]:
+        x = as_real(input)
+        quantiles, target = self._quantiles(x.dtype), as_real(target, x.dtype)
+        if quantiles.ndim and x.shape[-1:] != quantiles.shape:
+            raise ValueError(f"expected an input of shape (..., {len(quantiles)}), for the quantiles, got {x.shape}")
+        is_shared = quantiles.ndim and target.squeeze().shape != x.squeeze().shape
+        return x, paired(x[..., :1] if is_shared else x, target), quantiles
 
 
 class L1Cost(PointwiseCriterion):
@@ -219,6 +282,64 @@ class MultiLabelSoftMarginCriterion(WeightedCriterion):
     """:class:`Sigmoid` and :class:`BCECriterion` in one, for raw scores. It stays exact for scores of any size."""
 
     _loss = "logistic_loss"
+
+
+class BCEWithLogitsCriterion(MultiLabelSoftMarginCriterion):
+    r"""The mean of :math:`-w (p\, t \log \sigma(x) + (1 - t) \log(1 - \sigma(x)))`, for raw scores x.
+
+    `posWeight` p makes up for a rare class: it is usually the number of negative samples over that of positive ones.
+    It is a number, or an array that broadcasts to the input, such as one value for each label of ``(N, labels)``.
+    `weights` and `sizeAverage` are as in :class:`BCECriterion`.
+
+    >>> round(nn.BCEWithLogitsCriterion(posWeight=3).forward([0.0, 0.0], [1, 0]), 4)
+    1.3863
+    """
+
+    _loss = "weighted_logistic_loss"
+
+    def __init__(self, weights: Any = None, sizeAverage: bool = True, *, posWeight: Any = None) -> None:
+        super().__init__(weights, sizeAverage)
+        self.posWeight = None if posWeight is None else as_real(posWeight, np.dtype(np.float64)).copy()
+        if self.posWeight is not None and not (np.isfinite(self.posWeight) & (self.posWeight >= 0)).all():
+            raise ValueError(f"expected posWeight to be finite and at least 0, got {posWeight!r:.60}")
+
+    def _operands(self, input: Activity, target: Activity) -> tuple[Array, ...]:
+        x, target = self._accept(input, target)
+        factors = as_real(1 if self.posWeight is None else self.posWeight, x.dtype)
+        if factors.size == 1:
+            factors = factors.reshape(())
+        sizes = zip(factors.shape[::-1], x.shape[::-1], strict=False)
+        if factors.ndim > x.ndim or any(own not in (1, size) for own, size in sizes):
+            raise ValueError(f"expected a posWeight that broadcasts to the input {x.shape}, got {factors.shape}")
+        return x, target, factors
+
+
+class BinaryFocalCriterion(PointwiseCriterion):
+    r"""The focal loss of raw scores, for targets from 0 to 1: :class:`BCEWithLogitsCriterion` times :math:`m^\gamma`.
+
+    Here m is the probability that :math:`\sigma(x)` gives to the wrong answer, so easy samples count less. `alpha`, if
+    given, weights positive targets by `alpha` and negative ones by ``1 - alpha``; RetinaNet uses 0.25. The loss is the
+    mean over the elements, or without `sizeAverage` the sum.
+
+    >>> round(nn.BinaryFocalCriterion(gamma=2).forward([0.0], [1]), 4)
+    0.1733
+    """
+
+    _loss = "binary_focal_loss"
+
+    def __init__(
+        self, gamma: builtins.float = 2, alpha: builtins.float | None = None, sizeAverage: bool = True
+    ) -> None:
+        super().__init__(sizeAverage)
+        self.gamma = between("gamma", gamma, 0)
+        self.alpha = None if alpha is None else between("alpha", alpha, 0, 1)
+
+    def _accept(self, input: Activity, target: Activity) -> tuple[Array, Array]:
+        x = as_real(input)
+        return x, probabilities(x, target)
+
+    def _settings(self) -> tuple[builtins.float, ...]:
+        return (self.gamma, 1, 1) if self.alpha is None else (self.gamma, self.alpha, 1 - self.alpha)
 
 
 class DistKLDivCriterion(PointwiseCriterion):

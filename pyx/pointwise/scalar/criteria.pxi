@@ -50,13 +50,22 @@ cdef inline real absolute_error_gradient(real x, real target, setting factor) no
     return factor if x >= target else -factor if x < target else NAN
 
 
-cdef inline real smooth_error(real x, real target) noexcept nogil:
+cdef inline real huber_loss(real x, real target, setting delta) noexcept nogil:
     cdef real gap = fabs(x - target)
-    return HALF * gap * gap if gap < ONE else gap - HALF
+    return HALF * gap * gap if gap < delta else delta * (gap - HALF * delta)
 
 
-cdef inline real smooth_error_gradient(real x, real target, setting factor) noexcept nogil:
-    return factor * elementary.clamp(x - target, -ONE, ONE)
+cdef inline real huber_loss_gradient(real x, real target, setting factor, setting delta) noexcept nogil:
+    cdef real gap = x - target
+    return factor * (-delta if gap < -delta else delta if gap > delta else gap)
+
+
+cdef inline real pinball_loss(real x, real target, real quantile) noexcept nogil:
+    return (x - target) * (ONE - quantile if x > target else -quantile)
+
+
+cdef inline real pinball_loss_gradient(real x, real target, real quantile, setting factor) noexcept nogil:
+    return factor * (_if_positive(x - target, ONE) - quantile)
 
 
 cdef inline real relative_error(real x, real target) noexcept nogil:
@@ -87,6 +96,43 @@ cdef inline real logistic_loss(real x, real target) noexcept nogil:
 
 cdef inline real logistic_loss_gradient(real x, real target, setting factor) noexcept nogil:
     return factor * (elementary.sigmoid(x) - target)
+
+
+cdef inline real weighted_logistic_loss(real x, real target, real positive) noexcept nogil:
+    """`positive` weights the part of the loss that a target of 1 has."""
+    cdef real yes = positive * target, no = ONE - target
+    return (no * x if x > ZERO else -yes * x) + (yes + no) * elementary.log1p(elementary.exp(-fabs(x)))
+
+
+cdef inline real weighted_logistic_loss_gradient(real x, real target, real positive, setting factor) noexcept nogil:
+    return factor * _blend(x, ONE - target, -positive * target)
+
+
+cdef inline real _blend(real x, real if_high, real if_low) noexcept nogil:
+    """if_high * sigmoid(x) + if_low * sigmoid(-x). Unlike 1 - sigmoid(x), this keeps the digits of the smaller term."""
+    cdef real small = elementary.exp(-fabs(x))
+    return (if_high + if_low * small if x > ZERO else if_high * small + if_low) / (ONE + small)
+
+
+cdef inline real _focus(real miss, real gamma) noexcept nogil:
+    """The focal loss's factor miss ** gamma, where `miss` is the probability of a wrong answer."""
+    return ONE if gamma == ZERO else elementary.exp(gamma * elementary.log(miss))
+
+
+cdef inline real binary_focal_loss(real x, real target, setting gamma, setting yes, setting no) noexcept nogil:
+    """`yes` and `no` are the weights of the targets 1 and 0."""
+    cdef real miss = _blend(x, ONE - target, target)
+    return (yes * target + no * (ONE - target)) * _focus(miss, gamma) * weighted_logistic_loss(x, target, ONE)
+
+
+cdef inline real binary_focal_loss_gradient(
+    real x, real target, setting factor, setting gamma, setting yes, setting no
+) noexcept nogil:
+    cdef real miss = _blend(x, ONE - target, target), small = elementary.exp(-fabs(x))
+    cdef real miss_slope = (ONE - TWO * target) * small / ((ONE + small) * (ONE + small))
+    cdef real of_focus = gamma * weighted_logistic_loss(x, target, ONE) * (miss_slope / miss)
+    cdef real slope = _blend(x, ONE - target, -target) + (ZERO if miss == ZERO else of_focus)
+    return factor * (yes * target + no * (ONE - target)) * _focus(miss, gamma) * slope
 
 
 cdef inline real divergence(real x, real target) noexcept nogil:
@@ -163,6 +209,37 @@ cdef inline real cosine_hinge(real x, real target, setting margin) noexcept nogi
 
 cdef inline real cosine_hinge_gradient(real x, real target, setting factor, setting margin) noexcept nogil:
     return -factor if target > ZERO else _if_positive(x - margin, factor)
+
+
+# Losses of log-probabilities. What has no weight does not count, even if it is infinite or NaN.
+
+
+cdef inline real smoothed_target(real probability, real weight, setting kept, setting spread) noexcept nogil:
+    return weight * (kept * probability + spread)
+
+
+cdef inline real soft_target_loss(real log_probability, real target) noexcept nogil:
+    return ZERO if target == ZERO else -target * log_probability
+
+
+cdef inline real soft_target_gradient(real probability, real target, real total, setting factor) noexcept nogil:
+    """With respect to the score behind the softmax. `total` is the sum of the targets over the classes."""
+    return ZERO if total == ZERO else factor * (probability * total - target)
+
+
+cdef inline real focal_loss(real log_probability, real weight, setting gamma) noexcept nogil:
+    return _focal_term(log_probability, weight, -log_probability, gamma)
+
+
+cdef inline real focal_slope(real log_probability, real weight, setting gamma) noexcept nogil:
+    """The derivative of `focal_loss` with respect to the plain cross entropy, -log_probability."""
+    cdef real miss = -elementary.expm1_negative(log_probability), chance = elementary.exp(log_probability)
+    cdef real of_focus = ONE if miss == ZERO else ZERO if chance == ZERO else -log_probability * chance / miss
+    return _focal_term(log_probability, weight, ONE + gamma * of_focus, gamma)
+
+
+cdef inline real _focal_term(real log_probability, real weight, real value, real gamma) noexcept nogil:
+    return ZERO if weight == ZERO else weight * value * _focus(-elementary.expm1_negative(log_probability), gamma)
 
 
 # Losses of two inputs.
