@@ -241,7 +241,7 @@ class Value:
         return op.Gather(self.axis(axis))(self, self.graph.as_value(indices, op.INT64))
 
     def reduce(self, kind: str, axes: int | Iterable[int] | None = None, keepdims: bool = False) -> Value:
-        """The "sum", "mean", "max" or "min"."""
+        """The "sum", "mean", "prod", "max" or "min"."""
         chosen = self.axes(axes)
         y = op.Reduce(kind, chosen)(self) if chosen else self
         return y if keepdims else y.squeeze(*chosen)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._graph import Graph, Node, Value
+from .._graph.composite import expand_composites
 from .._graph.passes import Flow, merge_duplicates, remove_dead_nodes
 from .._kernels import program, tensors
 from .._kernels.arrays import empty
@@ -31,7 +32,7 @@ Values = dict[Value, Any]
 
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
-    flow = merge_duplicates(remove_dead_nodes(flow))
+    flow = expand_composites(merge_duplicates(remove_dead_nodes(flow)))
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
     return chain_pointwise(products.fuse_separable_convolutions(products.share_weights(flow, weights)))
 

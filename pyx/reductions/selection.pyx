@@ -211,3 +211,6 @@ def add_taken(real[:, :, ::1] dx, const Py_ssize_t[::1] indices, const real[:, :
     for task in prange(outer * pieces, nogil=True, schedule="static", num_threads=threads):
         n, k = task // pieces, task % pieces
         add_rows(dx, indices, dy, n, length * k // pieces, length * (k + 1) // pieces)
+
+
+include "suppression.pxi"

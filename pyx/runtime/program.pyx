@@ -111,3 +111,4 @@ cdef class Program:
 
 include "typed_steps.pxi"
 include "indexing_steps.pxi"
+include "ordered_steps.pxi"

@@ -91,7 +91,7 @@ def _swiglu(context: Context, gate: Value, x: Value, *, alpha: float = 1) -> Val
     return _swish(context, gate, alpha=alpha) * x
 
 
-def _define_along_axis(name: str, function: Callable[[Value, int], Value]) -> None:
+def define_along_axis(name: str, function: Callable[[Value, int], Value]) -> None:
     @defines(name)
     def along_axis(context: Context, x: Value, *, axis: int | None = None) -> Value:
         if context.opset >= 13:
@@ -100,5 +100,5 @@ def _define_along_axis(name: str, function: Callable[[Value, int], Value]) -> No
         return function(x.reshape(*x.shape[:first], math.prod(x.shape[first:])), first).reshape(x.shape)
 
 
-_define_along_axis("Softmax", Value.softmax)
-_define_along_axis("LogSoftmax", lambda x, axis: x.softmax(axis, logarithm=True))
+define_along_axis("Softmax", Value.softmax)
+define_along_axis("LogSoftmax", lambda x, axis: x.softmax(axis, logarithm=True))

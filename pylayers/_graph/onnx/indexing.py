@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 
 from ...ops import _operators as op
+from ...ops._operators.operator import check_shape
 from ...ops._sizes import Dimension
 from ..value import Value
 from .constants import positions
 from .table import Context, defines, one_of, with_rank
+
+_REDUCTIONS = {"none": None, "add": "add", "mean": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def _as_indices(given: Value) -> Value:
@@ -62,6 +65,42 @@ def _rows_at(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Valu
 def _gather_nd(context: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     rows, flat = _rows_at(x, indices, batch_dims)
     return rows.take(flat)
+
+
+def _scattered(rows: Value, places: Value, updates: Value, reduction: str) -> Value:
+    places = places.reshape(places.size)
+    updates = updates.reshape(places.size, *rows.shape[1:])
+    y = op.Scatter(one_of("reduction", reduction, _REDUCTIONS))(rows, places, updates)
+    if reduction != "mean":
+        return y
+    one = rows.graph.as_value(1, op.INT64)
+    counts = op.Scatter("add")(one.expand(rows.shape[0]), places, one.expand(places.size))
+    counts = counts.reshape(rows.shape[0], *[1] * (rows.ndim - 1))
+    if y.dtype.kind == "f":
+        return y / counts.astype(y.dtype)
+    totals = op.Scatter("add")(rows.astype(op.INT64), places, updates.astype(op.INT64))  # which do not wrap around
+    return ((totals - op.Binary("modulo")(totals, counts)) / counts).astype(y.dtype)
+
+
+@defines("ScatterND")
+def _scatter_nd(context: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    """The reductions ``max`` and ``min`` cannot be exported."""
+    rows, places = _rows_at(x, indices)
+    check_shape("updates", updates, places.shape + rows.shape[1:])
+    return _scattered(rows, places, updates, reduction).reshape(x.shape)
+
+
+@defines("Scatter")
+@defines("ScatterElements")
+def _scatter_elements(
+    context: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    """The reductions ``max`` and ``min`` cannot be exported."""
+    axis = x.axis(axis)
+    check_shape("updates", updates, op.GatherElements(axis).infer(x, _as_indices(indices)).shape)
+    places = [positions(x.graph, count, x.ndim - other - 1) for other, count in enumerate(indices.shape)]
+    places[axis] = _from_start(indices, x.shape[axis])
+    return _scattered(x.reshape(x.size), _flat_positions(places, x.shape), updates, reduction).reshape(x.shape)
 
 
 @defines("ReverseSequence")

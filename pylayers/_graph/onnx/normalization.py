@@ -48,7 +48,7 @@ def _over_last_axes(norm: op.LayerNormalization, x: Value, axis: int, weight: Va
     affine = [
         None if v is None else fitting("the scale and the bias", v, x.shape).astype(x.dtype) for v in (weight, bias)
     ]
-    if all(v is None or math.prod(v.shape[: axis - x.ndim]) == 1 and v.size == rows.shape[-1] for v in affine):
+    if all(v is None or (math.prod(v.shape[: axis - x.ndim]) == 1 and v.size == rows.shape[-1]) for v in affine):
         return norm(rows, *(None if v is None else v.reshape(v.size) for v in affine)).reshape(x.shape)
     y = norm(rows, None, None).reshape(x.shape) * affine[0]
     return y if bias is None else y + affine[1]

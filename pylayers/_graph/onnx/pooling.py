@@ -62,9 +62,16 @@ def _average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Value:
-    """Over one to three axes."""
+    """Over one to three axes. Where ``ceil_mode`` lets a window overhang the padding, that part does not count, as in
+    PyTorch and ONNX Runtime. Dilated windows that overhang are refused with ``count_include_pad``.
+    """
     window = window_of(x, kernel_shape, auto_pad, dilations, pads, strides)
-    return apply_bounded(op.AveragePool.over(x, window, _is_ceiling(ceil_mode, auto_pad), bool(count_include_pad)), x)
+    pool = op.AveragePool.over(x, window, _is_ceiling(ceil_mode, auto_pad), bool(count_include_pad))
+    # ONNX's reference does count it. PyTorch has no such windows, so nothing tells which of the two a file means.
+    is_open_to_doubt = pool.ceil_mode and count_include_pad and max(window.dilation) > 1
+    if is_open_to_doubt and pool.infer(x).shape[2:] != window.outputs(x.shape[2:]):
+        raise ValueError("count_include_pad has no agreed meaning for dilated windows that overhang the padding")
+    return apply_bounded(pool, x)
 
 
 def _powers(x: Value, p: int) -> Value:

@@ -45,6 +45,7 @@ def _log_sum_exp(x: Value, axes: Axes) -> Value:
 
 
 _define_reduction("ReduceSum", _plain("sum"))
+_define_reduction("ReduceProd", _plain("prod"))
 _define_reduction("ReduceMax", _plain("max"))
 _define_reduction("ReduceMin", _plain("min"))
 _define_reduction("ReduceMean", _of_floats(_plain("mean")))
@@ -53,3 +54,14 @@ _define_reduction("ReduceL1", lambda x, axes: absolute(x).sum(axes, keepdims=Tru
 _define_reduction("ReduceL2", _of_floats(lambda x, axes: _sum_of_squares(x, axes).apply("sqrt")))
 _define_reduction("ReduceLogSum", _of_floats(lambda x, axes: x.sum(axes, keepdims=True).apply("log")))
 _define_reduction("ReduceLogSumExp", _of_floats(_log_sum_exp))
+
+
+@defines("CumSum")
+def _cumulative_sum(context: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along = x.axis(int(context.integer(axis)))
+    y = x.flip(along) if reverse else x
+    if exclusive:
+        shift = [int(other == along) for other in range(x.ndim)]
+        y = y.pad(shift, [-amount for amount in shift])
+    y = op.CumSum(along)(y)
+    return y.flip(along) if reverse else y

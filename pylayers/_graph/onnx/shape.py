@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 from ...ops import _operators as op
 from ...ops._sizes import Dimension, broadcast, maximum, minimum, same
@@ -23,7 +24,7 @@ def chosen_axes(x: Value, axes: Ints | None) -> list[int]:
 def _reshape(context: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes: list[Dimension] = []
     for axis, size in enumerate(context.integers(shape)):
-        if axis < x.ndim and same(size, x.shape[axis]) or size > 0:
+        if (axis < x.ndim and same(size, x.shape[axis])) or size > 0:
             sizes.append(size)
         elif size == 0 and not allowzero:
             sizes.append(x.shape[x.axis(axis)])
@@ -73,7 +74,7 @@ def _split(
         raise ValueError(f"expected num_outputs to be the number of outputs, {count}, got {num_outputs}")
     longest = (total + count - 1) // count
     ends = [minimum(longest * part, total) for part in range(count)] + [total]
-    return [x.narrow(axis, start, end - start) for start, end in zip(ends, ends[1:], strict=False)]
+    return [x.narrow(axis, start, end - start) for start, end in pairwise(ends)]
 
 
 @defines("Slice")

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from ..._kernels import program
 from ..._kernels.tensors import Tensor
 from ...ops import _operators as op
+from ...ops._operators.stepping import number_type
 from ..planner import Planner, lowers, sides_of
-from .pointwise import typed
+from .pointwise import converted, typed
 
 
 @lowers(op.Indices)
@@ -35,3 +36,12 @@ def _gather_elements(planner: Planner, operator: op.GatherElements, x: Tensor, i
         starts = starts.narrow(axis, 0, 1 if axis == operator.axis else count)
     planner.emit(program.GatherElements(starts, indices, y, x.shape[operator.axis], x.strides[operator.axis]))
     return y
+
+
+@lowers(op.Scatter)
+def _scatter(planner: Planner, operator: op.Scatter, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    dtype = number_type(x.dtype) if operator.function else x.dtype
+    indices, updates = planner.dense(indices), converted(planner, updates, dtype)
+    y = planner.copy(x, planner.result() if dtype == x.dtype else planner.temporary(x.shape, dtype))
+    planner.emit(program.Scatter(operator.function, indices, updates, y))
+    return y if dtype == x.dtype else planner.copy(y, planner.result())

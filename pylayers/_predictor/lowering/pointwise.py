@@ -1,12 +1,15 @@
 """Operators on each element. A result takes the memory order of its input, so that channels-last images stay so."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from ..._kernels import program
 from ..._kernels.tensors import Tensor
 from ...ops import _operators as op
 from ..chains import Chain
-from ..planner import Planner, lowers
+from ..planner import Order, Planner, lowers
 
 
 def _result_like(planner: Planner, inputs: Sequence[Tensor]) -> Tensor:
@@ -20,6 +23,11 @@ def typed(planner: Planner, function: str, inputs: Sequence[Tensor], *settings: 
     y = _result_like(planner, inputs)
     planner.emit(program.Typed(function, list(inputs), y, *settings))
     return y
+
+
+def converted(planner: Planner, x: Tensor, dtype: np.dtype[Any], order: Order | None = None) -> Tensor:
+    """`x` in `dtype`, without gaps and with its axes in `order`."""
+    return planner.dense(x, order) if x.dtype == dtype else planner.copy(x, planner.temporary(x.shape, dtype, order))
 
 
 @lowers(Chain)

@@ -7,11 +7,13 @@ from .convolution import ConvTranspose as ConvTranspose
 from .dense import Gemm as Gemm
 from .dense import MatMul as MatMul
 from .dynamic import Dynamic as Dynamic
+from .dynamic import Random as Random
 from .dynamic import ReadConstant as ReadConstant
 from .dynamic import ReadIntegers as ReadIntegers
 from .indexing import Gather as Gather
 from .indexing import GatherElements as GatherElements
 from .indexing import Indices as Indices
+from .indexing import Scatter as Scatter
 from .normalization import BatchNormalization as BatchNormalization
 from .normalization import GroupNormalization as GroupNormalization
 from .normalization import LayerNormalization as LayerNormalization
@@ -32,6 +34,10 @@ from .pooling import KMaxPool as KMaxPool
 from .pooling import MaxPool as MaxPool
 from .pooling import MaxUnpool as MaxUnpool
 from .pooling import SumPool as SumPool
+from .ranking import NonMaxSuppression as NonMaxSuppression
+from .ranking import NonZero as NonZero
+from .ranking import TopK as TopK
+from .reductions import CumSum as CumSum
 from .reductions import Reduce as Reduce
 from .reductions import Softmax as Softmax
 from .resampling import Resize as Resize

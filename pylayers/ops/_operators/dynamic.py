@@ -8,6 +8,8 @@ import numpy as np
 
 from ..._trees import leaves
 from ..._types import Array
+from .._random import normal, uniform
+from .._sizes import Dimensions
 from .operator import Operator
 
 
@@ -68,3 +70,18 @@ class ReadConstant(Dynamic):
 
     def numbers(self, result: Array) -> tuple[int, ...]:
         return ()
+
+
+class Random(Dynamic):
+    """A "normal" distribution, whose `settings` are its mean and deviation, or a "uniform" one between the two.
+
+    It has no inputs. Being dynamic, it draws once in each call, also where that call goes on to try another graph.
+    """
+
+    distribution: str
+    shape: Dimensions
+    dtype: np.dtype[Any]
+    settings: tuple[float, ...]
+
+    def compute(self) -> Array:
+        return (normal if self.distribution == "normal" else uniform)(self.shape, self.dtype, *self.settings)

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._kernels import program
 from ..._types import Array
-from .._compute import contiguous, zeros
+from .._compute import contiguous, elementwise, zeros
 from .._rows import scatter_add
 from .._sizes import Dimension
-from .operator import INT64, Gradients, Movement, Type, check_axis, common_type, with_size
+from .operator import INT64, Gradients, Movement, Operator, Type, check_axis, check_shape, common_type, with_size
+from .reductions import product_of_others, split_zeros
+from .stepping import as_numbers, run_step
 
 
 def _check_index_type(indices: Any) -> None:
@@ -102,3 +105,55 @@ class GatherElements(ByElement):
 
     def gradient(self, dy: Array, y: Array, x: Array, indices: Array) -> Gradients:
         return [_added_at(x.shape, self._positions(x, indices), contiguous(dy).reshape(-1, 1)), None]
+
+
+class Scatter(Operator):
+    """A copy of `x` in which each row of `updates` replaces the row at its index. Of several, the last stays.
+
+    With a `function`, which is "add", "multiply", "maximum" or "minimum", all of them are combined with that row.
+    """
+
+    function: str | None = None
+
+    def infer(self, x: Any, indices: Any, updates: Any) -> Type:
+        check_axis(0, x)
+        _check_index_type(indices)
+        check_shape("indices", indices, updates.shape[:1])
+        check_shape("updates", updates, (*indices.shape, *x.shape[1:]))
+        return Type(x.shape, common_type(x, updates))
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        updates = as_numbers(updates)
+        y = np.array(x, updates.dtype, order="C")
+        run_step(program.Scatter, self.function, as_numbers(indices), updates, y)
+        return y.astype(x.dtype, copy=False)
+
+    def gradient(self, dy: Array, y: Array, x: Array, indices: Array, updates: Array) -> Gradients:
+        shares: Any
+        match self.function:
+            case "add":
+                return [dy, None, dy[indices]]
+            case None:
+                order = np.arange(len(indices))
+                writers = self.compute(np.full(len(x), -1), indices, order).reshape(-1, *[1] * (x.ndim - 1))
+                shares = writers < 0, writers[indices] == order.reshape(-1, *[1] * (x.ndim - 1))
+            case "multiply":
+                (factors, is_zero), (others, are_zero) = split_zeros(x), split_zeros(updates)
+                product, count = (
+                    self.compute(factors, indices, others),
+                    Scatter("add").compute(is_zero, indices, are_zero),
+                )
+                shares = (
+                    product_of_others(x, product, count),
+                    product_of_others(updates, product[indices], count[indices]),
+                )
+            case _:  # tied extremes share it
+                shares = (x == y).astype(x.dtype), (updates == y[indices]).astype(x.dtype)
+                dy = elementwise("quotient", dy, Scatter("add").compute(shares[0], indices, shares[1]))
+        dx, dupdates = (
+            elementwise("multiply", d, s.astype(x.dtype)) for d, s in zip((dy, dy[indices]), shares, strict=True)
+        )
+        return [dx, None, dupdates]
+
+    def flops(self, y: Any, x: Any, indices: Any, updates: Any) -> Dimension:
+        return math.prod(updates.shape) if self.function else 0

@@ -8,6 +8,8 @@ from . import (  # noqa: F401
     normalization,
     pointwise,
     pooling,
+    quantized,
+    ranking,
     reductions,
     resampling,
     shape,

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ....ops import _operators as op
-from .writer import Tensor, Writer, writes
+from .writer import OPSET, Tensor, Writer, writes
+
+_REDUCTIONS = {None: "none", "add": "add", "multiply": "mul"}
 
 
 @writes(op.Indices)
@@ -20,3 +22,10 @@ def _gather(writer: Writer, operator: op.Gather, x: Tensor, indices: Tensor) -> 
 @writes(op.GatherElements)
 def _gather_elements(writer: Writer, operator: op.GatherElements, x: Tensor, indices: Tensor) -> Tensor:
     return x.op("GatherElements", indices, axis=operator.axis)
+
+
+@writes(op.Scatter)
+def _scatter(writer: Writer, operator: op.Scatter, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    if operator.function not in _REDUCTIONS:
+        raise ValueError(f"scattering with the {operator.function} has no form in opset {OPSET}")
+    return x.op("ScatterND", indices.op("Unsqueeze", [1]), updates, reduction=_REDUCTIONS[operator.function])

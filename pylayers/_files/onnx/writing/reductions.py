@@ -19,3 +19,8 @@ def _reduce(writer: Writer, operator: op.Reduce, x: Tensor) -> Tensor:
 @writes(op.Softmax)
 def _softmax(writer: Writer, operator: op.Softmax, x: Tensor) -> Tensor:
     return x.op("LogSoftmax" if operator.logarithm else "Softmax", axis=operator.axis)
+
+
+@writes(op.CumSum)
+def _cumulative_sum(writer: Writer, operator: op.CumSum, x: Tensor) -> Tensor:
+    return x.op("CumSum", np.int64(operator.axis))

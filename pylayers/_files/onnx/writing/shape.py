@@ -90,3 +90,12 @@ def _sizes(writer: Writer, operator: op.Sizes) -> Tensor:
 @writes(op.Range)
 def _range(writer: Writer, operator: op.Range) -> Tensor:
     return writer.op("Range", *map(writer.scalar, (0, operator.count, 1)))
+
+
+@writes(op.Random)
+def _random(writer: Writer, operator: op.Random) -> Tensor:
+    names = ("mean", "scale") if operator.distribution == "normal" else ("low", "high")
+    like = writer.op("Expand", np.zeros((), operator.dtype), list(operator.shape))
+    return like.op(
+        f"Random{operator.distribution.title()}Like", **dict(zip(names, map(float, operator.settings), strict=True))
+    )

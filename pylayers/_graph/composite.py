@@ -1,0 +1,52 @@
+"""Operators that are defined by others, but stay whole in a graph until a pass or the exporter has had a look."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._trees import leaves, map_leaves
+from .._types import Array
+from ..ops import _operators as op
+from ..ops._operators.operator import Gradients
+from .graph import Node
+from .passes import Flow, rewrite
+from .tape import Tape
+from .value import Value
+
+
+class Composite(op.Operator):
+    """A subclass defines `infer` and `expand`, and gets its kernel, its gradient and its steps from the latter."""
+
+    def expand(self, *inputs: Any) -> Any:
+        """The results, each a new value. This may divide and compare sizes only as `infer` has done."""
+        raise NotImplementedError
+
+    def compute(self, *inputs: Array | None) -> Any:
+        tape = Tape()
+        results = self.expand(*(None if array is None else tape.constant(array) for array in inputs))
+        return map_leaves(lambda value: value.array, results)
+
+    def gradient(self, dy: Any, y: Any, *inputs: Array | None) -> Gradients:
+        tape = Tape()
+        variables: list[Any] = [None if array is None else tape.variable(array) for array in inputs]
+        gradients = tape.backward(zip(leaves(self.expand(*variables)), leaves(dy), strict=True))
+        return [gradients.get(value) for value in variables]
+
+
+def _expanded(node: Node) -> list[Node] | None:
+    if not isinstance(node.operator, Composite):
+        return None
+    graph = node.output.graph
+    start = len(graph.nodes)
+    results: dict[Value | None, Value] = dict(
+        zip(leaves(node.operator.expand(*node.inputs)), node.outputs, strict=True)
+    )
+    parts, graph.nodes[start:] = graph.nodes[start:], []
+    return [
+        Node(part.operator, *([results.get(v, v) for v in side] for side in (part.inputs, part.outputs)), node.origins)
+        for part in parts
+    ]
+
+
+def expand_composites(flow: Flow) -> Flow:
+    return rewrite(flow, _expanded)
