@@ -40,30 +40,47 @@ def load(
     classes: Mapping[str, Callable[..., Any]] | Iterable[type] | None = None,
     *,
     weights: str | os.PathLike[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
 ) -> Any:
-    """Open a file that :func:`save`, Torch7's ``torch.save`` or BigDL's ``saveModule`` wrote, whatever its name.
+    """Open an ONNX file, or one from :func:`save`, Torch7's ``torch.save`` or BigDL's ``saveModule``, by its content.
 
     No code from the file is run. For our own files, `classes` lists your own classes, or maps their names to them. For
     Torch7's, it maps a Lua class name, such as ``"nn.Scale"``, to a function from the saved fields to a module.
     `weights` is the second file of a BigDL model that was saved with a ``weightPath``.
 
+    An ONNX file gives a :class:`pylayers.onnx.Model` in evaluate mode. With `outputs`, it ends at the tensors of these
+    names in place of the file's own outputs.
+
     A file that is truncated, corrupt or of another kind raises a ValueError that names it and the cause.
     """
     source, named = Path(path), by_name(classes)
+    cuts = None if outputs is None else _tensor_names(outputs)
     with source.open("rb") as file:
         start = file.read(4096)
     try:
-        return _read(source, start, named, None if weights is None else Path(weights))
+        return _read(source, start, named, None if weights is None else Path(weights), cuts)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except _SYMPTOMS as error:
         raise ValueError(f"{path}: the file is corrupt ({type(error).__name__}: {error})") from error
 
 
-def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | None) -> Any:
+def _tensor_names(outputs: Any) -> list[str]:
+    names = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"expected outputs to be the names of tensors, got {outputs!r:.60}")
+    if not names:
+        raise ValueError("expected outputs to name at least one tensor")
+    return names
+
+
+def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | None, outputs: list[str] | None) -> Any:
     """The other libraries' readers are imported only when needed, which keeps a process's first load short."""
     is_safetensors = start[4:9] == b"\0\0\0\0{"  # the upper half of the header's length, then JSON
-    if not is_safetensors and not _is_torch7(start):
+    is_onnx = not is_safetensors and _is_onnx(start)
+    if outputs is not None and not is_onnx:
+        raise ValueError("`outputs` is only for ONNX files, and this is not one")
+    if not is_safetensors and not is_onnx and not _is_torch7(start):
         if not _is_bigdl(start):
             raise ValueError(f"it is {_describe(start)}")
         from .bigdl.conversion import read_bigdl
@@ -73,9 +90,18 @@ def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | Non
         raise ValueError("`weights` is only for BigDL's files, and this is not one")
     if is_safetensors:
         return read_safetensors(path, classes)
+    if is_onnx:
+        from .onnx.reading.conversion import read_onnx
+
+        return read_onnx(path, outputs)
     from .torch7.conversion import read_torch7
 
     return read_torch7(path, classes)
+
+
+def _is_onnx(start: bytes) -> bool:
+    """It starts with the format's version, a small number in field 1, and then the tag of another field of a model."""
+    return len(start) > 2 and start[0] == 0x08 and 0 < start[1] < 0x80 and start[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
 
 
 def _is_torch7(start: bytes) -> bool:
@@ -103,4 +129,4 @@ def _describe(start: bytes) -> str:
     for magic, description in _OTHER_KINDS.items():
         if start.startswith(magic):
             return description
-    return f"not a pylayers, Torch7 or BigDL file: it starts with {start[:16]!r}"
+    return f"not a pylayers, Torch7 or BigDL file, nor an ONNX one: it starts with {start[:16]!r}"

@@ -13,6 +13,7 @@ from .._names import is_built_in
 _PACKAGES = {
     "nn": "pylayers.nn",
     "optim": "pylayers.optim",
+    "onnx": "pylayers.onnx",
     "torch7": "pylayers.torch7",
     "bigdl": "pylayers.bigdl",
 }

@@ -105,6 +105,9 @@ class ParameterHolder(Member):
         state = self.__dict__
         return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
 
+    def _take_type(self, dtype: np.dtype[Any]) -> None:
+        """Told of a cast, for a module whose floats are not all in its parameters and buffers."""
+
     def _to_share(self, names: Sequence[str]) -> list[tuple[str, Array]]:
         self._named_parameters()
         wanted = [*names, *(its_gradient for name, its_gradient in self._gradient_names if name in names)]

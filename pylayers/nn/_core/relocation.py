@@ -129,6 +129,7 @@ def cast(modules: list[ParameterHolder], dtype: np.dtype[Any]) -> None:
     for module, name, array in changes:
         setattr(module, name, array)
     for module in modules:
+        module._take_type(dtype)
         if module._dtype is not None and module._dtype != dtype:
             module._dtype = dtype
             module._forget()

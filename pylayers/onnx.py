@@ -1,0 +1,6 @@
+"""The modules that models from ONNX files hold, where :mod:`pylayers.nn` has none that means the same."""
+
+from ._files.onnx.model import Model
+from ._files.onnx.modules import Constant, If, Operator, Parameter
+
+__all__ = ["Constant", "If", "Model", "Operator", "Parameter"]
