@@ -12,7 +12,7 @@ CHART = Path(__file__).parent.parent / "docs" / "chart.png"
 ROWS = {
     "Train a full-size network\nbeside PyTorch": ["Training full-size networks"],
     "Train a small convolutional network\nbeside PyTorch": ["Convolutional training"],
-    "Train a perceptron or a recurrent network\nbeside PyTorch": ["Perceptron training", "Recurrent training"],
+    "Train a perceptron or a recurrent network\nbeside PyTorch": ["Perceptron training", "Recurrent"],
     "Serve a real ONNX model\nbeside ONNX Runtime": ["Real models"],
     "Serve a transformer in int8\nbeside ONNX Runtime's int8": ["Quantised models"],
     "Fit an estimator\nbeside scikit-learn's MLPClassifier": ["Estimators"],
