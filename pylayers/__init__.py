@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _hints
 from ._runtime.config import get_default_dtype, memory_usage, release_memory, set_default_dtype, show_config
 from ._runtime.random import manual_seed
 from ._runtime.threads import get_num_threads, set_num_threads
@@ -68,7 +69,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f".{name}", __name__)
     if name in _LAZY_NAMES:
         return getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
-    raise AttributeError(f"module 'pylayers' has no attribute {name!r}")
+    _hints.refuse_name(__name__, name, __dir__())
 
 
 def __dir__() -> list[str]:

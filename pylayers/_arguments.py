@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ._hints import check_keywords
 from ._names import is_built_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -27,6 +28,8 @@ class Recorded:
     _callers_arguments: Arguments = ((), {})  # the very objects that a user's class was given, if any were copied
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if kwargs:
+            check_keywords(cls.__name__, cls.__init__, kwargs)
         item = super().__new__(cls)
         item._arguments = args, kwargs
         if any(isinstance(value, _MUTABLE) for value in (*args, *kwargs.values())):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._checks import flag, whole
+from .._hints import checks_keywords
 from .._runtime.random import new_key
 from ..nn._core.criterion import Criterion
 from ..nn._core.module import Module
@@ -25,6 +26,7 @@ from .step import TrainingStep
 from .stopping import EarlyStopping
 
 
+@checks_keywords
 def fit(
     model: Module,
     criterion: Criterion,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import whole
+from .._hints import checks_keywords
 from .._kernels.arrays import shape_of
 from .._predictor.predictor import Predictor
 from .._trees import arrays_in, map_leaves
@@ -19,6 +20,7 @@ from .distributed import process_group
 from .metrics import Meter, Metrics
 
 
+@checks_keywords
 def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Activity:
     """The model's output for each sample of `x`, computed a batch at a time in evaluate mode.
 
@@ -42,6 +44,7 @@ def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Acti
     return result
 
 
+@checks_keywords
 def score(
     model: Module | Predictor,
     criterion: Criterion,

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arguments import Recorded
 from .._checks import number
+from .._hints import foreign_methods
 from .._kernels.arrays import as_real, empty, is_uniform
 from .._runtime.dispatch import kernels
 from .._types import Array
@@ -18,6 +19,7 @@ Objective: TypeAlias = Callable[[Array], tuple[float, Any]]
 _NATIVE: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
+@foreign_methods("apply_gradients learning_rate load_state_dict lr param_groups state_dict zero_grad")
 class Optimizer(Recorded):
     """The base of optimisers. One optimiser serves one array of parameters, and keeps what it learns in `state`."""
 
@@ -113,6 +115,9 @@ class Optimizer(Recorded):
 
 
 def in_range(name: str, value: float, low: float = 0, below: float = float("inf")) -> float:
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], (list, np.ndarray)):
+        advice = "an optimiser takes the parameters at each step, as in step(*model.getParameters())"
+        raise TypeError(f"expected {name} to be a number, got a {type(value).__name__} of arrays; {advice}")
     if not low <= number(name, value) < below:
         limit = f" and below {below}" if below < float("inf") else ""
         raise ValueError(f"expected {name} of at least {low}{limit}, got {value}")

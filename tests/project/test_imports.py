@@ -10,7 +10,7 @@ import pylayers
 PACKAGE = Path(pylayers.__file__).parent
 # From the bottom up: a part imports only from its own level and those before it. The longest name that matches counts.
 LEVELS = [
-    ["_kernels", "_arguments", "_checks", "_names", "_trees", "_types"],
+    ["_kernels", "_arguments", "_checks", "_hints", "_names", "_trees", "_types"],
     ["_runtime"],
     ["ops"],
     ["_graph"],

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._arguments import Recorded
+from ..._hints import about_subclass
 from ..._kernels.arrays import as_real
 from ..._types import Activity, Array
 from ...ops._compute import elementwise_sum
@@ -34,11 +35,11 @@ class Criterion(Recorded):
 
     def updateOutput(self, input: Activity, target: Activity) -> builtins.float:
         """Compute and return the loss."""
-        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput")
+        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput{about_subclass(self)}")
 
     def updateGradInput(self, input: Activity, target: Activity) -> Activity:
         """Compute and return the loss's gradient with respect to the input."""
-        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput")
+        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput{about_subclass(self)}")
 
     def forward(self, input: Activity, target: Activity = None) -> builtins.float:
         """Compute the loss, store it in :attr:`output` and return it. Calling the criterion does the same."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..._arguments import Recorded
+from ..._hints import about_parameters, about_subclass, foreign_methods
 from ..._kernels.arrays import shape_of
 from ..._names import is_built_in
 from ..._types import Activity, Array
@@ -29,6 +30,12 @@ __all__ = ["Module"]
 _NO_INPUT = object()
 
 
+@foreign_methods("""
+    add_module add_weight append buffers children compile count_params cpu cuda device eval fit get_layer get_weights
+    layers load_weights named_buffers named_children named_modules named_parameters predict register_buffer
+    register_forward_hook register_full_backward_hook register_parameter requires_grad_ reset_parameters save
+    save_weights set_weights to trainable zero_grad
+""")
 class Module(Recorded, ParameterHolder):
     """The base of all layers and containers.
 
@@ -76,11 +83,11 @@ class Module(Recorded, ParameterHolder):
 
     def updateOutput(self, input: Activity) -> Activity:
         """Compute and return the output."""
-        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput")
+        raise NotImplementedError(f"{type(self).__name__} does not define updateOutput{about_subclass(self)}")
 
     def updateGradInput(self, input: Activity, gradOutput: Activity) -> Activity:
         """Compute and return the gradient with respect to the input."""
-        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput")
+        raise NotImplementedError(f"{type(self).__name__} does not define updateGradInput{about_subclass(self)}")
 
     def accGradParameters(self, input: Activity, gradOutput: Activity, scale: builtins.float = 1) -> None:
         """Add `scale` times the gradient with respect to the parameters to what is there already."""
@@ -141,11 +148,20 @@ class Module(Recorded, ParameterHolder):
                 self.updateGradInput(input, gradOutput)
                 self.gradInput = None
             if not self._frozen or self._has_active_children():
-                self.accGradParameters(input, gradOutput, scale)
+                self._accumulate_with_hint(input, gradOutput, scale)
         except REFUSALS as error:
             name_layer(error, self)
             raise
         return gradInput
+
+    def _accumulate_with_hint(self, input: Activity, gradOutput: Activity, scale: builtins.float) -> None:
+        try:
+            self.accGradParameters(input, gradOutput, scale)
+        except (AttributeError, TypeError) as error:
+            lacks_gradient = "'NoneType'" in str(error) or "attribute 'grad" in str(error)
+            if lacks_gradient and not hasattr(error, "_trail") and "parameterNames" not in str(error):
+                error.args = (f"{error}{about_parameters(self)}",)
+            raise
 
     def _trains_children_in_one_pass(self) -> bool:
         """A class with only `updateGradInput` may call `backward` of its children there, so that cannot be skipped."""
@@ -156,7 +172,8 @@ class Module(Recorded, ParameterHolder):
 
     def _check_latest(self, shape: Any, expected: Any) -> None:
         if self._input_shape is None:
-            raise ValueError("backward needs a forward before it")
+            has_own_forward = not type(self).forward.__module__.startswith("pylayers.")
+            raise ValueError("backward needs a forward before it" + (about_subclass(self) if has_own_forward else ""))
         if shape != expected:
             raise ValueError(f"expected the input of the latest forward, of shape {expected}, got {shape}")
 

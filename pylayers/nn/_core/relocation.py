@@ -16,6 +16,7 @@ from .parameters import (
     Flat,
     ParameterHolder,
     arrays_of,
+    gradient_name,
     holders_of,
     identity,
     memory_of,
@@ -40,6 +41,16 @@ def _warn_of_partial_sharing(root: ParameterHolder, weights: list[Array]) -> Non
             return
 
 
+def _warn_of_unlisted_parameters(module: ParameterHolder) -> None:
+    if module._is_built_in or module._overrides_parameters or module._frozen:
+        return
+    arrays = {name: array for name, array in arrays_of(module) if name not in module._tracked_names}
+    for name, array in arrays.items():
+        gradient = None if name in ("input", "output") else arrays.get(gradient_name(name))
+        if gradient is not None and gradient.shape == array.shape:
+            warn(f"{module._label()}: {name} has a gradient but will not train, since parameterNames lacks it")
+
+
 def flatten(root: ParameterHolder) -> tuple[Array, Array]:
     sources = parameter_sources(root)
     arrays, flat = _trainable(sources), root._flat
@@ -50,6 +61,8 @@ def flatten(root: ParameterHolder) -> tuple[Array, Array]:
     if len(dtypes) > 1:
         found = " and ".join(sorted(map(str, dtypes)))
         raise TypeError(f"expected parameters of one type, got {found}; call float() or double() on the model")
+    for module in sources:
+        _warn_of_unlisted_parameters(module)
     _warn_of_partial_sharing(root, arrays[::2])
     starts, size = {}, 0
     for weight in arrays[::2]:
