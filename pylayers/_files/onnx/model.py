@@ -71,7 +71,7 @@ class Model(Graph):
             raise ValueError(f"expected the inputs {names}, as a dict or a list, but got {len(given)}{problem}")
         return given
 
-    def _checked(self, position: int, given: Any) -> Any:
+    def _checked_input(self, position: int, given: Any) -> Any:
         """An array or a value, in the type that the modules take."""
         name, shape, dtype = self.input_names[position], self.input_shapes[position], self.input_types[position]
         if not isinstance(given, Value):
@@ -100,7 +100,7 @@ class Model(Graph):
     def _accept(self, input: Activity) -> Activity:
         if not self._is_complete:
             self._refuse_unknown_operators()
-        return one_or_table([self._checked(*item) for item in enumerate(self._in_order(input))])
+        return one_or_table([self._checked_input(*item) for item in enumerate(self._in_order(input))])
 
     _accept_values = _accept
 
