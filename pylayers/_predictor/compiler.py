@@ -35,6 +35,8 @@ class ThreadCopies(threading.local):
 
 
 class _PredictorDescriber(Describer):
+    max_unrolled_steps = 32  # each length needs a graph of its own, whose making takes time in proportion
+
     def __init__(self, graph: Graph, model: Module, copies: ThreadCopies) -> None:
         super().__init__(graph)
         # Not a method of this object, which every compiled graph would then keep, with all its examples.

@@ -25,6 +25,7 @@ from ..ops import _operators as op
 from ..ops._sizes import Bindings, Guard
 from . import lowering, products  # noqa: F401  (the lowerings register themselves)
 from .chains import chain_pointwise
+from .lowering.recurrent import split_recurrent_layers
 from .planner import Planner
 from .weights import Weights
 
@@ -33,6 +34,7 @@ Values = dict[Value, Any]
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
     flow = expand_composites(merge_duplicates(remove_dead_nodes(flow)))
+    flow = split_recurrent_layers(flow, weights)
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
     return chain_pointwise(products.fuse_separable_convolutions(products.share_weights(flow, weights)))
 

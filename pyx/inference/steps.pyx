@@ -11,7 +11,7 @@ from ..memory cimport acquire, release
 from ..program cimport Step
 from ..tensors cimport Address, Cursor, Tensor, Walk, locate, next_run, run_length, seek
 from ..threads cimport threads_for
-from .common cimport ceil_div, require, scratch
+from .common cimport ceil_div, require, round_up, scratch
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
 from .simd cimport ONE, real
 
@@ -49,3 +49,4 @@ include "product_steps.pxi"
 include "axis_steps.pxi"
 include "attention_steps.pxi"
 include "image_steps.pxi"
+include "recurrent_steps.pxi"

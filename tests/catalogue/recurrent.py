@@ -45,6 +45,11 @@ def peephole_step(m, x, state):
 def gru_step(m, x, h):
     outer, inner = activations(m)
     gates, n = np.split(linear(m, x), [2 * m.hiddenSize], 1)
+    if m.resetAfter:
+        of_gates, of_candidate = np.split(h @ m.recurrentWeight.T + m.recurrentBias, [2 * m.hiddenSize], 1)
+        r, z = map(inner, np.split(gates + of_gates, 2, 1))
+        h = (1 - z) * outer(n + r * of_candidate) + z * h
+        return h, h
     r, z = np.split(inner(gates + h @ m.recurrentWeight.T), 2, 1)
     h = (1 - z) * outer(n + (r * h) @ m.candidateWeight.T) + z * h
     return h, h
@@ -155,6 +160,8 @@ CASES = [
     recurrent(lambda: nn.LSTM(5, 7, 0, nn.SoftPlus(), nn.HardSigmoid())),
     recurrent(lambda: nn.LSTMPeephole(5, 9)),
     recurrent(lambda: nn.GRU(5, 19, 0, nn.ReLU(), nn.HardSigmoid())),
+    recurrent(lambda: nn.GRU(5, 19, resetAfter=True)),
+    recurrent(lambda: nn.GRU(5, 4, 0, nn.Tanh(), nn.SoftMax(), resetAfter=True)),
     recurrent(stack),
     recurrent(lambda: nn.LSTM(5, 7, 0, nn.Tanh(), nn.SoftMax())),
     Case(

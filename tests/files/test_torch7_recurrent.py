@@ -313,5 +313,5 @@ def test_export_to_onnx(is_batch, load, rng, x, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     got = session.run(None, {f"input_{t}": step for t, step in enumerate(steps)})
     assert_close(got, model.float().forward(steps), 1e-5)
-    with pytest.raises(ValueError, match="as a table of steps"):
-        pylayers.export_onnx(model, tmp_path / "model.onnx", x)
+    pylayers.export_onnx(model, tmp_path / "model.onnx", x)
+    assert_close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": x}), [model(x)], 1e-5)

@@ -222,6 +222,9 @@ class ResettingRecurrent(nn.Recurrent):
         self._saved, self._last, self._first_gradient = pieces, (state, x.shape[2:]), None
         return np.concatenate(outputs).swapaxes(0, 1)
 
+    def _describe(self, x: Activity) -> Activity:
+        return self._describe_in_direction(x, resets=True)
+
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         dstate, dsteps = self._no_gradient(), dy.swapaxes(0, 1)
         gradients: list[Any] = []

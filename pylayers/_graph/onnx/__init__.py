@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     pooling,
     quantized,
     ranking,
+    recurrent,
     reductions,
     resampling,
     shape,

@@ -53,6 +53,19 @@ class Attend(Step):
         self, q: Tensor, k: Tensor, v: Tensor, y: Tensor, bias: Tensor | None, scale: float, diagonal: int | None
     ) -> None: ...
 
+class Recur(Step):
+    def __init__(
+        self,
+        form: Any,
+        sums: Tensor,
+        y: Tensor,
+        mask: Tensor | None,
+        state: list[Tensor],
+        weights: list[Tensor],
+        candidate_bias: Tensor | None,
+        peepholes: Tensor | None,
+    ) -> None: ...
+
 class Transpose(Step):
     def __init__(self, x: Tensor, y: Tensor, sides: _Sides) -> None: ...
 

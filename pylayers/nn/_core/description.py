@@ -71,6 +71,9 @@ class Call(op.Dynamic):
 class Describer:
     """Adds the operators of a model, which is in evaluate mode, to a graph. Subclasses choose what else happens."""
 
+    #: The longest loop through time that is written out step by step, where no operator stands for the whole of it.
+    max_unrolled_steps: int | None = None
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         #: For what one layer's description leaves for another's, by any key.

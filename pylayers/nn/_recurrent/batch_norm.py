@@ -8,6 +8,7 @@ import numpy as np
 from ..._types import Array
 from ...ops._compute import contiguous, rows, zeros
 from ...ops._rows import gather, scatter_add
+from .._core.description import has_description
 from .._normalization.batch import BatchNormalization
 
 __all__ = ["BatchNormParams"]
@@ -32,6 +33,22 @@ def normalization_for(weight: Array, settings: BatchNormParams) -> BatchNormaliz
     layer = BatchNormalization(len(weight), settings.eps, settings.momentum, settings.affine).type(weight.dtype)
     given = {"weight": settings.initWeight, "bias": settings.initBias}
     return layer.load_state_dict({name: value for name, value in given.items() if value is not None}, strict=False)
+
+
+def folded_into(cell: Any, layer: Any) -> Any:
+    """For a description: a twin of the cell whose `weight` and `bias` do what the layer does after them."""
+    if type(layer) is not BatchNormalization or not has_description(layer):
+        raise ValueError(f"{layer._label()} has no ONNX form inside a recurrent layer")
+    cell.parameters(), layer.parameters()  # converts whatever was assigned
+    factors = (1 if layer.weight is None else layer.weight) / np.sqrt(layer.running_var + layer.eps)
+    shifts = ((0 if cell.bias is None else cell.bias) - layer.running_mean) * factors
+    twin = object.__new__(type(cell))
+    vars(twin).update(
+        vars(cell),
+        weight=(cell.weight * factors[:, None]).astype(cell.weight.dtype),
+        bias=(shifts if layer.bias is None else shifts + layer.bias).astype(cell.weight.dtype),
+    )
+    return twin
 
 
 class RealSteps:

@@ -8,17 +8,33 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._types import Array, Shape
-from ...ops._compute import accumulate_rows, bernoulli, contiguous, elementwise, matmul, rows, zeros
-from ...ops._recurrence import Activation, Tape
+from ...ops import _operators as op
+from ...ops._compute import (
+    accumulate,
+    accumulate_rows,
+    bernoulli,
+    contiguous,
+    elementwise,
+    matmul,
+    rows,
+    sum_axis,
+    zeros,
+)
+from ...ops._recurrence import Activation, CellForm, Tape
 from .._activations.pointwise import Pointwise
 from .._activations.squashing import Sigmoid, Tanh
 from .._core.arguments import flag, number, whole
+from .._core.description import describe
 from .._core.module import Module
-from .protocol import Cell, State
-from .python_loop import SteppedTape
+from .protocol import Cell, Described, State, describe_unrolled
+from .python_loop import NOT_COMPILED, SteppedTape
 
 __all__ = ["GRU", "LSTM", "LSTMPeephole", "RnnCell"]
+
+# The activations that every ONNX runtime's recurrent operators have. A gated cell's may also be the hard sigmoid.
+_PORTABLE = frozenset({"relu", "sigmoid", "tanh"})
 
 
 def _is_compiled(activation: Module) -> bool:
@@ -35,6 +51,8 @@ class GatedCell(Cell):
 
     Activations that are not compiled are also its `modules`, since they may have parameters or a mode.
     """
+
+    _gate_order: str  # as in `CellForm`
 
     def _set_activations(self, activation: Module | None, innerActivation: Module | None) -> None:
         self.activation = Tanh() if activation is None else activation
@@ -53,14 +71,37 @@ class GatedCell(Cell):
                 raise TypeError(f"expected an activation such as Tanh() or ReLU(), got {module!r:.60}")
         return self.activation, self.innerActivation
 
+    def _form(self) -> CellForm:
+        modules = self._activations()
+        outer, inner = map(_compiled_form, modules) if all(map(_is_compiled, modules)) else (NOT_COMPILED,) * 2
+        return CellForm(self._gate_order, inner, outer, outer)
+
     def _tape(self, sums: Array, state: State, weight: Array | None, **rest: Any) -> Tape:
-        outer, inner = activations = self._activations()
-        if _is_compiled(outer) and _is_compiled(inner):
-            return Tape(sums, state, (_compiled_form(outer), _compiled_form(inner)), weight, **rest)
-        for module in activations:
+        if (form := self._form()).of_gates is not NOT_COMPILED:
+            return Tape(form, sums, state, weight, **rest)
+        for module in self._activations():
             if module not in self.modules and module.parameters()[0]:
                 raise ValueError(f"expected {module._label()}, which has parameters, to be given to the constructor")
-        return SteppedTape(sums, state, activations, weight, **rest)
+        return SteppedTape(self._activations(), form, sums, state, weight, **rest)
+
+    @staticmethod
+    def _activated(activation: Any, x: Value) -> Value:
+        if _is_compiled(activation):
+            return activation._describe(x)
+        if (y := describe(activation, x)).shape != x.shape:
+            raise ValueError(f"expected {activation._label()} to keep the shape {x.shape}, got {y.shape}")
+        return y
+
+    def _describe_lstm(self, sums: Value, memory: Value, peepholes: Array | None) -> Described:
+        """The new state, from the complete sums of (samples, 4 * units)."""
+        (outer, inner), total = self._activations(), dict(zip(self._gate_order, sums.split(1, 4), strict=True))
+
+        def gate(name: str, seen: Value) -> Value:
+            return self._activated(inner, total[name] if peepholes is None else total[name] + seen * peep[name])
+
+        peep = {} if peepholes is None else dict(zip("ifo", peepholes, strict=True))
+        memory = gate("f", memory) * memory + gate("i", memory) * self._activated(outer, total["g"])
+        return [gate("o", memory) * self._activated(outer, memory), memory]
 
     @staticmethod
     def _rewind(tape: Tape, dy: Array, dstate: State, scale: builtins.float | None) -> tuple[Array, State]:
@@ -72,10 +113,10 @@ class GatedCell(Cell):
 class CompiledCell(GatedCell):
     """Takes the input of all steps through `weight` and `bias` at once, and leaves the rest to a `Tape`."""
 
-    _state_arrays = 1
     recurrentBias: Any = None
     recurrentWeight: Any
     gradRecurrentWeight: Any
+    gradRecurrentBias: Any
 
     def _configure(self, inputSize: int, hiddenSize: int, gates: int, p: builtins.float, bias: bool = True) -> None:
         self.inputSize, self.hiddenSize = whole("inputSize", inputSize, 1), whole("hiddenSize", hiddenSize, 1)
@@ -97,17 +138,24 @@ class CompiledCell(GatedCell):
     def stateShapes(self, inputShape: Shape) -> Sequence[Shape]:
         if tuple(inputShape) != (self.inputSize,):
             raise ValueError(f"expected steps of {self.inputSize} features, got steps of shape {inputShape}")
-        return [(self.hiddenSize,)] * self._state_arrays
+        return [(self.hiddenSize,)] * (2 if "i" in self._gate_order else 1)
+
+    def _state_bias(self) -> Array | None:
+        """What is added to the sums besides `bias`."""
+        return self.recurrentBias
 
     def _input_bias(self) -> Array | None:
-        return self.bias
+        bias, other = self.bias, self._state_bias()
+        if bias is None or other is None:
+            return other if bias is None else bias
+        return elementwise("add", bias, other)
 
     def _recurrence(self) -> dict[str, Any]:
         """The tape's arguments that hold parameters."""
         return {"weight": self.recurrentWeight}
 
     def _accumulate_recurrence(self, tape: Tape, dsums: Array, scale: builtins.float) -> None:
-        matmul(rows(dsums).T, rows(tape.fed), self.gradRecurrentWeight, scale=scale, add=True)
+        tape.accumulate_weight(self.gradRecurrentWeight, dsums, scale)
 
     def _project(self, x: Array, bias: Array | None) -> tuple[Array, Any]:
         """The input's share of the gates' sums, for all steps."""
@@ -175,6 +223,26 @@ class CompiledCell(GatedCell):
             return super()._unroll_backward(tape, dy, dstate, scale, propagate)
         return self._loop_backward(tape, dy, dstate, self._own_scale(scale), propagate)
 
+    def _describe_steps(
+        self, x: Value, state: Described, mask: Value | None, reverse: bool, resets: bool
+    ) -> tuple[Value, Described]:
+        self._chance_to_keep()
+        form, recurrence = self._form(), self._recurrence()
+        portable = _PORTABLE if form.gates == "g" else _PORTABLE | {"hard_sigmoid"}
+        if resets or not {form.of_gates.name, form.of_candidate.name} <= portable:
+            return describe_unrolled(self, x, state, mask, reverse, resets)
+        inputs = op.RecurrentInputs(x, self.weight, recurrence.pop("weight"), self._input_bias(), **recurrence)
+        first = dict(zip(("hidden", "memory"), state, strict=False))
+        y, *last = op.Recurrent(form, reverse)(*inputs._replace(real_steps=mask, **first))
+        return y, last
+
+    def _describe_step(self, x: Value, state: Described) -> Described:
+        recurrence = self._recurrence()
+        sums = op.Gemm()(x, self.weight, self._input_bias()) + op.Gemm()(state[0], recurrence["weight"], None)
+        if len(state) == 1:
+            return [self._activated(self.activation, sums)]
+        return self._describe_lstm(sums, state[1], recurrence.get("peepholes"))
+
 
 class RnnCell(CompiledCell):
     """``h' = activation(W x + b + U h + d)``, by default with :class:`Tanh`.
@@ -183,7 +251,7 @@ class RnnCell(CompiledCell):
     """
 
     parameterNames = ("weight", "bias", "recurrentWeight", "recurrentBias")
-    gradRecurrentBias: Any
+    _gate_order = "g"
 
     def __init__(
         self,
@@ -199,11 +267,6 @@ class RnnCell(CompiledCell):
             self._add_parameter("recurrentBias", (self.hiddenSize,))
         self.reset()
         self._set_activations(activation, None)
-
-    def _input_bias(self) -> Array | None:
-        if self.bias is None or self.recurrentBias is None:
-            return self.recurrentBias if self.bias is None else self.bias
-        return elementwise("add", self.bias, self.recurrentBias)
 
     def _accumulate_recurrence(self, tape: Tape, dsums: Array, scale: builtins.float) -> None:
         super()._accumulate_recurrence(tape, dsums, scale)
@@ -224,7 +287,7 @@ class LSTM(CompiledCell):
     """
 
     parameterNames = ("weight", "bias", "recurrentWeight")
-    _state_arrays = 2
+    _gate_order = "igfo"
 
     def __init__(
         self,
@@ -255,7 +318,7 @@ class LSTMPeephole(CompiledCell):
         *("weight", "bias", "forgetPeephole", "forgetWeight", "inputPeephole", "inputWeight"),
         *("candidateWeight", "outputPeephole", "outputWeight"),
     )
-    _state_arrays = 2
+    _gate_order = "ifgo"
     _GATES, _PEEPING = ("input", "forget", "candidate", "output"), ("input", "forget", "output")
 
     def __init__(self, inputSize: int, hiddenSize: int, p: builtins.float = 0) -> None:
@@ -268,7 +331,7 @@ class LSTMPeephole(CompiledCell):
     def _recurrence(self) -> dict[str, Any]:
         weight = np.concatenate([getattr(self, f"{gate}Weight") for gate in self._GATES])
         peepholes = np.stack([getattr(self, f"{gate}Peephole") for gate in self._PEEPING])
-        return {"weight": weight, "peepholes": peepholes, "forget_first": True}
+        return {"weight": weight, "peepholes": peepholes}
 
     def _accumulate_recurrence(self, tape: Tape, dsums: Array, scale: builtins.float) -> None:
         for gate, dgate in zip(self._GATES, np.split(rows(dsums), 4, axis=1), strict=True):
@@ -277,7 +340,7 @@ class LSTMPeephole(CompiledCell):
 
 
 class GRU(CompiledCell):
-    """The gated recurrent unit, with the reset gate before the product, as first published::
+    """The gated recurrent unit, by default with the reset gate before the product, as first published::
 
         r, z, n = split(W x + b)
         r, z = innerActivation([r, z] + U h)
@@ -285,9 +348,19 @@ class GRU(CompiledCell):
 
     The parameters are `weight` ``(3H, inputSize)``, `bias` ``(3H,)``, `recurrentWeight` ``(2H, H)`` and
     `candidateWeight` ``(H, H)``. The other arguments are as in :class:`LSTM`.
+
+    With `resetAfter`, it is the cell of PyTorch and cuDNN::
+
+        ur, uz, un = split(U h + d)
+        r, z = innerActivation([r + ur, z + uz])
+        h' = (1 - z) * activation(n + r * un) + z * h
+
+    Then `weight`, `bias`, `recurrentWeight` ``(3H, H)`` and `recurrentBias` ``(3H,)`` take PyTorch's ``weight_ih``,
+    ``bias_ih``, ``weight_hh`` and ``bias_hh`` as they are, and there is no `candidateWeight`.
     """
 
-    parameterNames = ("weight", "bias", "recurrentWeight", "candidateWeight")
+    parameterNames = ("weight", "bias", "recurrentWeight", "candidateWeight", "recurrentBias")
+    _gate_order = "rzg"
     candidateWeight: Any
     gradCandidateWeight: Any
 
@@ -298,17 +371,60 @@ class GRU(CompiledCell):
         p: builtins.float = 0,
         activation: Module | None = None,
         innerActivation: Module | None = None,
+        *,
+        resetAfter: bool = False,
     ) -> None:
+        resetAfter = flag("resetAfter", resetAfter)
         self._configure(inputSize, whole("outputSize", outputSize, 1), 3, p)
-        self._add_parameter("recurrentWeight", (2 * self.hiddenSize, self.hiddenSize))
-        self._add_parameter("candidateWeight", (self.hiddenSize, self.hiddenSize))
+        size = self.hiddenSize
+        self._add_parameter("recurrentWeight", ((3 if resetAfter else 2) * size, size))
+        if resetAfter:
+            self._add_parameter("recurrentBias", (3 * size,))
+        else:
+            self._add_parameter("candidateWeight", (size, size))
         self.reset()
         self._set_activations(activation, innerActivation)
 
-    def _recurrence(self) -> dict[str, Any]:
-        return {"weight": self.recurrentWeight, "candidate_weight": self.candidateWeight}
+    @property
+    def resetAfter(self) -> bool:
+        """Whether the reset gate comes after the product. It decides the parameters, and so cannot be changed."""
+        return self.candidateWeight is None
 
-    def _accumulate_recurrence(self, tape: Any, dsums: Array, scale: builtins.float) -> None:
-        dgates, dcandidate = np.split(rows(dsums), [2 * self.hiddenSize], axis=1)
-        matmul(dgates.T, rows(tape.fed), self.gradRecurrentWeight, scale=scale, add=True)
-        matmul(dcandidate.T, rows(tape.extra), self.gradCandidateWeight, scale=scale, add=True)
+    def _form(self) -> CellForm:
+        return super()._form()._replace(resets_after=self.resetAfter)
+
+    def _gates_and_candidate(self, array: Array) -> tuple[Array, Array]:
+        return array[: 2 * self.hiddenSize], array[2 * self.hiddenSize :]
+
+    def _state_bias(self) -> Array | None:
+        if not self.resetAfter:
+            return None
+        of_gates, of_candidate = self._gates_and_candidate(self.recurrentBias)
+        return np.concatenate([of_gates, np.zeros_like(of_candidate)])
+
+    def _recurrence(self) -> dict[str, Any]:
+        if not self.resetAfter:
+            return {"weight": self.recurrentWeight, "candidate_weight": self.candidateWeight}
+        weight, candidate_weight = self._gates_and_candidate(self.recurrentWeight)
+        candidate_bias = self._gates_and_candidate(self.recurrentBias)[1]
+        return {"weight": weight, "candidate_weight": candidate_weight, "candidate_bias": candidate_bias}
+
+    def _accumulate_recurrence(self, tape: Tape, dsums: Array, scale: builtins.float) -> None:
+        dweight, dcandidate_weight, dcandidate_bias = self.gradRecurrentWeight, self.gradCandidateWeight, None
+        if self.resetAfter:
+            dweight, dcandidate_weight = self._gates_and_candidate(dweight)
+            dbias, dcandidate_bias = self._gates_and_candidate(self.gradRecurrentBias)
+            accumulate(dbias, sum_axis(rows(dsums), 0, keep=False)[: len(dbias)], scale)
+        tape.accumulate_weight(dweight, dsums, scale)
+        tape.accumulate_candidate(dcandidate_weight, dcandidate_bias, dsums, scale)
+
+    def _describe_step(self, x: Value, state: Described) -> Described:
+        (outer, inner), recurrence, h = self._activations(), self._recurrence(), state[0]
+        r, z, n = op.Gemm()(x, self.weight, self._input_bias()).split(1, 3)
+        ur, uz = op.Gemm()(h, recurrence["weight"], None).split(1, 2)
+        r, z = self._activated(inner, r + ur), self._activated(inner, z + uz)
+        if self.resetAfter:
+            un = r * op.Gemm()(h, recurrence["candidate_weight"], recurrence["candidate_bias"])
+        else:
+            un = op.Gemm()(r * h, self.candidateWeight, None)
+        return [(1 - z) * self._activated(outer, n + un) + z * h]

@@ -9,19 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value, concat
 from ..._kernels.arrays import as_real, conform, empty
 from ..._types import Activity, Array, Shape
 from ...ops._compute import accumulate, copy, elementwise, zeros
 from ...ops._recurrence import padding_mask
 from .._containers.container import Container, Parent
 from .._core.arguments import flag, whole
+from .._core.description import as_value, current_describer, describe
 from .._core.errors import REFUSALS, name_position
 from .._core.module import Module
 from .._core.ownership import GRAD_INPUT
+from .._shape.indexing import is_unlike
 from .._tables.arithmetic import CAddTable
-from .batch_norm import BatchNormParams, RealSteps, normalization_for
+from .batch_norm import BatchNormParams, RealSteps, folded_into, normalization_for
 from .cells import CompiledCell
-from .protocol import Cell, State, check_cell
+from .protocol import Cell, State, check_cell, describe_steps
 
 __all__ = ["BiRecurrent", "Recurrent", "RecurrentDecoder"]
 
@@ -107,7 +110,7 @@ def _copied(state: Activity) -> Activity:
     return copy(as_real(state))
 
 
-def _check_sequences(x: Array) -> None:
+def _check_sequences(x: Any) -> None:
     if x.ndim < 3:
         raise ValueError(f"expected an input of shape (N, T, features, ...), got {x.shape}")
 
@@ -155,6 +158,20 @@ class Recurrent(CellRunner):
         self._last, self._first_gradient = (state, x.shape[2:]), None
         return y.swapaxes(0, 1)
 
+    def _describe(self, x: Activity) -> Activity:
+        return self._describe_in_direction(x)
+
+    def _describe_in_direction(self, x: Activity, reverse: bool = False, resets: bool = False) -> Value:
+        _check_sequences(x := self.getCell()._convert_value(x))
+        cell = self._described_cell()
+        state = cell._first_values((x.shape[0], *x.shape[2:]), x.dtype, self.initHiddenState)
+        mask = is_unlike(x, 2) if self.maskZero else None
+        return describe_steps(cell, x, state, mask, reverse=reverse, resets=resets)[0]
+
+    def _described_cell(self) -> Cell:
+        cell = self.getCell()
+        return cell if self._normalization is None else folded_into(_with_input_sums(cell), self[1])
+
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         with self._cell() as cell:
             rewind = cell._unroll_backward if self._normalization is None else self._unroll_normalized_backward
@@ -166,8 +183,8 @@ class Recurrent(CellRunner):
         sums, projected = cell._project(x, cell.bias)
         batch = real.take(sums)
         sums = real.put(as_real(self[1].forward(batch), x.dtype), sums)
-        if cell.recurrentBias is not None:
-            accumulate(sums, cell.recurrentBias)
+        if (bias := cell._state_bias()) is not None:
+            accumulate(sums, bias)
         y, state, tape = cell._recur(sums, state, mask)
         return y, state, (projected, real, batch, tape)
 
@@ -210,6 +227,17 @@ class RecurrentDecoder(CellRunner):
                 tapes.append(tape)
         self._saved, self._last, self._first_gradient = tapes, (state, x.shape[1:]), None
         return y
+
+    def _describe(self, x: Activity) -> Value:
+        cell = self.getCell()
+        x = cell._convert_value(x)
+        state, steps = cell._first_values(x.shape, x.dtype, self.initHiddenState), [x.unsqueeze(1)]
+        if cell._output_shape(x.shape[1:]) != x.shape[1:]:
+            raise ValueError(f"expected an output of its input's shape {x.shape[1:]}")
+        for _ in range(whole("seqLength", self.seqLength, 1)):
+            y, state = describe_steps(cell, steps[-1], state)
+            steps.append(y)
+        return concat(steps[1:], 1)
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         dstate = self._no_gradient()
@@ -257,7 +285,7 @@ class BiRecurrent(Parent):
     def _accept(self, input: Activity) -> Array:
         return as_real(input)
 
-    def _directed(self, x: Array) -> tuple[Array, Array]:
+    def _directed(self, x: Any) -> tuple[Any, Any]:
         """The two directions' inputs."""
         if not self.isSplitInput:
             return x, x[:, ::-1]
@@ -270,6 +298,17 @@ class BiRecurrent(Parent):
         forwards, backwards = self._directed(x)
         self._saved = [self._run(0, forwards), self._run(1, backwards)[:, ::-1]]
         return self._run(2, self._saved)
+
+    def _describe(self, x: Activity) -> Activity:
+        _check_sequences(x := as_value(x).real())
+        forwards, backwards = self._directed(x)
+        first, second = describe(self.modules[0], forwards, 0), self.modules[1]
+        if type(second) is Recurrent and current_describer().sees_through(second):
+            # Not on reversed input, so that both directions can share one product with it.
+            y = second._describe_in_direction(x[:, :, x.shape[2] // 2 :] if self.isSplitInput else x, reverse=True)
+        else:
+            y = describe(second, backwards, 1)[:, ::-1]
+        return describe(self.modules[2], [first, y], 2)
 
     def _gradients(self, x: Array, dy: Activity, scale: builtins.float | None, propagate: bool) -> Array | None:
         forwards, backwards = self._directed(x)

@@ -8,14 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Value
 from ..._types import Array, Shape
+from ...ops import _operators as op
 from ...ops._compute import accumulate, rows, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
 from .._core.arguments import flag, whole
+from .._core.description import current_describer
 from .._core.module import Module
 from .._core.parameters import gradient_name
 from .cells import GatedCell
-from .protocol import State
+from .protocol import Described, State, describe_unrolled
 
 __all__ = ["ConvLSTMPeephole"]
 
@@ -43,6 +46,7 @@ class ConvLSTMPeephole(GatedCell):
         for part in ("Weight", "Bias", "RecurrentWeight", "Peephole")
         if gate + part != "candidatePeephole"
     )
+    _gate_order = "ifgo"
 
     def __init__(
         self,
@@ -83,6 +87,9 @@ class ConvLSTMPeephole(GatedCell):
     def _joined(self, part: str) -> Array:
         return np.concatenate([getattr(self, name) for name in self._names(part)])
 
+    def _peepholes(self) -> Array | None:
+        return self._joined("Peephole").reshape(3, -1) if self._names("Peephole") else None
+
     def _windows(self) -> tuple[Window, Window]:
         """Those of the input and of the state."""
         stride, padding = whole("stride", self.stride, 1), whole("padding", self.padding, SAME)
@@ -101,9 +108,8 @@ class ConvLSTMPeephole(GatedCell):
         weights = self._joined("Weight"), self._joined("RecurrentWeight")
         sums = convolve(input, weights[0], self._joined("Bias"), of_input)
         accumulate(sums, convolve(state[0], weights[1], None, of_state))
-        peepholes = self._joined("Peephole").reshape(3, -1) if self._names("Peephole") else None
         pixels = [_pixels(array) for array in state]
-        tape = self._tape(_pixels(sums)[None], pixels, None, peepholes=peepholes, forget_first=True)
+        tape = self._tape(_pixels(sums)[None], pixels, None, peepholes=self._peepholes())
         return [_images(array, state[0].shape) for array in tape.forward()[1]], (tape, weights)
 
     def stepBackward(
@@ -128,6 +134,21 @@ class ConvLSTMPeephole(GatedCell):
             tape.accumulate_peepholes(self._gradients_of("Peephole"), dsums, scale)
         return dx, [dh, _images(dc, shape)]
 
+    def _describe_steps(
+        self, x: Value, state: Described, mask: Value | None, reverse: bool, resets: bool
+    ) -> tuple[Value, Described]:
+        return describe_unrolled(self, x, state, mask, reverse, resets)
+
+    def _describe_step(self, x: Value, state: Described) -> Described:
+        (of_input, of_state), (h, c), notes = self._windows(), state, current_describer().notes
+        if (id(self), "weights") not in notes:  # one copy for all the steps
+            notes[id(self), "weights"] = [self._joined(part) for part in ("Weight", "Bias", "RecurrentWeight")]
+        weight, bias, recurrent_weight = notes[id(self), "weights"]
+        sums = op.Conv.over(x, of_input)(x, weight, bias) + op.Conv.over(h, of_state)(h, recurrent_weight, None)
+        count = h.shape[0] * h.shape[2] * h.shape[3]
+        sums, c = (images.transpose(0, 2, 3, 1).reshape(count, images.shape[1]) for images in (sums, c))
+        return [_images(pixels, h.shape) for pixels in self._describe_lstm(sums, c, self._peepholes())]
+
     def _gradients_of(self, part: str) -> list[Array]:
         return [getattr(self, gradient_name(name)) for name in self._names(part)]
 
@@ -136,5 +157,5 @@ def _pixels(images: Array) -> Array:
     return rows(images.transpose(0, 2, 3, 1))
 
 
-def _images(pixels: Array, like: Shape) -> Array:
+def _images(pixels: Any, like: Shape) -> Any:
     return pixels.reshape(like[0], *like[2:], pixels.shape[1]).transpose(0, 3, 1, 2)

@@ -6,17 +6,23 @@ import builtins
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..._graph import Value, stack
 from ..._kernels.arrays import as_real, empty, shape_of
 from ..._trees import leaves
 from ..._types import Activity, Array, Shape
 from ...ops._compute import copy, elementwise, zeros
 from ...ops._recurrence import masked
+from .._core.description import as_value, current_describer, has_description
 from .._core.layer import Layer
 
 __all__ = ["Cell", "MultiRNNCell"]
 
 
 State = list[Array]
+# In a description, None stands for a first state of zeros.
+Described = list[Any]
+
+_STEPS, _DESCRIBED_STEPS = frozenset({"step", "_unroll"}), frozenset({"_describe_step", "_describe_steps"})
 
 
 class Cell(Layer):
@@ -73,6 +79,27 @@ class Cell(Layer):
             dstate = [masked(new, present, old) for new, old in zip(earlier, dstate, strict=True)]
         return dx if propagate else None, dstate
 
+    def _describe(self, input: Activity) -> Activity:
+        if not isinstance(input, (list, tuple)) or len(input) != 2:
+            raise ValueError("expected a table of an input and a state")
+        x = self._convert_value(input[0])
+        y, state = describe_steps(self, x.unsqueeze(1), self._first_values(x.shape, x.dtype, input[1]))
+        return [y.squeeze(1), self._nested(state, x.shape[1:])]
+
+    def _convert_value(self, x: Activity) -> Value:
+        weights = self.parameters()[0]
+        return as_value(x).real(weights[0].dtype if weights else None)
+
+    def _first_values(self, step_shape: Shape, dtype: Any, given: Activity) -> Described:
+        """`_first_state` in a description. `given` holds values or arrays."""
+        shapes = [(step_shape[0], *shape) for shape in self.stateShapes(step_shape[1:])]
+        if given is None:
+            return [None] * len(shapes)
+        state = [current_describer().graph.as_value(part, dtype).real(dtype) for part in leaves(given)]
+        if [part.shape for part in state] != shapes:
+            raise ValueError(f"expected a hidden state of shapes {shapes}")
+        return state
+
     def _output_shape(self, inputShape: Shape) -> Shape:
         return tuple(self.stateShapes(inputShape)[0])
 
@@ -111,6 +138,41 @@ class Cell(Layer):
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         dx, dstate = self._unroll_backward(self._saved, dy[0][None], _flat_state(dy[1]), scale, propagate)
         return None if dx is None else [dx[0], self._nested(dstate, x[0].shape[1:])]
+
+
+def describe_steps(
+    cell: Any, x: Value, state: Described, mask: Value | None = None, *, reverse: bool = False, resets: bool = False
+) -> tuple[Value, Described]:
+    """The outputs and the last state for `x` of (batch, steps, ...), from a cell's `_describe_steps`.
+
+    `mask` is false at padding, which keeps the state or with `resets` clears it.
+    """
+    if not has_description(cell, _STEPS, _DESCRIBED_STEPS):
+        raise ValueError(f"the cell {cell._label()} has no ONNX form")
+    return cell._describe_steps(x, state, mask, reverse, resets)
+
+
+def describe_unrolled(
+    cell: Any, x: Value, state: Described, mask: Value | None, reverse: bool, resets: bool
+) -> tuple[Value, Described]:
+    """`_describe_steps` by the cell's `_describe_step`, which fixes the number of steps."""
+    limit = current_describer().max_unrolled_steps
+    if limit is not None and x.shape[1] > limit:
+        raise ValueError(f"expected at most {limit} steps")
+    zero, shapes = x.graph.as_value(0, x.dtype), cell.stateShapes(x.shape[2:])
+    state = [
+        zero.expand(x.shape[0], *shape) if part is None else part for part, shape in zip(state, shapes, strict=True)
+    ]
+    outputs = {}
+    for t in range(x.shape[1])[:: -1 if reverse else 1]:
+        new = cell._describe_step(x[:, t], state)
+        if mask is None:
+            outputs[t], state = new[0], new
+            continue
+        is_real = mask[:, t].unsqueeze(*range(1, new[0].ndim))
+        outputs[t] = is_real.where(new[0], 0)
+        state = [is_real.where(part, 0 if resets else old) for part, old in zip(new, state, strict=True)]
+    return stack([outputs[t] for t in sorted(outputs)], 1), state
 
 
 def _flat_state(state: Activity) -> list[Any]:
@@ -180,3 +242,12 @@ class MultiRNNCell(Cell):
             dy, share = cell._unroll_backward(tapes[position], dy, share, scale, propagate or position > 0)
             first = share + first
         return dy, first
+
+    def _describe_steps(
+        self, x: Value, state: Described, mask: Value | None, reverse: bool, resets: bool
+    ) -> tuple[Value, Described]:
+        last = []
+        for cell, _, share in self._shares(state, x.shape[2:]):
+            x, share = describe_steps(cell, x, share, mask, reverse=reverse, resets=resets)
+            last += share
+        return x, last

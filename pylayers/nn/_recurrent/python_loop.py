@@ -8,7 +8,7 @@ import numpy as np
 from ..._kernels.arrays import as_real, empty_like, shape_of
 from ..._types import Array
 from ...ops._compute import accumulate, copy, elementwise, matmul, zeros
-from ...ops._recurrence import Activation, Tape, masked
+from ...ops._recurrence import Activation, CellForm, Tape, masked
 from .._core.module import Module
 from .._core.replay import restored, snapshot
 
@@ -16,7 +16,7 @@ State = list[Array]
 # From the gradient of a step's new state to those of its gates' sums, and of the old state apart from the products.
 Rewind = Callable[[State], tuple[list[Array], State]]
 
-_NOT_COMPILED = Activation("", "", (), True)
+NOT_COMPILED = Activation("", "", (), True)
 
 
 def _times(a: Array, b: Array) -> Array:
@@ -32,14 +32,14 @@ class SteppedTape(Tape):
 
     scale: float | None = None  # for the activations' own parameters; set it before `backward`
 
-    def __init__(self, sums: Array, state: State, modules: tuple[Module, Module], weight: Any, **rest: Any) -> None:
-        super().__init__(sums, state, (_NOT_COMPILED, _NOT_COMPILED), weight, **rest)
+    def __init__(self, modules: tuple[Module, Module], form: CellForm, *arguments: Any, **options: Any) -> None:
+        super().__init__(form, *arguments, **options)
         self.outer, self.inner = modules
         self._rewinds: list[Rewind] = []
 
     def forward(self) -> tuple[Array, State]:
-        gates = self.sums.shape[2] // self.hidden.shape[2]
-        step = {1: self._plain_step, 3: self._gru_step, 4: self._lstm_step}[gates]
+        gates, gru_step = len(self.form.gates), self._late_reset_step if self.form.resets_after else self._gru_step
+        step = {1: self._plain_step, 3: gru_step, 4: self._lstm_step}[gates]
         for t, sums in enumerate(self.sums):
             state = [history[t] for history in self.states]
             if self.keep is not None:
@@ -54,6 +54,7 @@ class SteppedTape(Tape):
 
     def backward(self, dy: Array, dstate: State) -> tuple[Array, State]:
         dsums = empty_like(self.sums)
+        self.dextra = empty_like(self.extra) if self.form.resets_after else None
         for t, rewind in reversed(list(enumerate(self._rewinds))):
             present = self._present(t)
             dgates, earlier = rewind([masked(d, present) for d in (elementwise("add", dstate[0], dy[t]), *dstate[1:])])
@@ -91,7 +92,7 @@ class SteppedTape(Tape):
 
     def _gru_step(self, t: int, sums: list[Array], state: State) -> tuple[State, Rewind]:
         weight: Any = self.candidate_weight
-        extra: Any = self.extra
+        extra = self.extra
         (r, back_r), (z, back_z) = self._apply(self.inner, sums[0]), self._apply(self.inner, sums[1])
         elementwise("multiply", r, self.fed[t], out=extra[t])
         n, back_n = self._apply(self.outer, accumulate(sums[2], matmul(extra[t], weight.T)))
@@ -106,9 +107,25 @@ class SteppedTape(Tape):
 
         return [_plus_product(n, z, gap)], rewind
 
+    def _late_reset_step(self, t: int, sums: list[Array], state: State) -> tuple[State, Rewind]:
+        """A GRU's step where the reset gate comes after the product."""
+        weight: Any = self.candidate_weight
+        (r, back_r), (z, back_z) = self._apply(self.inner, sums[0]), self._apply(self.inner, sums[1])
+        product = matmul(self.fed[t], weight.T, bias=self.candidate_bias)
+        n, back_n = self._apply(self.outer, _plus_product(sums[2], r, product))
+        gap = elementwise("add_scaled", state[0], n, settings=(-1,))
+
+        def rewind(dstate: State) -> tuple[list[Array], State]:
+            carried = _times(dstate[0], z)
+            dn = back_n(elementwise("add_scaled", dstate[0], carried, settings=(-1,)))
+            dproduct = elementwise("multiply", dn, r, out=self.dextra[t])
+            dgates = [back_r(_times(dn, product)), back_z(_times(dstate[0], gap)), dn]
+            return dgates, [accumulate(carried, self._kept(t, matmul(dproduct, weight)))]
+
+        return [_plus_product(n, z, gap)], rewind
+
     def _lstm_step(self, t: int, sums: list[Array], state: State) -> tuple[State, Rewind]:
-        order = (0, 1, 2, 3) if self.forget_first else (0, 2, 1, 3)
-        of_input, of_forget, of_candidate, of_output = (sums[gate] for gate in order)
+        of_input, of_forget, of_candidate, of_output = (sums[self.form.gates.index(gate)] for gate in "ifgo")
         before = state[1]
         i, back_i = self._apply(self.inner, self._peep(of_input, 0, before))
         f, back_f = self._apply(self.inner, self._peep(of_forget, 1, before))
@@ -122,7 +139,7 @@ class SteppedTape(Tape):
             dc = self._peep(elementwise("add", dstate[1], back_shown(_times(dstate[0], o))), 2, do)
             dgates = back_i(_times(dc, g)), back_f(_times(dc, before)), back_g(_times(dc, i)), do
             dbefore = self._peep(self._peep(_times(dc, f), 0, dgates[0]), 1, dgates[1])
-            return [dgates[gate] for gate in order], [zeros(c.shape, c.dtype), dbefore]
+            return [dgates["ifgo".index(gate)] for gate in self.form.gates], [zeros(c.shape, c.dtype), dbefore]
 
         return [_times(o, shown), c], rewind
 

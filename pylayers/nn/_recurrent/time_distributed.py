@@ -6,14 +6,17 @@ import builtins
 
 import numpy as np
 
+from ..._graph import Value
 from ..._kernels.arrays import as_real, conform, shape_of
 from ..._types import Activity, Array
 from ...ops._compute import reshaped
 from ...ops._recurrence import masked, padding_mask
 from .._containers.container import Parent
 from .._core.arguments import flag
+from .._core.description import as_value, describe
 from .._core.layer import as_activity
 from .._core.module import Module
+from .._shape.indexing import zero_where_padded
 
 __all__ = ["TimeDistributed"]
 
@@ -46,6 +49,14 @@ class TimeDistributed(Parent):
         mask = padding_mask(as_real(x, y.dtype)) if self.maskZero else None
         self._saved = samples, mask
         return masked(y.reshape(x.shape[:2] + y.shape[1:]), mask)
+
+    def _describe(self, x: Activity) -> Value:
+        batch, steps, *sample = as_value(x).shape
+        y = as_value(describe(self.modules[0], x.reshape(batch * steps, *sample), 0))
+        if y.shape[0] != batch * steps:
+            raise ValueError(f"expected its layer to return a batch of {batch * steps}, got shape {y.shape}")
+        y = y.reshape(batch, steps, *y.shape[1:])
+        return zero_where_padded(y, x.real(y.dtype), 2) if self.maskZero else y
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         samples, mask = self._saved

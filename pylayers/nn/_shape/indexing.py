@@ -36,8 +36,12 @@ def zero_where_padded(y: Value, x: Value, leading: int, padding: float = 0) -> V
     """`y`, with zeros at each index of the `leading` axes where all of `x` equals `padding`."""
     if y.ndim < leading or y.shape[:leading] != x.shape[:leading]:
         raise ValueError(f"expected a result whose shape starts with {x.shape[:leading]}, got {y.shape}")
-    counts = x.not_equal(padding).astype(x.dtype).sum(range(leading, x.ndim))
-    return counts.not_equal(0).unsqueeze(*range(leading, y.ndim)).where(y, 0)
+    return is_unlike(x, leading, padding).unsqueeze(*range(leading, y.ndim)).where(y, 0)
+
+
+def is_unlike(x: Value, leading: int, padding: float = 0) -> Value:
+    """For each index of the `leading` axes, whether any of `x` differs from `padding`."""
+    return x.not_equal(padding).astype(x.dtype).sum(range(leading, x.ndim)).not_equal(0)
 
 
 def _take(x: Array, axis: int, indices: Array) -> Array:

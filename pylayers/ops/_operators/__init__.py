@@ -37,6 +37,8 @@ from .pooling import SumPool as SumPool
 from .ranking import NonMaxSuppression as NonMaxSuppression
 from .ranking import NonZero as NonZero
 from .ranking import TopK as TopK
+from .recurrent import Recurrent as Recurrent
+from .recurrent import RecurrentInputs as RecurrentInputs
 from .reductions import CumSum as CumSum
 from .reductions import Reduce as Reduce
 from .reductions import Softmax as Softmax

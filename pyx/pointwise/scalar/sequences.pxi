@@ -13,5 +13,20 @@ cdef inline real if_present_else(real mask, real x, real otherwise) noexcept nog
     return otherwise if mask == ZERO else x
 
 
-cdef inline real mask_as_bias(real mask) noexcept nogil:
-    return -INF if mask == ZERO else ZERO
+# Two activations that only ONNX's recurrent operators have.
+
+cdef inline real straight_line(real x, setting slope, setting intercept) noexcept nogil:
+    return slope * x + intercept
+
+
+cdef inline real straight_line_gradient(real _x, real dy, setting slope, setting _intercept) noexcept nogil:
+    return slope * dy
+
+
+cdef inline real scaled_tanh(real x, setting outer, setting inner) noexcept nogil:
+    return outer * elementary.tanh(inner * x)
+
+
+cdef inline real scaled_tanh_gradient(real x, real dy, setting outer, setting inner) noexcept nogil:
+    cdef real y = elementary.tanh(inner * x)
+    return dy * outer * inner * (ONE - y * y)
