@@ -40,6 +40,8 @@ class LookupTable(Layer):
     (2, 3, 16)
     """
 
+    #: Whether, with `zeroBased`, a negative integer counts from the end, as it does in a model from an ONNX file.
+    negativeIndices = False
     _donates = OUTPUT | GRAD_INPUT
 
     def __init__(
@@ -98,7 +100,10 @@ class LookupTable(Layer):
         return self
 
     def _accept(self, input: Activity) -> Array:
-        return as_indices(input, len(self.weight), self.zeroBased, what="index")
+        count = len(self.weight)
+        if self.negativeIndices and (input := np.asarray(input)).dtype.kind == "i" and input.min(initial=0) < 0:
+            input = np.where((input < 0) & (input >= -count), input.astype(np.int64) + count, input)
+        return as_indices(input, count, self.zeroBased, what="index")
 
     def _forward(self, x: Array) -> Array:
         weight = self.weight
@@ -107,7 +112,8 @@ class LookupTable(Layer):
         return gather(weight, x.reshape(-1)).reshape(*x.shape, weight.shape[1])
 
     def _describe(self, x: Activity) -> Value:
-        y = op.Gather(0)(self.weight, indices_from_zero(x, len(self.weight), self.zeroBased))
+        is_as_given = self.negativeIndices and self.zeroBased and x.dtype.kind == "i"
+        y = op.Gather(0)(self.weight, x if is_as_given else indices_from_zero(x, len(self.weight), self.zeroBased))
         if self.maxNorm is None:
             return y
         norms = describe_norm(y, self.normType, -1)

@@ -23,6 +23,7 @@ from ..model import Model, Sizes
 from .messages import Message, decode
 from .network import Network, Tensor, without_dead_nodes
 from .parsing import Parser, Scope, opset_of
+from .recognition import Recognizer
 from .simplification import Simplifier
 from .tensors import BFLOAT16, ELEMENT_TYPES, TensorReader
 from .weights import Weights
@@ -65,6 +66,7 @@ def read_onnx(path: Path, output_names: list[str] | None) -> Model:
     model.output_types = [_type(outputs.get(name, {})) for name in names]
     network = Simplifier(reader.size).simplified(network)
     weights = Weights(network, reader.size)
+    network = Recognizer(network, weights).with_layers(network)
     Wiring(model, list(inputs), weights).fill(network)
     model.names.update(zip(names, model.outputs, strict=True))
     for node in (*nodes, *network.all_nodes()):

@@ -21,6 +21,8 @@ from .network import MAX_RANK, Node, Tensor
 Shape = tuple[Any, ...]
 Rule = Callable[..., Shape | None]
 
+#: What a rule runs into at a node that is not what it was written for.
+MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 _ENDLESS = 2**31 - 1  # exporters write this, or more, for "to the end"
 _RULES: dict[str, Rule] = {}
 
@@ -33,6 +35,7 @@ _RESULT_TYPES = {
 }
 # The input whose type the result has, where that is not the first.
 _TYPE_SOURCES = {"CastLike": 1, "DequantizeLinear": 1, "OneHot": 2, "QuantizeLinear": 2, "Where": 1}
+_TYPED_BY_WEIGHT = {"BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
 def unknown(count: int) -> Shape:
@@ -52,12 +55,23 @@ def infer(node: Node) -> None:
         try:
             dtype, rule = _result_type(node), _RULES.get(node.op_type)
             shape = rule(node, *(x and x.shape for x in node.inputs)) if rule else None
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        except MALFORMED:
             return  # the node is malformed, and will say how when it runs
         for tensor in node.outputs if node.op_type == "Split" else node.outputs[:1]:
             tensor.dtype = dtype
             if shape is not None and len(shape) <= MAX_RANK:
                 tensor.shape = tuple(object() if size is None else size for size in shape)
+        _infer_further_outputs(node)
+
+
+def _infer_further_outputs(node: Node) -> None:
+    first, *others = node.outputs
+    if node.op_type == "DynamicQuantizeLinear":  # its scale and its zero point
+        for tensor, dtype in zip(others, (dtype_of(1), first.dtype), strict=False):
+            tensor.dtype, tensor.shape = dtype, ()
+    elif node.op_type in ("GRU", "LSTM", "RNN"):  # the last state
+        for tensor in others:
+            tensor.dtype, tensor.shape = first.dtype, unknown(3)
 
 
 def _merge(tensor: Tensor, one: Tensor, other: Tensor) -> None:
@@ -75,6 +89,8 @@ def _result_type(node: Node) -> np.dtype[Any] | None:
     if node.op_type == "ConstantOfShape":
         return node.attributes["value"].dtype if "value" in node.attributes else dtype_of(1)
     source = node.input(_TYPE_SOURCES.get(node.op_type, 0))
+    if source is not None and source.dtype is None and node.op_type in _TYPED_BY_WEIGHT:
+        source = node.input(1)
     return None if source is None else source.dtype
 
 

@@ -118,7 +118,8 @@ class Simplifier:
         if any(tensor.array is None or tensor.dtype == object for tensor in operands):
             return None
         is_stored = node.op_type in _REARRANGING and operands[0].is_stored
-        if not is_stored and any(x.is_stored and x.is_float and np.size(x.array) > 1 for x in operands):
+        has_weight = any(x.is_stored and x.is_float and np.size(x.array) > 1 for x in operands)
+        if has_weight and not is_stored and node.op_type != "DequantizeLinear":  # whose floats are only scales
             return None
         if (arrays := self._folder.run(node, [tensor and tensor.array for tensor in node.inputs])) is None:
             return None

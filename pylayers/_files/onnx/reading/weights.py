@@ -6,6 +6,7 @@ a mask, and that a gradient can reach from the outputs.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,6 +36,7 @@ class Weights:
         self._builder.max_elements = np.iinfo(np.intp).max  # each layer is sized by arrays that exist already
         self._trained = {tensor for tensor in _reached_by_gradients(network) if tensor.is_stored}
         self._given: dict[Any, Array] = {}
+        self._rearranged: dict[Any, Any] = {}
         self._untied_elements = 0
 
     def is_trained(self, tensor: Tensor) -> bool:
@@ -49,6 +51,13 @@ class Weights:
             self._builder.give(module, name, None if array is None else self._untied(array))
         module._named_parameters()  # checks their shapes
         return module
+
+    def rearranged(self, function: Callable[..., Any], *arrays: Array) -> Any:
+        """``function(*arrays)``, once for the same arrays, so that weights stay tied in a layer's own layout."""
+        key = function, *((identity(array), array.shape, array.strides) for array in arrays)
+        if key not in self._rearranged:
+            self._rearranged[key] = function(*arrays)
+        return self._rearranged[key]
 
     def _untied(self, array: Array) -> Array:
         """Exporters store equal tensors once. The ones and zeros of a fresh model are equal, but not one parameter."""
