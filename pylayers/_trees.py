@@ -18,7 +18,10 @@ def leaves(tree: Any, *, is_leaf: Callable[[Any], bool] | None = None) -> list[A
     if not isinstance(tree, _BRANCHES) or (is_leaf is not None and is_leaf(tree)):
         return [tree]
     items = tree.values() if isinstance(tree, dict) else tree
-    return [leaf for item in items for leaf in leaves(item, is_leaf=is_leaf)]
+    found = []
+    for item in items:
+        found += leaves(item, is_leaf=is_leaf) if isinstance(item, _BRANCHES) else [item]
+    return found
 
 
 def arrays_in(tree: Any) -> list[Array]:

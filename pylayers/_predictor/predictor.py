@@ -103,8 +103,7 @@ class Predictor:
         self._start(copy_for_inference(state["model"], share_parameters=True), state["max_plans"])
 
     def __call__(self, input: Activity) -> Activity:
-        is_plain = type(input) is np.ndarray and input.flags.aligned
-        if not is_plain or (entry := self._plans.get((input.shape, input.strides, input.dtype))) is None:
+        if (entry := self._plans.get(_layout_of(input))) is None:
             input = _accept(input)
             entry = self._entry_for(input)
         entry.last_used = next(self._calls)
@@ -143,8 +142,7 @@ class Predictor:
         return timed_steps(*latest, lambda: self(input), seconds)
 
     def _entry_for(self, x: Activity) -> _Entry:
-        key = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else (form_of(x), sizes_of(x), _strides_of(x))
-        if (entry := self._plans.get(key)) is None:
+        if (entry := self._plans.get(key := _layout_of(x))) is None:
             with self._lock:
                 recent = sorted(self._plans.items(), key=lambda item: -item[1].last_used)[: self._max_plans - 1]
                 entry = self._plans.get(key) or _Entry()
@@ -186,10 +184,10 @@ class Predictor:
         values = {graph.inputs[0]: x} if type(x) is np.ndarray else dict(zip(graph.inputs, leaves(x), strict=True))
         plan.run(values)
         for stage in range(1, len(graph.stages)):
-            node = graph.dynamic_nodes[stage - 1]
             if len(results) < stage:
-                operands = (read(values, value) for value in node.operands())
-                results.append(node.operator.map(plan.bindings).compute(*operands))
+                node = graph.dynamic_nodes[stage - 1]
+                plan.next_operator = operator = plan.next_operator or node.operator.map(plan.bindings)
+                results.append(operator.compute(*[read(values, value) for value in node.operands()]))
             if (following := self._next_plan(graph, stage, plan, results[stage - 1], values)) is None:
                 return _MISMATCH
             for value in graph.expiring[stage - 1]:
@@ -204,8 +202,9 @@ class Predictor:
         form, numbers = node.operator.form(result), node.operator.numbers(result)
         if form != graph.cuts[stage].form:
             return None
-        values.update(zip(node.outputs, leaves(result), strict=False))  # a node that only reads has no outputs
-        key, successor = (numbers, _strides_of(result)), plan.successor
+        if node.outputs:  # one that only reads has none
+            values.update(zip(node.outputs, leaves(result), strict=True))
+        key, successor = (numbers, _layout_of(result)), plan.successor
         if successor is None or successor[0] != key:
             with self._lock:
                 bindings = graph.bind(stage, form, numbers, plan.bindings)
@@ -216,8 +215,13 @@ class Predictor:
         return successor[1]
 
 
-def _strides_of(tree: Any) -> tuple[Any, ...]:
-    return tuple([leaf.strides for leaf in leaves(tree) if is_tensor(leaf)])
+def _layout_of(x: Any) -> Any:
+    """All that a plan depends on. An input that `_accept` would convert never has the layout of one that it gave."""
+    if type(x) is np.ndarray:
+        return x.shape, x.strides, x.dtype, x.flags.aligned
+    if isinstance(x, dict):
+        return dict, *x, *map(_layout_of, x.values())
+    return (list, *map(_layout_of, x)) if isinstance(x, (list, tuple)) else None
 
 
 def _accept(input: Activity) -> Activity:

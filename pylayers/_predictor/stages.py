@@ -88,6 +88,8 @@ class Plan:
             self._outputs.append((value, len(stage.inputs) + index, None if is_whole else view))
         self._program, self._arrays = planner.finish(stage.constants), planner.arrays
         self.notes, self.arena_bytes = planner.notes, planner.arena_bytes
+        #: The operator of the dynamic node after it, with these sizes, once that has run.
+        self.next_operator: op.Operator | None = None
         #: What came of the dynamic node after it the last time, and the next stage's plan for that, if the guards held.
         self.successor: tuple[Any, Plan | None] | None = None
         #: While it is a list, each run adds the seconds that its steps took.
