@@ -133,10 +133,22 @@ def test_layers_are_fused(rng):
     steps = assert_agrees(residual_model(rng), rng.standard_normal((2, 1, 18, 18), np.float32)).explain().splitlines()
     assert [[label.split("(")[0].split()[-1] for label in step.split(" + ")] for step in steps[1:]] == [
         ["SpatialConvolution", "MulConstant", "ReLU"],
-        ["SpatialConvolution", "SpatialBatchNormalization", "CAddTable", "ReLU"],
-        ["Abs", "Tanh"],
+        ["SpatialConvolution", "SpatialBatchNormalization", "CAddTable", "ReLU", "Abs", "Tanh"],
     ]
     assert "winograd 4x4" in steps[2]
+
+
+@pytest.mark.parametrize("size", [1, 7, 40])
+def test_any_chain_of_one_input_ends_a_product(size, dtype, rng):
+    def gated():
+        gate = nn.Sequential(nn.AddConstant(3), nn.ReLU6(), nn.MulConstant(0.2))
+        return nn.Sequential(nn.ConcatTable(nn.Identity(), gate, nn.Tanh()), nn.CMulTable(), nn.AddConstant(0.5))
+
+    convolutions = [nn.SpatialConvolution(24, 24, side, side, 1, 1, -1, -1, groups) for side, groups in [(3, 1), (3, 24)]]
+    products = [*convolutions, nn.SpatialConvolution(24, 5, 1, 1), nn.Linear(size, 300)]
+    model = nn.Sequential(*(nn.Sequential(product, gated()) for product in products))
+    steps = assert_agrees(model, rng.standard_normal((2, 24, size, size), dtype), 10 * tolerance_of(dtype)).explain()
+    assert all("Convolution" in step or "Linear" in step or "copy" in step for step in steps.splitlines()[1:])
 
 
 def test_it_is_a_snapshot(rng):

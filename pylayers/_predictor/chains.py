@@ -9,11 +9,11 @@ import numpy as np
 
 from .._graph import Node, Value
 from .._graph.passes import Flow, rewrite
+from .._types import Array
 from ..ops import _operators as op
 from ..ops._compute import power_function
 from ..ops._operators.pointwise import BINARY_FUNCTIONS
 from ..ops._sizes import same
-from .products import batch_norm_terms
 
 # With up to two new inputs and a result for each link, a chain then fits the kernel's 32 registers.
 _MAX_LINKS = 10
@@ -32,12 +32,24 @@ class Chain(op.Operator):
     links: tuple[tuple[str, tuple[float, ...], tuple[int, ...], int], ...]
 
 
+def batch_norm_terms(node: Node) -> tuple[Array, Array, Array] | None:
+    """In float64: the mean, scale and bias of ``(x - mean) * scale + bias``, if they are constants."""
+    if not isinstance(node.operator, op.BatchNormalization) or any(v.array is None for v in node.operands()[1:]):
+        return None
+    weight, bias, mean, variance = (None if v is None else v.array.astype(np.float64) for v in node.inputs[1:])
+    with np.errstate(all="ignore"):
+        scale = (1 if weight is None else weight) / np.sqrt(variance + node.operator.eps)
+    return mean, scale, np.zeros_like(mean) if bias is None else bias
+
+
 def _with_number(function: str, number: float, is_second: bool) -> Link | None:
     """The function of one input that a binary one comes to when the other is a single constant."""
     if function in ("add", "multiply"):
         return Link("shift" if function == "add" else "scale", (number,))
     if function == "subtract" and is_second:
         return Link("shift", (-number,))
+    if function == "divide" and is_second:
+        return Link("divide_by", (number,))
     if function == "power" and is_second and math.isfinite(number):
         return Link("sqrt") if number == 0.5 else Link(*power_function(number))
     return None

@@ -12,6 +12,7 @@ from .._graph.passes import Flow, Fusion, Producers, fuse, rewrite
 from .._types import Array
 from ..ops import _operators as op
 from ..ops._sizes import Dimension, same
+from .chains import Chain, batch_norm_terms, chain_pointwise
 from .weights import Weights
 
 _SMALL_WEIGHT = 1 << 16  # elements: a larger 1x1 weight would not stay in the cache between a depthwise layer's rows
@@ -27,7 +28,7 @@ class Product(op.Operator):
     parts: tuple[Array, ...]
     bias: Array | None
     scale: Array | None = None  # for each output, and in float64 as the bias is while layers are folded into them
-    activation: op.Unary | None = None
+    activation: Chain | None = None
     weight: Any = None
 
     def changed(self, **attributes: Any) -> Product:
@@ -81,16 +82,6 @@ def _per_output(constant: Value, y: Value, axis: int) -> Array | None:
     return np.broadcast_to(constant.array.reshape(-1).astype(np.float64), y.shape[axis])
 
 
-def batch_norm_terms(node: Node) -> tuple[Array, Array, Array] | None:
-    """In float64: the mean, scale and bias of ``(x - mean) * scale + bias``, if they are constants."""
-    if not isinstance(node.operator, op.BatchNormalization) or any(v.array is None for v in node.operands()[1:]):
-        return None
-    weight, bias, mean, variance = (None if v is None else v.array.astype(np.float64) for v in node.inputs[1:])
-    with np.errstate(all="ignore"):
-        scale = (1 if weight is None else weight) / np.sqrt(variance + node.operator.eps)
-    return mean, scale, np.zeros_like(mean) if bias is None else bias
-
-
 def _scale_and_shift(node: Node, y: Value, axis: int) -> tuple[Any, Any] | None:
     """If the node is ``y * scale + shift`` with one of each for every position along `axis`."""
     if terms := batch_norm_terms(node):
@@ -141,15 +132,16 @@ def attach_addend(node: Node, producer_of: Producers) -> Fusion | None:
 
 
 def attach_activation(node: Node, producer_of: Producers) -> Fusion | None:
-    """``f(product(x))``"""
-    producer = producer_of(node.inputs[0]) if isinstance(node.operator, op.Unary) else None
+    """``f(product(x))``, for any chain `f` that reads nothing else."""
+    producer = producer_of(node.inputs[0]) if isinstance(node.operator, Chain) and len(node.inputs) == 1 else None
     if producer and isinstance(product := producer.operator, Product) and not product.activation:
         return Fusion(producer, product.changed(activation=node.operator), producer.inputs)
     return None
 
 
 def fuse_epilogues(flow: Flow) -> Flow:
-    return fuse(flow, fold_scale_and_shift, attach_addend, attach_activation)
+    """Whatever pointwise work is left over is in chains afterwards."""
+    return fuse(chain_pointwise(fuse(flow, fold_scale_and_shift, attach_addend)), attach_activation)
 
 
 def merge_sibling_products(flow: Flow) -> Flow:

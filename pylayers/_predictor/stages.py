@@ -24,7 +24,6 @@ from .._types import Array
 from ..ops import _operators as op
 from ..ops._sizes import Bindings, Guard
 from . import lowering, products  # noqa: F401  (the lowerings register themselves)
-from .chains import chain_pointwise
 from .lowering.recurrent import split_recurrent_layers
 from .planner import Planner
 from .weights import Weights
@@ -36,7 +35,7 @@ def optimize(flow: Flow, weights: Weights) -> Flow:
     flow = expand_composites(merge_duplicates(remove_dead_nodes(flow)))
     flow = split_recurrent_layers(flow, weights)
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
-    return chain_pointwise(products.fuse_separable_convolutions(products.share_weights(flow, weights)))
+    return products.fuse_separable_convolutions(products.share_weights(flow, weights))
 
 
 class Stage:

@@ -8,6 +8,8 @@
 cdef enum:
     CHAIN_BLOCK = 1024  # elements: eight registers of float32 fill a first-level cache of 32 KiB
     REGISTER_LIMIT = 32
+    ACTIVATION_LINKS = 10
+    ACTIVATION_SCRATCH = 1024  # elements on the stack, for all the registers of an activation
 
 MAX_REGISTERS = REGISTER_LIMIT
 
@@ -15,6 +17,48 @@ cdef struct Link:
     Scalar scalar
     int operands[MAX_OPERANDS]
     int target
+
+
+cdef int read_links(Link* target, links, int inputs) except -1:
+    """From (function, settings, operands' registers, result's register) for each. Return the number of registers."""
+    cdef int registers = inputs, i, k
+    for i, (name, settings, operands, result) in enumerate(links):
+        read_scalar(&target[i].scalar, name, settings, len(operands))
+        require(inputs <= result <= registers and max(operands) < registers)
+        for k in range(MAX_OPERANDS):
+            target[i].operands[k] = operands[min(k, len(operands) - 1)]
+        target[i].target, registers = result, max(registers, result + 1)
+    return registers
+
+
+cdef inline void run_link(const Link* link, real** registers, real* result, Py_ssize_t count) noexcept nogil:
+    link.scalar.loop(
+        registers[link.operands[0]], registers[link.operands[1]], registers[link.operands[2]], result, count,
+        link.scalar.settings,
+    )
+
+
+cdef struct Activation:  # a chain of one input, which a product applies to its result in place
+    Link links[ACTIVATION_LINKS]
+    int link_count, registers
+
+
+cdef void activate(
+    const real* x, const real* _b, const real* _c, real* y, Py_ssize_t size, const real* settings
+) noexcept nogil:
+    """To a kernel this is one more scalar loop. Its `settings` are really an Activation."""
+    cdef const Activation* chain = <const Activation*>settings
+    cdef real memory[ACTIVATION_SCRATCH]
+    cdef real* registers[ACTIVATION_LINKS + 1]
+    cdef Py_ssize_t block = ACTIVATION_SCRATCH // (chain.registers - 1) // LANES * LANES, start, count
+    cdef int last = chain.link_count - 1, i
+    for i in range(1, chain.registers):
+        registers[i] = memory + (i - 1) * block
+    for start from 0 <= start < size by block:
+        registers[0], count = <real*>x + start, min(block, size - start)
+        for i in range(last):
+            run_link(&chain.links[i], registers, registers[chain.links[i].target], count)
+        run_link(&chain.links[last], registers, y + start, count)
 
 
 cdef inline bint is_one_run(const Walk* walk, const Cursor* cursor, Py_ssize_t count) noexcept nogil:
@@ -69,7 +113,7 @@ cdef Py_ssize_t period_of(const Walk* walk) noexcept nogil:
 
 @cython.final
 cdef class Chain(Step):
-    """Each link is (function, settings, operands' registers, target register). With none, it copies its one input."""
+    """Without links, it copies its one input."""
 
     cdef Walk* inputs
     cdef Link* links
@@ -80,8 +124,8 @@ cdef class Chain(Step):
     def __init__(self, list inputs not None, links, Tensor target not None):
         cdef Tensor tensor
         cdef Py_ssize_t period = 1
-        cdef int i, k
-        self.input_count, self.link_count, self.size, self.registers = len(inputs), len(links), target.size, len(inputs)
+        cdef int i
+        self.input_count, self.link_count, self.size = len(inputs), len(links), target.size
         self.inputs, self.links = <Walk*>acquire(len(inputs), sizeof(Walk)), <Link*>acquire(len(links), sizeof(Link))
         require(target.dtype.itemsize == sizeof(real) and len(inputs) > 0)
         target.walk(&self.target, target)
@@ -91,12 +135,7 @@ cdef class Chain(Step):
             if period < period_of(&self.inputs[i]) <= 2 * CHAIN_BLOCK:
                 period = period_of(&self.inputs[i])
         self.block = max(1, CHAIN_BLOCK // period) * period  # so that a repeating input is gathered only once
-        for i, (name, settings, operands, result) in enumerate(links):
-            read_scalar(&self.links[i].scalar, name, settings, len(operands))
-            require(self.input_count <= result <= self.registers and max(operands) < self.registers)
-            for k in range(MAX_OPERANDS):
-                self.links[i].operands[k] = operands[min(k, len(operands) - 1)]
-            self.links[i].target, self.registers = result, max(self.registers, result + 1)
+        self.registers = read_links(self.links, links, self.input_count)
         require(self.registers <= REGISTER_LIMIT)
 
     def __dealloc__(self):
@@ -133,10 +172,7 @@ cdef class Chain(Step):
                 result = registers[link.target]
                 if i == self.link_count - 1 and is_one_run(&self.target, &cursor, count):
                     result = y + cursor.at
-                link.scalar.loop(
-                    registers[link.operands[0]], registers[link.operands[1]], registers[link.operands[2]], result, count,
-                    link.scalar.settings,
-                )
+                run_link(link, registers, result, count)
             if result != y + cursor.at:
                 scatter(y, &self.target, &cursor, count, result)
 

@@ -33,19 +33,27 @@ def unpack_weight(const real[::1] panels, real[:, ::1] weight):
 
 
 cdef class Weighted(Step):
-    """A step that ends with a bias, an addend and an activation, each of which may be None."""
+    """A step that ends with a bias, an addend and the links of an activation, each of which may be None."""
 
     cdef Address source, target, weight, bias, addend
-    cdef Scalar activation
+    cdef Activation activation
 
     cdef int attach(self, Tensor bias, Tensor addend, activation, Py_ssize_t outputs, Py_ssize_t size) except -1:
         self.bias, self.addend = block_of(bias, outputs), block_of(addend, size)
-        return 0 if activation is None else read_scalar(&self.activation, activation[0], activation[1], 1)
+        if activation:
+            require(len(activation) <= ACTIVATION_LINKS)
+            self.activation.registers = read_links(self.activation.links, activation, 1)
+            self.activation.link_count = len(activation)
+        return 0
 
     cdef Epilogue epilogue(self, char** buffers) noexcept nogil:
         cdef Epilogue epilogue = no_epilogue(False)
         epilogue.bias, epilogue.addend = floats(self.bias, buffers), floats(self.addend, buffers)
-        epilogue.activation, epilogue.settings = self.activation.loop, self.activation.settings
+        cdef Scalar* first = &self.activation.links[0].scalar
+        if self.activation.link_count == 1:  # as it is, so that a kernel can recognise a ReLU
+            epilogue.activation, epilogue.settings = first.loop, first.settings
+        elif self.activation.link_count:
+            epilogue.activation, epilogue.settings = activate, <const real*>&self.activation
         return epilogue
 
 

@@ -13,7 +13,7 @@ from ..tensors cimport Address, Cursor, Tensor, Walk, locate, next_run, run_leng
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up, scratch
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
-from .simd cimport ONE, real
+from .simd cimport LANES, ONE, real
 
 cnp.import_array()
 

@@ -12,8 +12,7 @@ from ..weights import Packing, Weight
 
 def epilogue(planner: Planner, product: Product, addend: Tensor | None) -> tuple[Any, ...]:
     """The last arguments of a step that ends with a bias, an addend and an activation."""
-    activation = product.activation and (product.activation.function, product.activation.settings)
-    return planner.constant(product.bias), addend, activation
+    return planner.constant(product.bias), addend, product.activation and product.activation.links
 
 
 def panels(planner: Planner, weight: Weight) -> Tensor:

@@ -38,6 +38,10 @@ cdef inline real quotient(real a, real b) noexcept nogil:
     return a / b
 
 
+cdef inline real divide_by(real x, setting divisor) noexcept nogil:
+    return x / divisor
+
+
 cdef inline real scaled_product(real a, real b, setting factor) noexcept nogil:
     return a * b * factor
 
