@@ -9,7 +9,7 @@ from ._runtime.random import manual_seed
 from ._runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
-    from . import bigdl, nn, onnx, ops, optim, sklearn, testing, torch7  # noqa: F401
+    from . import bigdl, data, nn, onnx, ops, optim, sklearn, testing, torch7  # noqa: F401
     from ._files.loading import load
     from ._files.onnx.export import export_onnx
     from ._files.placeholder import Placeholder
@@ -38,7 +38,7 @@ _LAZY_NAMES = {
     "score": "._training.inference",
     "set_winograd": ".ops._convolution",
 }
-_SUBMODULES = ("bigdl", "nn", "onnx", "ops", "optim", "testing", "torch7")
+_SUBMODULES = ("bigdl", "data", "nn", "onnx", "ops", "optim", "testing", "torch7")
 
 __all__ = [
     "History",

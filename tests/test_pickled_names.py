@@ -22,6 +22,7 @@ SCHEDULES = [
     optim.PolynomialDecay(9),
     optim.CosineDecay(9),
     optim.LinearWarmup(3, optim.CosineDecay(9)),
+    optim.OneCycle(9),
     optim.ReduceOnPlateau(),
 ]
 

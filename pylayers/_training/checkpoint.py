@@ -10,6 +10,7 @@ from .._types import Array
 from ..nn._core.module import Module
 from ..nn._core.state import named_arrays
 from ..optim import ReduceOnPlateau
+from .averaging import MovingAverage
 from .description import options_of
 from .state import RunState, layer_generator
 from .step import TrainingStep
@@ -41,6 +42,15 @@ def read(path: Path) -> dict[str, Any] | None:
     return saved
 
 
+def method_name(position: int) -> str:
+    """What the options call each of a run's optimisers."""
+    return f"method[{position}]" if position else "method"
+
+
+def _methods_in(saved: dict[str, Any]) -> list[dict[str, Any]]:
+    return [saved["method"], *saved.get("other_methods", [])]
+
+
 @dataclass
 class Checkpoint:
     """The file of one run. Files of the first release lack some entries, and what a file lacks is not compared."""
@@ -49,6 +59,7 @@ class Checkpoint:
     step: TrainingStep
     state: RunState
     plateau: ReduceOnPlateau | None
+    average: MovingAverage | None
     #: What a run must have in common with the file to resume it.
     settings: dict[str, Any]
     #: What it may change, with a warning.
@@ -58,20 +69,24 @@ class Checkpoint:
         """Every rank calls it, and the first one writes."""
         from .._files.writer import public_attributes, save
 
-        step, state = self.step, self.state
+        step, state, average = self.step, self.state, self.average
+        first, *others = map(public_attributes, step.methods.optimizers)
         own = {
             "random": state.generator.bit_generator.state,
             "statistics": step.statistics.arrays(),
             "passes": step.statistics.passes,
             "seen": state.samples_done,
+            "averaged_statistics": average and average.arrays[1:],
         }
-        ranks = step.group.allgather(own | step.meter.state())
+        ranks = step.group.allgather_large(own | step.meter.state())
         if step.group.rank == 0:
             contents = {
                 "checkpoint": _VERSION,
                 "model": dict(named_arrays(step.model)),
                 "arrays": arrays_of(step.model),  # mostly the same ones, which are stored once
-                "method": public_attributes(step.method),
+                "method": first,
+                "other_methods": others,
+                "average": average and {"steps": average.steps, "weights": average.arrays[:1]},
                 "plateau": self.plateau and self.plateau.state,
                 "settings": self.settings,
                 "options": self.options,
@@ -108,9 +123,10 @@ class Checkpoint:
     def _warn_of_changes(self, saved: dict[str, Any]) -> None:
         earlier = saved.get("options", {})
         in_file: dict[str, str] = {}  # the optimiser's options as they are now, which a callback may have changed
-        for name, value in saved["method"].items():
-            if name != "state":
-                in_file |= options_of(f"method.{name}", value)
+        for position, attributes in enumerate(_methods_in(saved)):
+            for name, value in attributes.items():
+                if name != "state":
+                    in_file |= options_of(f"{method_name(position)}.{name}", value)
         changes = [
             f"{name} {earlier[name]}, and this run has {value}"
             + (f", but goes on with the file's {in_file[name]}" if name in in_file else "")
@@ -123,7 +139,12 @@ class Checkpoint:
     def restore(self, saved: dict[str, Any]) -> None:
         step, state, history, ranks = self.step, self.state, self.state.history, saved["ranks"]
         assign(arrays_of(step.model), saved["arrays"])
-        vars(step.method).update(saved["method"])
+        for method, attributes in zip(step.methods.optimizers, _methods_in(saved), strict=True):
+            vars(method).update(attributes)
+        if self.average and saved.get("average"):
+            statistics = ranks[step.group.rank if len(ranks) == step.group.size else 0]["averaged_statistics"]
+            self.average.steps = saved["average"]["steps"]
+            self.average.arrays = [array.copy() for array in (*saved["average"]["weights"], *statistics)]
         if self.plateau:
             self.plateau.state = saved["plateau"] or self.plateau.state
         history.update(saved["history"])

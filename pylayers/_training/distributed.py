@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from .._kernels.arrays import empty
 from .._runtime.threads import cgroup_cores, get_num_threads, set_num_threads, usable_cores
 from .._types import Array
-from ..ops._compute import scaled
+from ..ops._compute import copy, scaled
 
 T = TypeVar("T")
 
@@ -31,9 +31,24 @@ class ProcessGroup:
         """Each rank's value."""
         return [value]
 
-    def broadcast(self, value: T) -> T:
-        """The first rank's value."""
+    def broadcast(self, value: T, root: int = 0) -> T:
+        """The value of the rank `root`, which may be of any size."""
         return value
+
+    def allgather_large(self, value: T) -> list[T]:
+        """As `allgather`, in more messages and for values of any size."""
+        return [self.broadcast(value, root) for root in range(self.size)]
+
+    def sum_in_place(self, array: Array) -> None:
+        """Replace the array by its sum over the ranks."""
+
+    def reduce_gradients(self, gradients: Array, total: float, divisor: float, samples: int) -> tuple[float, int]:
+        """Turn the gradient of this rank's `total` into that of all ranks' loss. Return that loss, and their samples.
+
+        The `divisor` is 0 for a loss that is a plain sum.
+        """
+        scaled(gradients, 1 / (divisor or 1), gradients)
+        return total / (divisor or 1), samples
 
     @contextmanager
     def collective_section(self) -> Iterator[None]:
@@ -56,30 +71,26 @@ class MPIGroup(ProcessGroup):
     def allgather(self, value: T) -> list[T]:
         return self.comm.allgather(value)
 
-    def broadcast(self, value: T) -> T:
-        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.rank == 0 else b""
+    def broadcast(self, value: T, root: int = 0) -> T:
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.rank == root else b""
         received = bytearray()
-        for start in range(0, self.comm.bcast(len(data)), _BYTES_IN_A_MESSAGE):
-            piece = self.comm.bcast(data[start : start + _BYTES_IN_A_MESSAGE])
-            if self.rank != 0:
+        for start in range(0, self.comm.bcast(len(data), root), _BYTES_IN_A_MESSAGE):
+            piece = self.comm.bcast(data[start : start + _BYTES_IN_A_MESSAGE], root)
+            if self.rank != root:
                 received += piece
-        return value if self.rank == 0 else pickle.loads(received)
+        return value if self.rank == root else pickle.loads(received)
 
     def sum_in_place(self, array: Array) -> None:
         from mpi4py import MPI
 
         self.comm.Allreduce(MPI.IN_PLACE, array)
 
-    def reduce_gradients(self, gradients: Array, loss: float, weight: float | None, samples: int) -> tuple[float, int]:
-        """Turn the gradient of a share into that of the whole batch, and return that batch's loss and size.
-
-        `weight` is what the criterion divided by, or None if it sums. It travels in the gradient's message.
-        """
+    def reduce_gradients(self, gradients: Array, total: float, divisor: float, samples: int) -> tuple[float, int]:
         if self._message is None:
             self._message = empty((gradients.size + 3,), gradients.dtype)
-        message, factor = self._message, 1 if weight is None else weight
-        scaled(gradients, factor, message[:-3])
-        message[-3:] = loss * factor, weight or 0, samples
+        message = self._message
+        copy(gradients, message[:-3])
+        message[-3:] = total, divisor, samples
         self.sum_in_place(message)
         total, divisor, count = message[-3:].tolist()
         scaled(message[:-3], 1 / (divisor or 1), gradients)

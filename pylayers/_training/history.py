@@ -1,12 +1,13 @@
 """What a run reports: while it goes on, and afterwards."""
 
+import csv
+import itertools
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from .._names import public
 from ..nn._core.module import Module
-from ..optim import Optimizer
 
 VALIDATION = "val_"
 
@@ -29,6 +30,12 @@ class History(dict[str, list[float]]):
     def epochs(self) -> int:
         """The number of epochs completed."""
         return len(self.get("loss", ()))
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a header, and a row for each epoch. The first column is ``epoch``, which counts from 1."""
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            rows = itertools.zip_longest(range(1, self.epochs + 1), *self.values())
+            csv.writer(file).writerows([["epoch", *self], *rows])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Draw the curves and return the Matplotlib figure, which is saved if there is a `path`."""
@@ -56,7 +63,8 @@ class Progress:
     """What a callback of :func:`fit` is given."""
 
     model: Module
-    method: Optimizer
+    #: The optimiser, or the list of ``(module, optimiser)`` if :func:`fit` was given one.
+    method: Any
     history: History
     #: The number of epochs completed.
     epoch: int

@@ -11,21 +11,22 @@ from .._hints import checks_keywords
 from .._kernels.arrays import shape_of
 from .._predictor.predictor import Predictor
 from .._trees import arrays_in, map_leaves
-from .._types import Activity, Array
+from .._types import Activity
 from ..nn._core.criterion import Criterion
 from ..nn._core.module import Module
-from ..nn._core.terms import forward_terms
-from .data import BatchSource, as_data, count_samples, source_of, take
+from .batches import as_data, count_samples, take, with_batch_dimension
 from .distributed import process_group
+from .losses import batch_loss
 from .metrics import Meter, Metrics
+from .sources import Batching, BatchSource, source_of
 
 
 @checks_keywords
 def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Activity:
     """The model's output for each sample of `x`, computed a batch at a time in evaluate mode.
 
-    `x` is an array, a memory map or a table of them. `model` is a module, which is left in the mode that it had, or a
-    :class:`Predictor`.
+    `x` is an array, a memory map, a sparse matrix or a table of them. `model` is a module, which is left in the mode
+    that it had, or a :class:`Predictor`.
     """
     data, size = as_data(x), whole("batch_size", batch_size, 1)
     samples, result = count_samples(data), None
@@ -34,7 +35,7 @@ def predict(model: Module | Predictor, x: Any, *, batch_size: int = 256) -> Acti
             rows = slice(start, min(start + size, samples))
             output = forward(take(data, rows))
             if rows.stop - start == 1:
-                output = _with_batch_dimension(output, result)
+                output = with_batch_dimension(output, result)
             result = _allocate_like(output, samples) if result is None else result
             places = arrays_in(take(result, rows))
             if shape_of(places) != shape_of(arrays_in(output)):
@@ -53,7 +54,9 @@ def score(
     *,
     batch_size: int = 256,
     batches: Any = None,
+    sample_weight: Any = None,
     metrics: Metrics = None,
+    epoch_metrics: Metrics = None,
     comm: Any = None,
     sharded: bool = False,
 ) -> dict[str, float]:
@@ -68,7 +71,8 @@ def score(
     group = process_group(comm)
     with group.collective_section():
         with group.sharing_errors():
-            source, meter = source_of(x, y, batches, batch_size, 1, group, sharded), Meter(criterion, metrics)
+            source = source_of(x, y, sample_weight, batches, Batching(group, sharded, batch_size))
+            meter = Meter(criterion, metrics, epoch_metrics)
         source.count_steps()
         return measure(model, criterion, source, meter)
 
@@ -78,10 +82,9 @@ def measure(
 ) -> dict[str, float]:
     meter.reset()
     with _evaluating(model) as forward:
-        for x, y, samples in source.batches(epoch):
-            if samples:
-                output = forward(x)
-                meter.add(output, y, samples, forward_terms(criterion, output, y, samples))
+        for (batch,) in source.batches(epoch):
+            if batch.samples:
+                meter.add(batch_loss(criterion, forward(batch.x), batch))
     figures = meter.means(source.group)
     if not figures:
         raise ValueError("expected at least one sample to score, got none")
@@ -110,18 +113,6 @@ def in_mode(model: Module, train: bool) -> Iterator[None]:
         for module, was_training in modes:
             if module.train != was_training:
                 module.training() if was_training else module.evaluate()
-
-
-def _with_batch_dimension(output: Activity, earlier: Activity) -> Activity:
-    """Layers such as View and Sum take a batch of one for a lone sample, and drop its dimension."""
-    results = iter(arrays_in(earlier))
-
-    def restore(array: Array) -> Array:
-        like = next(results, None)
-        is_dropped = array.shape[:1] != (1,) if like is None else array.shape == like.shape[1:]
-        return array[None] if is_dropped else array
-
-    return map_leaves(restore, output)
 
 
 def _allocate_like(output: Activity, samples: int) -> Activity:

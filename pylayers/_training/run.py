@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,16 @@ import numpy as np
 from .._checks import warn
 from .._runtime.random import private_stream
 from ..optim._optimizer import in_range
-from ..optim._schedules import plateau_in
-from .checkpoint import Checkpoint, arrays_of, assign
-from .data import ArraySource, Batch, BatchSource
+from ..optim._schedules import OneCycle, plateau_in
+from .averaging import MovingAverage
+from .batches import Batch
+from .checkpoint import Checkpoint, arrays_of, assign, method_name
 from .description import layer_options, options_of, structure_of
 from .distributed import ProcessGroup, collective
 from .history import VALIDATION, History, Progress
 from .inference import in_mode, measure
 from .progress_bar import ProgressBar
+from .sources import ArraySource, BatchSource
 from .state import RunState
 from .step import TrainingStep
 from .stopping import EarlyStopping
@@ -37,8 +39,7 @@ class Run:
     training: BatchSource
     validation: BatchSource | None
     epochs: int
-    batch_size: int
-    shuffle: bool
+    average: MovingAverage | None
     figures: list[str]  # the names in the history
     schedule: Callable[[int], float] | None
     schedule_by_epoch: bool
@@ -58,13 +59,15 @@ class Run:
         group = self.group
         for source in filter(None, [self.training, self.validation]):
             source.count_steps()
+        if isinstance(self.schedule, OneCycle) and self.schedule.steps is None:
+            self.schedule = replace(self.schedule, steps=self._length())
         if group.size > 1:
             self._check_that_ranks_agree()
         if any(group.allgather(bool(self.after_step))):  # then every rank must ask, after each step, whether to stop
             self.after_step = self.after_step or [lambda progress: None]
         if self.path is not None:
-            plateau = plateau_in(self.schedule)
-            self.checkpoint = Checkpoint(self.path, self.step, self.state, plateau, self._settings(), self._options())
+            parts = self.step, self.state, plateau_in(self.schedule), self.average
+            self.checkpoint = Checkpoint(self.path, *parts, self._settings(), self._options())
         if saved is not None and self.checkpoint is not None:
             with group.sharing_errors():
                 self.checkpoint.check(saved)
@@ -78,16 +81,26 @@ class Run:
             assign(arrays, group.broadcast(arrays))
         self.step.note_infinities()
 
+    def _length(self) -> int:
+        """The whole run, in the schedule's unit."""
+        steps = 1 if self.schedule_by_epoch else self.training.steps
+        if steps is None:
+            raise collective(ValueError("the number of batches is not known in advance, so OneCycle needs steps"))
+        return max(self.epochs * steps, 1)
+
     def _settings(self) -> dict[str, Any]:
         """What the ranks, and a checkpoint and the run that resumes it, must have in common."""
-        training, weights = self.training, self.step.weights
+        training, weights, groups = self.training, self.step.weights, self.step.methods.groups
         return {
             "trainable parameters": f"{weights.size} of {weights.dtype}",
             "array shapes": [array.shape for array in arrays_of(self.step.model)],
             "modules": structure_of(self.step.model),
-            "method": type(self.step.method).__name__,
-            "batch_size": self.batch_size,
-            "shuffle": self.shuffle,
+            "method": " and ".join(type(group.method).__name__ for group in groups),
+            "parameters of each method": [[[span.start, span.stop] for span in group.spans] for group in groups],
+            "batch_size": training.batching.batch_size,
+            "accumulate": training.batching.accumulate,
+            "shuffle": training.batching.shuffle,
+            "ema": self.average is not None,
             "shards": self.group.size if training.sharded else None,
             "samples": None if training.sharded else training.samples,
             "steps in an epoch": training.steps,
@@ -105,7 +118,11 @@ class Run:
                 found[f"{name} data"] = f"of checksum {checksum}"
         given = {
             "criterion": step.criterion,
-            "method": step.method,
+            **{method_name(position): method for position, method in enumerate(step.methods.optimizers)},
+            "decay_biases_and_norms": step.methods.decay_biases_and_norms,
+            "ema": self.average and self.average.decay,
+            "number of transforms": len(self.training.batching.transforms),
+            "transform": self.training.batching.transforms,
             "schedule": self.schedule,
             "schedule_unit": "epoch" if self.schedule_by_epoch else "step",
             "clip_norm": step.clip_norm,
@@ -133,36 +150,42 @@ class Run:
     def train(self) -> History:
         state, history, step = self.state, self.state.history, self.step
         with in_mode(step.model, train=True), private_stream(state.generator), ExitStack() as afterwards:
+            afterwards.enter_context(step.methods.sparing())
             if self.shows_progress:
                 self.bar = ProgressBar(self.epochs, self.training.steps, history.epochs, history.steps)
                 afterwards.callback(self.bar.close)
             if self.schedule is not None:
-                afterwards.callback(setattr, step.method, "rateFactor", 1.0)
+                afterwards.callback(step.methods.set_rate_factor, 1.0)
             while history.epochs < self.epochs and not history.stopped_early:
                 history.stopped_early = self.stopping.should_stop(history) or self._take_steps() or self._end_epoch()
         if self.restore_best and state.best_arrays is not None:
             assign(arrays_of(step.model), state.best_arrays)
+        elif self.average:
+            self.average.swap()
         return history
 
     def _take_steps(self) -> bool:
         """Take the rest of this epoch's steps. Return whether a callback asks to stop."""
         step, state, history, source = self.step, self.state, self.state.history, self.training
         epoch = history.epochs
-        batches: Iterable[Batch] = source.batches(epoch, state.batches_done, state.seed if self.shuffle else None)
+        steps: Iterable[list[Batch]] = source.batches(epoch, state.batches_done)
         if source.is_open_ended:
-            batches = itertools.chain(batches, itertools.repeat((None, None, 0)))
-        for x, y, samples in batches:
+            steps = itertools.chain(steps, itertools.repeat([Batch(None, None, 0)] * source.batching.accumulate))
+        for batches in steps:
             if self.schedule is not None:
                 factor = float(self.schedule(epoch if self.schedule_by_epoch else history.steps))
-                step.method.rateFactor = in_range("a factor from the schedule", factor)
-            loss = step.take(x, y, samples, history.steps, epoch)
+                step.methods.set_rate_factor(in_range("a factor from the schedule", factor))
+            loss = step.take(batches, history.steps, epoch)
             if loss is None and source.is_open_ended:
                 break
             state.batches_done += 1
             if loss is None:
                 continue
-            state.samples_done += samples
+            for batch in batches:
+                state.samples_done += batch.samples
             history.steps += 1
+            if self.average:
+                self.average.update()
             if self.bar:
                 self.bar.step(epoch, loss)
             stop = bool(self.after_step) and self._call(self.after_step, loss)
@@ -176,9 +199,17 @@ class Run:
 
     def _settle_model(self) -> None:
         """Before the model is scored or handed back: make it the same on every rank, and check the latest update."""
-        shares_are_alike = self.shuffle and isinstance(self.training, ArraySource) and not self.training.sharded
-        self.step.statistics.synchronize(self.group, self.state.samples_done, shares_are_alike)
+        source, statistics, samples = self.training, self.step.statistics, self.state.samples_done
+        shares_are_alike = source.batching.shuffle and isinstance(source, ArraySource) and not source.sharded
+        if self.average and self.group.size > 1:
+            with self.average.in_model():
+                statistics.pool(self.group, samples, shares_are_alike)
+        statistics.synchronize(self.group, samples, shares_are_alike)
         self.step.check_for_overflow(self.state.history.steps)
+
+    def _result_in_model(self) -> AbstractContextManager[None]:
+        """Inside this block the model has the weights that it would be left with if the run ended here."""
+        return self.average.in_model() if self.average else nullcontext()
 
     def _end_epoch(self) -> bool:
         """Score and record the epoch. Return whether a callback asks to stop."""
@@ -188,7 +219,8 @@ class Run:
             raise collective(ValueError(f"expected at least one sample in epoch {history.epochs + 1}, got none"))
         self._settle_model()
         if self.validation is not None:
-            found = measure(step.model, step.criterion, self.validation, step.meter, history.epochs)
+            with self._result_in_model():
+                found = measure(step.model, step.criterion, self.validation, step.meter, history.epochs)
             figures |= {VALIDATION + name: value for name, value in found.items()}
         step.meter.reset()
         state.batches_done = state.samples_done = 0
@@ -197,7 +229,8 @@ class Run:
         if self.stopping.improves(history):
             history.best_epoch = history.epochs - 1
             if self.restore_best:
-                state.best_arrays = [array.copy() for array in arrays_of(step.model)]
+                with self._result_in_model():
+                    state.best_arrays = [array.copy() for array in arrays_of(step.model)]
         if plateau := plateau_in(self.schedule):
             plateau.observe(self.stopping.as_loss(history))
         if self.bar:
@@ -211,7 +244,7 @@ class Run:
     def _call(self, callbacks: list[Callback], loss: float) -> bool:
         """Return whether any rank's callback asks to stop. Only True does: a lambda may return anything."""
         history, model = self.state.history, self.step.model
-        progress = Progress(model, self.step.method, history, history.epochs, history.steps, loss)
+        progress = Progress(model, self.step.methods.given, history, history.epochs, history.steps, loss)
         answers = [callback(progress) for callback in callbacks]
         if not self.step.weights.flags.writeable:
             advice = "to freeze, unfreeze or replace layers, end this run and call fit again"

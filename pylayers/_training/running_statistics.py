@@ -1,5 +1,6 @@
 """The buffers that a forward pass changes, such as batch normalisation's running mean and variance."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -34,12 +35,16 @@ class RunningStatistics:
         return found
 
     def synchronize(self, group: ProcessGroup, samples: int, shares_are_alike: bool) -> None:
-        """Give every rank the statistics of all the ranks' samples, of which this one has seen `samples`.
+        """Give every rank the statistics of all the ranks' samples, of which this one has seen `samples`."""
+        passes, self.passes = self.passes, 0
+        self.pool(group, samples, shares_are_alike, passes)
+
+    def pool(self, group: ProcessGroup, samples: int, shares_are_alike: bool, passes: float = math.inf) -> None:
+        """Combine the ranks' statistics, which were last equal so many forward `passes` ago.
 
         That is the ranks' mean, except for a variance: by the law of total variance it also takes in how far the ranks'
         means are apart. If the shares are random draws from the same data, that distance is only noise and is left out.
         """
-        passes, self.passes = self.passes, 0
         arrays = {id(array): array for array in self.arrays() if array.dtype.kind == "f"}
         if group.size == 1 or not arrays:
             return

@@ -47,8 +47,9 @@ class Adam(Optimizer):
             epsilon, shrinkage, decay = self.epsilon * correction, rate * self.weightDecay, 0.0
         else:
             epsilon, shrinkage, decay = self.epsilon, 0, self.weightDecay
-        settings = rate * correction / (1 - self.beta1**t), 1 - self.beta1, 1 - self.beta2, epsilon, shrinkage
-        self._apply("adam", x, gradient, [self._vector("mean", x), self._vector("square", x)], settings, decay)
+        settings = rate * correction / (1 - self.beta1**t), 1 - self.beta1, 1 - self.beta2, epsilon
+        vectors, spared_settings = [self._vector("mean", x), self._vector("square", x)], (*settings, 0)
+        self._apply("adam", x, gradient, vectors, (*settings, shrinkage), decay, None, spared_settings)
 
 
 class AdamW(Adam):

@@ -1,6 +1,7 @@
 """The protocol of optimisers."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -29,6 +30,8 @@ class Optimizer(Recorded):
     rateFactor = 1.0
     #: The optimiser's own vectors, by name.
     state: dict[str, Any]
+    # The spans of the parameters, in order, that weight decay leaves alone. `fit` sets it for the length of a run.
+    _spared: Sequence[slice] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         optimizer = super().__new__(cls, *args, **kwargs)
@@ -96,8 +99,8 @@ class Optimizer(Recorded):
             raise ValueError(f"{type(self).__name__}: expected {x.size} {name}, got {values.size}")
         return values if values.flags.writeable else copy(values)
 
-    @staticmethod
     def _apply(
+        self,
         rule: str,
         x: Array,
         gradient: Array,
@@ -105,9 +108,22 @@ class Optimizer(Recorded):
         settings: tuple[float, ...],
         decay: float = 0,
         decays: Array | None = None,
+        spared_settings: tuple[float, ...] | None = None,
     ) -> None:
-        """Run a rule of pyx/optimizers/optimizers.pyx."""
-        kernels[x.itemsize].optimizers.update(rule, x, gradient, vectors, settings, decay, decays)
+        """Run a rule of pyx/optimizers/optimizers.pyx. A rule that does its own decay passes `spared_settings` too."""
+        update = kernels[x.itemsize].optimizers.update
+        if not self._spared or not (decay or decays is not None or spared_settings):
+            update(rule, x, gradient, vectors, settings, decay, decays)
+            return
+        edges = [0, *(edge for span in self._spared for edge in (span.start, span.stop)), x.size]
+        for position, (start, end) in enumerate(itertools.pairwise(edges)):
+            if start == end:
+                continue
+            arrays = x[start:end], gradient[start:end], [vector[start:end] for vector in vectors]
+            if position % 2:
+                update(rule, *arrays, spared_settings or settings, 0, None)
+            else:
+                update(rule, *arrays, settings, decay, None if decays is None else decays[start:end])
 
     def __repr__(self) -> str:
         args, kwargs = self._arguments

@@ -7,7 +7,15 @@ from typing import Any
 
 from ._optimizer import in_range
 
-__all__ = ["CosineDecay", "ExponentialDecay", "LinearWarmup", "PolynomialDecay", "ReduceOnPlateau", "StepDecay"]
+__all__ = [
+    "CosineDecay",
+    "ExponentialDecay",
+    "LinearWarmup",
+    "OneCycle",
+    "PolynomialDecay",
+    "ReduceOnPlateau",
+    "StepDecay",
+]
 
 
 @dataclass
@@ -61,7 +69,43 @@ class CosineDecay:
         in_range("final", self.final)
 
     def __call__(self, step: int) -> float:
-        return self.final + (1 - self.final) * (1 + math.cos(math.pi * min(step / self.steps, 1))) / 2
+        return _along_cosine(1, self.final, min(step / self.steps, 1))
+
+
+@dataclass
+class OneCycle:
+    """From `initial` up to 1 over the fraction `warmup` of `steps` steps, then down to `final`, each along a cosine.
+
+    The optimiser's learning rate is the peak. Without `steps`, :func:`pylayers.fit` takes the length of its run. It is
+    PyTorch's ``OneCycleLR`` with ``cycle_momentum=False``.
+
+    >>> [round(optim.OneCycle(6, warmup=0.5)(step), 2) for step in range(6)]
+    [0.04, 0.52, 1.0, 0.75, 0.25, 0.0]
+    """
+
+    steps: int | None = None
+    warmup: float = 0.3
+    initial: float = 0.04
+    final: float = 4e-6
+
+    def __post_init__(self) -> None:
+        if self.steps is not None:
+            in_range("steps", self.steps, 1)
+        in_range("warmup", self.warmup, 0, 1)
+        in_range("initial", self.initial)
+        in_range("final", self.final)
+
+    def __call__(self, step: int) -> float:
+        if self.steps is None:
+            raise ValueError("OneCycle needs steps, unless it is the schedule of a call of fit whose length is known")
+        peak, last = max(self.warmup * self.steps - 1, 0), self.steps - 1
+        if step < peak:
+            return _along_cosine(self.initial, 1, step / peak)
+        return _along_cosine(1, self.final, min((step - peak) / (last - peak or 1), 1))
+
+
+def _along_cosine(start: float, end: float, fraction: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
 
 
 @dataclass

@@ -8,12 +8,12 @@ import pytest
 from support import run_python
 
 import pylayers
-from pylayers import nn, optim
+from pylayers import data, nn, optim
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("package", [pylayers, nn, optim], ids=lambda package: package.__name__)
+@pytest.mark.parametrize("package", [pylayers, data, nn, optim], ids=lambda package: package.__name__)
 def test_every_public_name_is_on_a_page(package):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/**/*.rst"))
     documented = re.findall(r"^\s*\.\. (?:auto)?(?:class|function|module|data):: (?:\w+\.)*(\w+)", pages, re.MULTILINE)

@@ -15,7 +15,7 @@ LEVELS = [
     ["ops"],
     ["_graph"],
     ["nn", "optim"],
-    ["_predictor", "_files", "_training", "_inspection", "bigdl", "onnx", "torch7", "testing"],
+    ["_predictor", "_files", "_training", "_inspection", "bigdl", "data", "onnx", "torch7", "testing"],
     ["sklearn", "_command", "__main__"],
 ]
 

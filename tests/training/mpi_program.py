@@ -11,6 +11,7 @@ import pytest
 from mpi4py import MPI
 from support import assert_close
 from test_fit import X, Y, entropy, everything, network, trained
+from test_recipe import WEIGHTS, recipe
 
 import pylayers
 from pylayers import nn, optim
@@ -49,6 +50,13 @@ def like_one_process(folder):
         )
 
 
+def recipe_like_one_process(folder):
+    (want, alone), (got, together) = recipe(noisy=False), recipe(noisy=False, comm=WORLD)
+    assert together.keys() == alone.keys()
+    assert_close([got, list(together.values())], [want, list(alone.values())], 1e-4)
+    assert_same_everywhere(recipe(comm=WORLD)[0])  # with averaged running statistics
+
+
 def shards(folder):
     """The first rank has most of the data, the second the rest, and a third nothing."""
     own = [slice(0, 40), slice(40, 50), slice(0, 0)][RANK]
@@ -62,6 +70,10 @@ def shards(folder):
     got, history = trained(x=None, y=None, batches=[(X[i], Y[i]) for i in parts], comm=WORLD, sharded=True, **options)
     assert_close(got, want, 1e-5)
     assert history.steps == 20
+    want, _ = trained(sample_weight=WEIGHTS, batch_size=50, **options)
+    options |= {"accumulate": 2, "comm": WORLD, "sharded": True}
+    assert_close(trained(x=None, y=None, batches=[(X[i], Y[i], WEIGHTS[i]) for i in parts], **options)[0], want, 1e-5)
+    assert_close(trained(x=X[own], y=Y[own], sample_weight=WEIGHTS[own], batch_size=25, **options)[0], want, 1e-5)
     with pytest.raises(ValueError, match="on every rank"):
         trained(x=X[RANK:], y=Y[RANK:], comm=WORLD)
 
@@ -99,9 +111,9 @@ def pooled_variance(folder):
 
 def broadcast_in_pieces(folder):
     class Small(MPI.Intracomm):
-        def bcast(self, value):
+        def bcast(self, value, root):
             assert not isinstance(value, bytes) or len(value) <= 100
-            return super().bcast(value)
+            return super().bcast(value, root)
 
     with mock.patch.object(distributed, "_BYTES_IN_A_MESSAGE", 100):
         assert_close(distributed.MPIGroup(Small(WORLD)).broadcast([X + RANK, Y]), [X, Y], 0)
@@ -115,6 +127,7 @@ def pinned_threads(folder):
 def success(folder):
     for scenario in (
         like_one_process,
+        recipe_like_one_process,
         shards,
         one_reduction_a_step,
         all_stop_together,
@@ -140,6 +153,11 @@ def resumption(folder):
     want, uninterrupted = everything(comm=WORLD)
     assert_close(got, want, 0)
     assert history == uninterrupted and steps[0].step == 8
+    recipe(checkpoint=folder / "recipe", comm=WORLD, callbacks=SimpleNamespace(on_step=lambda now: now.step == 5))
+    got, history = recipe(checkpoint=folder / "recipe", comm=WORLD)
+    want, uninterrupted = recipe(comm=WORLD)
+    assert_close(got, want, 0)
+    assert history == uninterrupted
     # For a single process to finish.
     trained(checkpoint=folder / "shared", comm=WORLD, callbacks=SimpleNamespace(on_step=lambda now: now.step == 6))
 

@@ -1,4 +1,4 @@
-"""A loss is the same however its samples are divided among batches or ranks."""
+"""A loss is the same however its samples are divided among batches or ranks, and a weight is as good as a repeat."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,9 @@ from support import assert_close, leaves, sample, tree_map
 
 import pylayers
 from pylayers import nn, optim, torch7
+from pylayers._training.batches import Batch
 from pylayers._training.distributed import MPIGroup, ProcessGroup
+from pylayers._training.methods import Methods
 from pylayers._training.metrics import Meter
 from pylayers._training.step import TrainingStep
 
@@ -52,7 +54,7 @@ def tables_of_steps(rng):
     )
 
 
-PLAIN = [from_the_table(case) for case in CRITERIA if "L1HingeEmbedding" not in case.name] + [
+PLAIN = [from_the_table(case) for case in CRITERIA] + [
     (lambda: nn.CrossEntropyCriterion([1, 9, 0]), ignoring),
     (nn.ClassNLLCriterion, ignoring),
     (OverPositives, lambda rng: rng.standard_normal((2, 5, 3))),
@@ -143,19 +145,33 @@ class Probe(nn.Module):
             self.gradWeight += np.sum(x * dy), np.sum(dy)
 
 
-@pytest.mark.parametrize("index", range(len(PLAIN)))
-def test_ranks_give_the_gradient_of_one_process(index):
-    def step_on(group, rows, make, *data):
-        criterion, (x, target) = make(), tree_map(lambda array: array[rows], data)
-        step = TrainingStep(Probe(), criterion, optim.SGD(), Meter(criterion, ()), group, None, None)
-        return np.array([step.take(x, target, len(leaves(x)[0]), 0, 0), *step.gradients])
+def step_on(group, shares, make, x, target, weights=None):
+    """The loss and the gradient of a step that has a batch for each of `shares`."""
+    criterion, model, whole = make(), Probe(), Batch(x, target, len(leaves(x)[0]), weights)
+    step = TrainingStep(model, criterion, Methods(optim.SGD(), model), Meter(criterion, ()), group)
+    return np.array([step.take([whole.part(rows) for rows in shares], 0, 0), *step.gradients])
 
+
+@pytest.mark.parametrize("index", range(len(PLAIN)))
+def test_ranks_and_accumulated_batches_give_the_gradient_of_one_batch(index):
     shares, slots, barrier = [slice(0, 1), slice(0, 0), slice(1, None)], 3 * [None], threading.Barrier(3, timeout=20)
     with ThreadPoolExecutor(3) as pool:
         for problem in problems(index):
-            want = step_on(ProcessGroup(), slice(None), *problem)
-            ranks = [pool.submit(step_on, ThreadGroup(r, slots, barrier), shares[r], *problem) for r in range(3)]
+            want = step_on(ProcessGroup(), [slice(None)], *problem)
+            ranks = [pool.submit(step_on, ThreadGroup(r, slots, barrier), [shares[r]], *problem) for r in range(3)]
             assert_close([rank.result() for rank in ranks], 3 * [want], 1e-9)
+            assert_close(step_on(ProcessGroup(), shares, *problem), want, 1e-9)
+
+
+@pytest.mark.parametrize("index", range(len(PLAIN)))
+def test_a_weight_counts_as_repeating_the_sample(index, rng):
+    for make, x, target in problems(index):
+        samples = len(leaves(x)[0])
+        counts = np.append(1 + rng.integers(3), rng.integers(4, size=samples - 1))
+        rows = np.repeat(np.arange(samples), counts)
+        want = step_on(ProcessGroup(), list(rows[:, None]), make, x, target)
+        for shares in [slice(None)], [slice(0, 2), slice(2, None)]:
+            assert_close(step_on(ProcessGroup(), shares, make, x, target, counts.astype(float)), want, 1e-9)
 
 
 @pytest.mark.parametrize("batch_size", [1, 2])

@@ -7,6 +7,8 @@ from support import assert_close, run_python
 from pylayers import nn, optim
 
 pytest.importorskip("sklearn", minversion="1.7")
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -92,6 +94,69 @@ def test_targets_of_any_scale_and_early_stopping():
 def test_an_option_without_effect_warns(options):
     with pytest.warns(UserWarning, match=f"{next(iter(options))}=.* has no effect"):
         Classifier(epochs=1, **options).fit(X, Y)
+
+
+def test_searching_over_the_options_of_the_optimiser_and_the_criterion():
+    method = optim.SGD(1e-9, momentum=0.9)
+    classifier = Classifier(method=method, criterion=nn.FocalCriterion(), epochs=20, random_state=0)
+    grid = {"classifier__method__learningRate": [1e-9, 0.3], "classifier__criterion__gamma": [1]}
+    search = GridSearchCV(make_pipeline(StandardScaler(), classifier), grid, cv=2).fit(X, NAMES)
+    best = clone(search.best_estimator_[-1]).get_params()
+    assert [best["method__learningRate"], best["method__momentum"], best["criterion__gamma"]] == [0.3, 0.9, 1]
+    assert classifier.set_params(method__momentum=0).method.momentum == 0 and method.momentum == 0.9
+    assert Classifier().set_params(method__beta1=0.5, method=optim.Adam()).method.beta1 == 0.5
+    for estimator, message in (classifier, "learningRate"), (Classifier(), "give the estimator a method"):
+        with pytest.raises(ValueError, match=message):
+            estimator.set_params(method__lr=1)
+
+
+@pytest.mark.parametrize("labels", [NAMES, NAMES == "virginica"], ids=["three", "two"])
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        nn.CrossEntropyCriterion(labelSmoothing=0.1),
+        nn.ClassNLLCriterion(zeroBased=True),
+        nn.MultiMarginCriterion(),
+        nn.BCEWithLogitsCriterion(posWeight=2),
+        nn.BCECriterion(),
+        nn.MarginCriterion(),
+    ],
+    ids=repr,
+)
+def test_a_classifiers_criterion(criterion, labels):
+    x, options = StandardScaler().fit_transform(X), {"learning_rate": 0.03, "epochs": 30, "random_state": 0}
+    classifier = Classifier(criterion=criterion, class_weight="balanced", **options).fit(x, labels)
+    chances = classifier.predict_proba(x)
+    assert classifier.score(x, labels) > 0.9 and np.allclose(chances.sum(1), 1)
+    assert np.array_equal(classifier.classes_[chances.argmax(1)], classifier.predict(x))
+
+
+def test_a_regressors_criterion_sees_the_targets_in_their_own_units():
+    x, y, options = np.zeros((101, 1)), 5000 + 10 * np.arange(101), {"learning_rate": 0.01, "epochs": 400}
+    regressor = Regressor(criterion=nn.QuantileCriterion(0.9), **options).fit(x, y)
+    assert regressor.predict(x)[0] == pytest.approx(5900, abs=20)
+    assert regressor.loss_curve_[-1] == pytest.approx(nn.QuantileCriterion(0.9)(np.full(101, 5900.0), y), rel=0.01)
+
+
+def test_a_matrix_of_labels():
+    x = StandardScaler().fit_transform(X)
+    labels, options = (x[:, :3] > 0).astype(int), {"learning_rate": 0.03, "epochs": 50, "random_state": 0}
+    classifier = Classifier(**options).fit(x, labels)
+    assert classifier.score(x, labels) > 0.9
+    assert np.array_equal(classifier.predict_proba(x) > 0.5, classifier.predict(x))
+    assert_close(Classifier(**options).fit(x, sparse.csr_matrix(labels)).predict(x), classifier.predict(x), 0)
+    with_sigmoid = Classifier(nn.Sequential(nn.Linear(4, 3), nn.Sigmoid()), patience=9, **options).fit(x, labels)
+    assert_close(with_sigmoid.predict_proba(x), with_sigmoid.model_(x), 1e-6)
+    with pytest.raises(ValueError, match="yes-or-no criterion"):
+        Classifier(criterion=nn.CrossEntropyCriterion()).fit(x, labels)
+
+
+@pytest.mark.parametrize("estimator", [Classifier, Regressor])
+def test_sparse_features_give_the_model_of_dense_ones(estimator):
+    x, options = np.where(X > 3, X, 0), {"epochs": 3, "patience": 2, "random_state": 0}
+    want, got = (estimator(**options).fit(data, Y, Y + np.arange(150) % 2) for data in (x, sparse.coo_matrix(x)))
+    assert_close(got.model_.parameters()[0], want.model_.parameters()[0], 0)
+    assert_close(got.predict(sparse.csc_array(x)), want.predict(x), 0)
 
 
 def test_a_rare_class_is_held_out_too():

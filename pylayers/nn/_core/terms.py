@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -123,13 +123,14 @@ class LossSums:
 
     def __init__(self, states: Iterable[dict[str, Any]] = ()) -> None:
         """Start from the sum of some results of `state`."""
-        self.samples = 0
+        self.samples: float = 0
         self._sums: dict[Place, list[float]] = {}  # a term's total, then each of its divisors
         # How many samples came to a wrapper when it had so many parts. The keys are places that end in that number.
-        self._reached: Counter[Place] = Counter()
+        self._reached: defaultdict[Place, float] = defaultdict(int)
         for state in states:
             self.samples += state["samples"]
-            self._reached.update(dict(state["reached"]))
+            for wrapper, samples in state["reached"]:
+                self._reached[wrapper] += samples
             for place, (total, *divisors) in state["sums"]:
                 self._add_term(place, total, divisors)
 
@@ -137,13 +138,15 @@ class LossSums:
         """Plain values, for a checkpoint or another rank."""
         return {"samples": self.samples, "sums": list(self._sums.items()), "reached": list(self._reached.items())}
 
-    def add(self, terms: list[Term], samples: int) -> None:
-        self.samples += samples
+    def add(self, terms: list[Term], samples: float, weight: float = 1) -> None:
+        """Add a batch, as if it came `weight` times."""
+        self.samples += weight * samples
         for term in terms:
-            self._add_term(term.place, term.loss * math.prod(term.divisors), term.divisors)
+            divisors = term.divisors if weight == 1 else [weight * divisor for divisor in term.divisors]
+            self._add_term(term.place, weight * term.loss * math.prod(term.divisors), divisors)
         if terms and terms[0].place:
             for wrapper in {term.place[:end] for term in terms for end in range(1, len(term.place), 2)}:
-                self._reached[wrapper] += samples
+                self._reached[wrapper] += weight * samples
 
     def _add_term(self, place: Place, total: float, divisors: Any) -> None:
         sums = self._sums.get(place)
@@ -164,6 +167,11 @@ class LossSums:
         is_sum = all(len(sums) == 1 for sums in self._sums.values())
         return self.total() / self.samples if is_sum else self.total()
 
+    def single_term(self) -> tuple[float, float]:
+        """The total and the divisor of a loss that has one term. A plain sum has the divisor 0."""
+        total, *divisors = self._sums.get((), [0])
+        return total, divisors[0] if divisors else 0
+
     def weight(self) -> float:
         """What `mean` counts for, beside that of other samples."""
         return self._sums[()][1] if len(self._sums.get((), ())) == 2 else self.samples
@@ -178,7 +186,7 @@ class LossSums:
 
         Sequences of different lengths could never be one batch. Each length's mean counts for its part of the samples.
         """
-        at_any_length: Counter[Place] = Counter()
+        at_any_length: defaultdict[Place, float] = defaultdict(int)
         for wrapper, samples in self._reached.items():
             at_any_length[wrapper[:-1]] += samples
         found = {}

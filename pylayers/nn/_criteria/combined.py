@@ -195,6 +195,9 @@ class ModuleCriterion(CriterionWrapper):
         self._seen = x, target
         return terms
 
+    def _criteria(self) -> list[Criterion]:
+        return [self.criterion]
+
     def _needs_forward(self) -> bool:
         return True
 
