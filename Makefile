@@ -13,7 +13,7 @@ demo test docs sanitize test-oldest: USUAL_ISA = native
 # Beyond four workers, each one's collecting of the tests costs more than it saves.
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test bench docs lint sanitize test-oldest test-arm wheel build clean
+.PHONY: demo test bench docs lint sanitize test-oldest test-arm wheel test-wheel build clean
 
 demo: build .venv/has-sklearn
 	$(BIN)/python examples/digits.py
@@ -85,10 +85,25 @@ $(ARM)/root: | .venv/has-build
 
 # auditwheel copies OpenMP into the wheel, and names it after the oldest glibc that it runs on.
 wheel: .venv/has-wheel
-	rm -rf build/wheel
+	rm -rf build/wheel dist
 	PYLAYERS_BUILD_ISA=$(ISA) $(BIN)/python -m pip wheel -q --disable-pip-version-check --no-build-isolation --no-deps \
 		--wheel-dir build/wheel .
 	$(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+# In a fresh environment whose PATH has no compiler, the wheel trains a network and runs an ONNX model. Then, with the
+# OpenMP that it bundles, it runs beside PyTorch and scikit-learn, which have their own.
+FRESH := $(CURDIR)/build/wheel/venv
+
+test-wheel: wheel .venv/has-test .venv/has-compare
+	$(PYTHON) -m venv $(FRESH)
+	PATH=$(FRESH)/bin python $(PIP_INSTALL) --only-binary :all: "$$(echo dist/*.whl)[examples]"
+	PATH=$(FRESH)/bin python examples/digits.py
+	PATH=$(FRESH)/bin python examples/semantic_search.py
+	$(BIN)/python $(PIP_INSTALL) --no-deps --target build/wheel/alone dist/*.whl
+	ls build/wheel/alone/pylayers/py.typed build/wheel/alone/pylayers/_kernels/float32/matrix.pyi
+	test "$$(du -sk build/wheel/alone | cut -f1)" -le 19500  # 20 MB
+	PYTHONPATH=$(CURDIR)/build/wheel/alone PYTHONSAFEPATH=1 $(BIN)/python -m pytest -q -o pythonpath=tests \
+		tests/runtime/test_runtime.py tests/runtime/test_hazards.py
 
 build: .venv/has-build
 	PYLAYERS_BUILD_ISA=$(ISA) $(BIN)/python setup.py -q build_ext --inplace
