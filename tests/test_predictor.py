@@ -144,7 +144,9 @@ def test_any_chain_of_one_input_ends_a_product(size, dtype, rng):
         gate = nn.Sequential(nn.AddConstant(3), nn.ReLU6(), nn.MulConstant(0.2))
         return nn.Sequential(nn.ConcatTable(nn.Identity(), gate, nn.Tanh()), nn.CMulTable(), nn.AddConstant(0.5))
 
-    convolutions = [nn.SpatialConvolution(24, 24, side, side, 1, 1, -1, -1, groups) for side, groups in [(3, 1), (3, 24)]]
+    convolutions = [
+        nn.SpatialConvolution(24, 24, side, side, 1, 1, -1, -1, groups) for side, groups in [(3, 1), (3, 24)]
+    ]
     products = [*convolutions, nn.SpatialConvolution(24, 5, 1, 1), nn.Linear(size, 300)]
     model = nn.Sequential(*(nn.Sequential(product, gated()) for product in products))
     steps = assert_agrees(model, rng.standard_normal((2, 24, size, size), dtype), 10 * tolerance_of(dtype)).explain()

@@ -9,7 +9,7 @@ from .._types import Array
 from ..ops import _operators as op
 from ..ops._operators.operator import Gradients
 from .graph import Node
-from .passes import Flow, rewrite
+from .passes import Flow, rewrite, spelt_out
 from .tape import Tape
 from .value import Value
 
@@ -34,18 +34,8 @@ class Composite(op.Operator):
 
 
 def _expanded(node: Node) -> list[Node] | None:
-    if not isinstance(node.operator, Composite):
-        return None
-    graph = node.output.graph
-    start = len(graph.nodes)
-    results: dict[Value | None, Value] = dict(
-        zip(leaves(node.operator.expand(*node.inputs)), node.outputs, strict=True)
-    )
-    parts, graph.nodes[start:] = graph.nodes[start:], []
-    return [
-        Node(part.operator, *([results.get(v, v) for v in side] for side in (part.inputs, part.outputs)), node.origins)
-        for part in parts
-    ]
+    operator = node.operator
+    return spelt_out(node, lambda: operator.expand(*node.inputs)) if isinstance(operator, Composite) else None
 
 
 def expand_composites(flow: Flow) -> Flow:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._kernels.arrays import address
+from .._trees import leaves
 from ..ops._operators import Operator
 from .graph import Node
 from .value import Value
@@ -65,6 +66,18 @@ def merge_duplicates(flow: Flow) -> Flow:
 def rewrite(flow: Flow, rule: Callable[[Node], Iterable[Node] | None]) -> Flow:
     """Put the nodes that `rule` gives in the place of each node. None leaves it."""
     return Flow([new for node in flow.nodes for new in rule(node) or [node]], flow.outputs)
+
+
+def spelt_out(node: Node, describe: Callable[[], Any]) -> list[Node]:
+    """The nodes that `describe` adds to the graph, to stand for `node`. It returns a new value for each output."""
+    graph = node.output.graph
+    start = len(graph.nodes)
+    results: dict[Value | None, Value] = dict(zip(leaves(describe()), node.outputs, strict=True))
+    parts, graph.nodes[start:] = graph.nodes[start:], []
+    return [
+        Node(part.operator, *([results.get(v, v) for v in side] for side in (part.inputs, part.outputs)), node.origins)
+        for part in parts
+    ]
 
 
 class Fusion(NamedTuple):

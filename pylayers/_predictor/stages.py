@@ -25,6 +25,7 @@ from ..ops import _operators as op
 from ..ops._sizes import Bindings, Guard
 from . import lowering, products  # noqa: F401  (the lowerings register themselves)
 from .lowering.recurrent import split_recurrent_layers
+from .one_hot import look_up_one_hot_products
 from .planner import Planner
 from .weights import Weights
 
@@ -33,7 +34,7 @@ Values = dict[Value, Any]
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
     flow = expand_composites(merge_duplicates(remove_dead_nodes(flow)))
-    flow = split_recurrent_layers(flow, weights)
+    flow = split_recurrent_layers(look_up_one_hot_products(flow), weights)
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
     return products.fuse_separable_convolutions(products.share_weights(flow, weights))
 
