@@ -1,10 +1,11 @@
 """Export to ONNX, checked by ONNX Runtime."""
 
 import numpy as np
+import onnx_sessions
 import pytest
 from catalogue import LAYERS
 from model_files import MODEL_FILES, recorded_model
-from support import assert_close, convert, copied, leaves, sample, tree_map
+from support import assert_close, copied, leaves, sample, tree_map
 
 import pylayers
 from pylayers import nn
@@ -22,24 +23,7 @@ WITHOUT_A_FORM = {
 
 @pytest.fixture
 def exported(tmp_path):
-    """Exports a model, and returns the function that ONNX Runtime makes of the file."""
-
-    def export(model, example, **options):
-        pylayers.export_onnx(model, tmp_path / "model.onnx", example, **options)
-        onnx.checker.check_model(str(tmp_path / "model.onnx"), full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
-
-        def run(x):
-            arrays = [a.astype(np.int64) if a.dtype.kind in "iu" else a for a in leaves(convert(x, np.float32))]
-            return session.run(None, {info.name: a for info, a in zip(session.get_inputs(), arrays, strict=True)})
-
-        run.inputs = {info.name: info.shape for info in session.get_inputs()}
-        run.has_batch = session.get_inputs()[0].shape[:1] == ["batch"]
-        return run
-
-    return export
+    return lambda model, example, **options: onnx_sessions.exported(model, example, tmp_path, **options)
 
 
 def repeated(x, size):
@@ -233,3 +217,10 @@ def test_a_layer_without_a_form_is_named_with_its_position(tmp_path):
     with pytest.raises(ValueError, match=r"Sequential\[1\] > Block\[1\] > Doubled\(\): this layer has no ONNX form"):
         pylayers.export_onnx(model, tmp_path / "model.onnx", np.ones((2, 2)))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_size_that_broadcasting_has_fixed_is_not_free(tmp_path):
+    """The halves have 1 and 2 elements. At other sizes the file must not go on taking the first for a single one."""
+    model = nn.Sequential(nn.BifurcateSplitTable(2), nn.CAddTable())
+    with pytest.raises(ValueError, match=r"CAddTable.*axis 1 of the input cannot be free"):
+        pylayers.export_onnx(model, tmp_path / "model.onnx", np.ones((2, 3)), free_axes=[1])

@@ -92,6 +92,8 @@ class SpatialCrossMapLRN(ResponseNormalization):
         return resample_axis(x, 1, (filtered, (1,) * self.size), x.shape[1] if transposed else None)
 
     def _describe_window_sums(self, x: Value) -> Value:
+        if x.shape[1] < 1:
+            raise ValueError("expected at least one plane")
         # As a sum of shifted views, which are added in the same pass over memory as the rest of the formula.
         padded = x.pad((0, self.size // 2, 0, 0), (0, (self.size - 1) // 2, 0, 0))
         return functools.reduce(operator.add, (padded.narrow(1, start, x.shape[1]) for start in range(self.size)))

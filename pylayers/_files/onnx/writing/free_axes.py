@@ -18,7 +18,7 @@ from ...._types import Activity
 from ....nn import Module
 from ....nn._core.description import Describer, Scope
 from ....nn._core.errors import REFUSALS
-from ....ops._sizes import Bindings, Guard, example_of, is_static, key_of
+from ....ops._sizes import Bindings, Guard, example_of, is_static, key_of, simplified
 
 Place = tuple[int, int]  # which input, and which of its axes
 
@@ -68,22 +68,33 @@ class Description:
                     twin = Description(self._model, self._example, self.free | sizes)
                 except REFUSALS:
                     continue
-                if twin._operators() != self._operators():
+                if twin._operators(sizes) != self._operators(sizes):
                     return guard
         return None
 
-    def _failing_guard(self, sizes: dict[Place, int]) -> Guard | None:
+    def _bindings(self, sizes: dict[Place, int]) -> Bindings:
         symbols, cuts = self.graph.symbols, self.graph.cuts
         known = cuts[1].first_atom if len(cuts) > 1 else len(symbols.atoms)  # the later ones depend on the data
         bindings = Bindings(symbols, dict(enumerate((self.free | sizes).values())))
         bindings.derive(range(known))
-        for guard in symbols.guards:
-            if all(atom < known for monomial, _ in guard.terms for atom in monomial) and not bindings.satisfy(guard):
+        return bindings
+
+    def _failing_guard(self, sizes: dict[Place, int]) -> Guard | None:
+        bindings = self._bindings(sizes)
+        for guard in self.graph.symbols.guards:
+            if all(atom in bindings.atoms for monomial, _ in guard.terms for atom in monomial) and not bindings.satisfy(
+                guard
+            ):
                 return guard
         return None
 
-    def _operators(self) -> list[Any]:
-        return [node.operator.key() for node in self.graph.nodes]
+    def _operators(self, sizes: dict[Place, int]) -> list[Any]:
+        """What the file would compute at these sizes, given that it takes a size which a guard has fixed as fixed."""
+        operators = [node.operator.map(simplified) for node in self.graph.nodes]
+        if len(self.graph.cuts) == 1:  # otherwise some sizes depend on the data, and all are compared as symbols
+            bindings = self._bindings(sizes)
+            operators = [operator.map(bindings) for operator in operators]
+        return [operator.key() for operator in operators]
 
 
 def describe(model: Module, example: Activity, places: Sequence[Place], *, insist: bool) -> Description:

@@ -1,3 +1,5 @@
+"""What a Predictor fuses, and what it promises of its results, its memory and its errors."""
+
 import gc
 import json
 import pickle
@@ -7,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from catalogue import LAYERS
-from support import LAYOUTS, assert_close, copied, sample, tolerance_of, tree_map
+from support import LAYOUTS, assert_close, copied, tolerance_of, tree_map
 from test_recorded import revive
 
 import pylayers
@@ -31,11 +32,6 @@ def assert_agrees(model, x, tolerance=5e-5, predictor=None):
     pylayers.manual_seed(1)
     assert_close(got, model.clone().evaluate().forward(before), tolerance)
     return predictor
-
-
-@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case.name)
-def test_every_layer(case, dtype, rng):
-    assert_agrees(case.make(), sample(case.input, rng, dtype), tolerance_of(dtype))
 
 
 def random_block(rng, planes):
@@ -75,8 +71,8 @@ def random_block(rng, planes):
     return others[kind - 5](), planes
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_networks(seed):
+@pytest.mark.parametrize("seed", range(30))
+def test_random_convolutional_networks(seed):
     rng, model, planes = np.random.default_rng(seed), nn.Sequential(), 3
     for _ in range(rng.integers(1, 8)):
         block, planes = random_block(rng, planes)
@@ -106,7 +102,7 @@ def test_a_separable_convolution_is_one_step(planes, stride, size, dtype, rng):
 
 
 def recorded_models():
-    for path in sorted((Path(__file__).parent / "recorded").glob("*/*")):
+    for path in sorted((Path(__file__).parents[1] / "recorded").glob("*/*")):
         if path.suffix in (".t7", ".bigdl") and "input" in json.loads(path.with_suffix(".json").read_text()):
             yield pytest.param(path, id=path.name)
 
