@@ -111,13 +111,6 @@ def test_a_model_is_initialised_in_place():
             nn.init.he_normal(bad)
 
 
-def test_summary():
-    summary = nn.Sequential(nn.View(-1, 3), tied()).summary((10, 1, 3))
-    assert summary.totals == {"parameters": 24, "trainable": 12, "flops": 3 * 180 + 30}
-    assert summary.splitlines()[4].split() == ["[0]", "Linear(3,", "3)", "(10,", "3)", "12", "180"]
-    assert nn.CAddTable().summary([(2, 3), (3,)]).rows[0]["output"] == (2, 3)
-
-
 def test_inspection_changes_nothing(rng):
     model = nn.Sequential(nn.Dropout(stochasticInference=True), nn.Linear(3, 3), nn.BatchNormalization(3))
     x = rng.standard_normal((4, 3))

@@ -50,12 +50,15 @@ def identity_of(value: Value | None) -> Any:
 
 def merge_duplicates(flow: Flow) -> Flow:
     """Common subexpressions, such as a mask that each layer of a transformer prepares anew, are computed once."""
+    # A user's layer may overwrite its input, so that one is not shared with other readers.
+    exposed = {value for node in flow.nodes if node.operator.is_dynamic for value in node.operands()}
     earlier: dict[Any, Node] = {}
     twins: dict[Value | None, Value] = {}
     nodes = []
     for node in flow.nodes:
         node = Node(node.operator, [twins.get(value, value) for value in node.inputs], node.outputs, node.origins)
-        key = node if node.operator.is_dynamic else (node.operator.key(), *map(identity_of, node.inputs))
+        is_unique = node.operator.is_dynamic or not exposed.isdisjoint(node.outputs)
+        key = node if is_unique else (node.operator.key(), *map(identity_of, node.inputs))
         if (first := earlier.setdefault(key, node)) is node:
             nodes.append(node)
         else:

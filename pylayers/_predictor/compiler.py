@@ -10,7 +10,7 @@ from .._graph.graph import needed_nodes
 from .._graph.passes import Flow
 from .._types import Activity
 from ..nn import Module
-from ..nn._core.description import Call, Describer, mentioned_modules
+from ..nn._core.description import Call, Describer, watched_modules
 from .snapshot import copy_for_inference, parameters_of
 from .stages import CompiledGraph, Plan, Stage, optimize, read
 from .weights import Weights
@@ -41,14 +41,7 @@ class _PredictorDescriber(Describer):
         super().__init__(graph)
         # Not a method of this object, which every compiled graph would then keep, with all its examples.
         self.instance = copies.get  # type: ignore[method-assign, assignment]
-        # A module that another refers to, as unpooling does to its pooling, must really run.
-        self._watched: set[int] = set()
-        for module in model.listModules():
-            inside = {id(inner) for inner in module.modules}
-            strangers = {id(other) for other in mentioned_modules(module, Module)} - inside
-            self._watched |= strangers and strangers - {id(inner) for inner in module.listModules()}
-        # One that is only held privately, as a WeightNorm holds its layer, has no other reader.
-        self._watched &= {id(module) for module in model.listModules()}
+        self._watched = watched_modules(model)
 
     def sees_through(self, module: Module) -> bool:
         if getattr(module, "_stays_in_python", False):

@@ -17,7 +17,7 @@ def reachable_modules(root: Module) -> list[Module]:
     found, waiting = {id(root): root}, [root]
     while waiting:
         module = waiting.pop()
-        for other in (*module.modules, *mentioned_modules(module, Module)):
+        for other in (*module.modules, *mentioned_modules(module)):
             if id(other) not in found:
                 found[id(other)] = other
                 waiting.append(other)

@@ -24,12 +24,13 @@ from ..._types import Activity
 from ...ops import _operators as op
 from ...ops._schema import result_type
 from .errors import REFUSALS, name_layer, name_position
+from .hierarchy import Hierarchy, Member
 from .ownership import forward_lent
 
 _PASSES = frozenset({"forward", "updateOutput", "_forward", "_forward_planes"})
 _DESCRIPTIONS = frozenset({"_describe", "_describe_planes"})
 # What a description runs into when its input is not what it was written for.
-_MISMATCHES = (*REFUSALS, ArithmeticError, AttributeError, LookupError)
+MISMATCHES = (*REFUSALS, ArithmeticError, AttributeError, LookupError)
 
 
 class Scope(NamedTuple):
@@ -95,7 +96,7 @@ class Describer:
                 try:
                     module._named_parameters()  # converts whatever was assigned
                     return module._describe(module._accept_values(x))
-                except _MISMATCHES as error:
+                except MISMATCHES as error:
                     if hasattr(error, "_trail"):  # a child has refused its input, in its own words
                         raise
                     reason = error
@@ -127,7 +128,7 @@ def has_description(
     module: Any, passes: frozenset[str] = _PASSES, descriptions: frozenset[str] = _DESCRIPTIONS
 ) -> bool:
     """Whether no subclass, and no assignment, has replaced the pass that the inherited description is about."""
-    if module.train or not passes.isdisjoint(vars(module)):
+    if module.train or any(not hasattr(vars(module)[name], "_only_observes") for name in passes & vars(module).keys()):
         return False
     for cls in type(module).__mro__:
         if is_built_in(cls) and not descriptions.isdisjoint(vars(cls)):
@@ -154,12 +155,29 @@ def as_values(table: Activity, length: int | None = None, dtype: Any = None) -> 
     return [value.astype(dtype) for value in values]
 
 
-def mentioned_modules(module: Any, kind: type) -> Iterator[Any]:
+def mentioned_modules(module: Any) -> Iterator[Any]:
     """The modules that are among its attributes, children or not."""
     return (
         leaf
         for name, value in vars(module).items()
         if name not in ("_arguments", "_sharers")
         for leaf in leaves(value)
-        if isinstance(leaf, kind)
+        if isinstance(leaf, Member)
     )
+
+
+def watched_modules(model: Any) -> set[int]:
+    """The ids of the modules that must really run, since another that is not their parent may read their state.
+
+    Unpooling refers to its pooling in this way, and a user's layer may to an earlier layer whose `output` it wants.
+    """
+    hierarchy, watched = Hierarchy(model), set()
+    for module in hierarchy.below(model):
+        if module.modules and not module._is_built_in and has_description(module):
+            continue  # a container's subclass that has no pass in which to read anything
+        # One that is not in the hierarchy is held privately, as a WeightNorm holds its layer, and has no other reader.
+        strangers = {id(other) for other in mentioned_modules(module) if other in hierarchy}
+        strangers -= {id(child) for _, child in hierarchy.children(module)}
+        if strangers:
+            watched |= strangers - {id(inner) for inner in hierarchy.below(module)}
+    return watched

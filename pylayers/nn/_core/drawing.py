@@ -3,7 +3,7 @@
 import itertools
 from typing import Any, NamedTuple
 
-from .hierarchy import step_label, visiting
+from .hierarchy import Hierarchy, step_label, visiting
 
 
 class Wiring(NamedTuple):
@@ -31,7 +31,7 @@ def listing(model: Any, usual_repr: Any) -> str:
 
 
 def to_dot(model: Any) -> str:
-    drawing, wiring = _Drawing(), model._wiring()
+    drawing, wiring = _Drawing(Hierarchy(model)), model._wiring()
     count, names = (1, {}) if wiring is None else (wiring.inputs, wiring.names)
     inputs = [drawing.box(names.get(i, f"input {i}" if count > 1 else "input"), [], "oval") for i in range(count)]
     drawing.box("output", drawing.contents(model, inputs), "oval")
@@ -41,7 +41,8 @@ def to_dot(model: Any) -> str:
 class _Drawing:
     """Its methods take the boxes that feed a module, and return those that its output comes from."""
 
-    def __init__(self) -> None:
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.hierarchy = hierarchy
         self.boxes: list[str] = []
         self.arrows: list[str] = []  # kept apart, since an arrow inside a frame would pull both its ends in
         self.numbers = itertools.count()
@@ -54,7 +55,7 @@ class _Drawing:
 
     def module(self, module: Any, sources: list[str], name: str | None = None) -> list[str]:
         label = module._label() if name is None else f"{name}: {module._label()}"
-        if not module.modules:
+        if not self.hierarchy.children(module):
             return [self.box(label, sources)]
         self.boxes.append(f"subgraph cluster{next(self.numbers)} {{ label={_quoted(label)}")
         ends = self.contents(module, sources)
@@ -64,7 +65,9 @@ class _Drawing:
     def contents(self, module: Any, sources: list[str]) -> list[str]:
         if (wiring := module._wiring()) is not None:
             return self.wired(module.modules, wiring, sources)
-        ends = [end for child in module.modules for end in self.module(child, sources)]
+        ends = []
+        for step, child in self.hierarchy.children(module):
+            ends += self.module(child, sources, step if isinstance(step, str) else None)
         return [self.box(module._label(), ends or sources)]
 
     def wired(self, children: list[Any], wiring: Wiring, sources: list[str]) -> list[str]:

@@ -1,0 +1,90 @@
+"""Users' own layers and subclasses in a Predictor, an exported file and a summary."""
+
+import pickle
+
+import numpy as np
+import pytest
+from onnx_sessions import exported
+from support import assert_close
+
+from pylayers import Predictor, nn
+
+
+def assert_predicts(model, inputs):
+    """Each input twice, since the first call also compiles. Return the steps that run in Python."""
+    predictor = Predictor(model)
+    for x in inputs:
+        for each in predictor, predictor, pickle.loads(pickle.dumps(predictor)):
+            assert_close(each(x), model.evaluate().forward(x), 1e-5)
+    assert model.summary(x).rows[0]["output"] == model.output.shape
+    return [line.split()[1].partition("(")[0] for line in predictor.explain().splitlines() if "[Python]" in line]
+
+
+def batches(rng, *shape):
+    return [rng.standard_normal((batch, *shape), np.float32) for batch in (3, 1, 0, 5)]
+
+
+class Block(nn.Sequential):
+    def __init__(self, origin=None):
+        super().__init__(nn.Linear(3, 4), nn.LayerNormalization(4))
+        self.first, self.origin = self[0], origin
+
+
+class Words(nn.LookupTable):
+    pass
+
+
+def test_subclasses_and_dicts_are_compiled(rng, tmp_path):
+    words = Words(9, 4)
+    branches = nn.Sequential(nn.SelectTable("x"), Block(words)), nn.Sequential(nn.SelectTable("words"), words)
+    model = nn.Sequential(nn.ConcatTable(*branches), nn.CAddTable())
+    inputs = [{"x": x, "words": rng.integers(1, 10, len(x))} for x in batches(rng, 3)]
+    assert assert_predicts(model, inputs) == []
+    run = exported(model, inputs[0], tmp_path)
+    assert_close(run(list(inputs[-1].values())), model.forward(inputs[-1]), 1e-5)
+
+
+class Skip(nn.Module):
+    """Adds the output of an earlier layer."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def updateOutput(self, input):
+        return input + self.source.output
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Linear(4, 4), lambda: nn.Sequential(nn.Linear(4, 4), nn.Tanh())])
+def test_a_layer_may_read_the_output_of_another(make, rng):
+    source = make()
+    model = nn.Sequential(source, nn.Linear(4, 4), nn.ReLU(), Skip(source))
+    assert assert_predicts(model, batches(rng, 4)) == [type(source).__name__, "Skip"]
+    assert model.summary((10, 4)).totals["flops"] >= 2 * 320
+
+
+class Tied(nn.Module):
+    """Reads a weight that a compiled layer has packed, by way of the layer and as a parameter of its own."""
+
+    def __init__(self, layer):
+        self.layer, self.weight = layer, layer.weight.T
+
+    def updateOutput(self, input):
+        return input @ (self.weight + self.layer.weight.T).T.copy()
+
+
+def test_a_layer_may_share_the_weights_of_compiled_ones(rng):
+    first, second = nn.Linear(64, 64), nn.Linear(64, 64)
+    tied = Tied(first)
+    tied.weight = second.weight.T
+    assert_predicts(nn.Sequential(first, second, tied, first.clone("weight")), batches(rng, 64))
+
+
+class Doubling(nn.Module):
+    def updateOutput(self, input):
+        input *= 2
+        return input
+
+
+def test_a_layer_that_overwrites_its_input_harms_no_equal_value(rng):
+    branches = nn.Tanh(), nn.Sequential(nn.Tanh(), Doubling()), nn.Tanh()
+    assert_predicts(nn.Sequential(nn.ConcatTable(*branches), nn.CAddTable()), batches(rng, 4))
