@@ -13,6 +13,11 @@ def torch_attention(torch: Any, causal: bool) -> Any:
 
 
 CASES = {
+    "ScaledDotProductAttention": (
+        [(8, 4, 256, 32)] * 3,
+        lambda nn: nn.ScaledDotProductAttention(),
+        lambda torch: torch.nn.functional.scaled_dot_product_attention,
+    ),
     "Attention": (SEQUENCES, lambda nn: nn.Attention(128, 4), lambda torch: torch_attention(torch, False)),
     "Attention causal": (
         SEQUENCES,

@@ -102,6 +102,17 @@ CASES = [
         empty=integers(1, 9, (0, 4)),
         refuses=(integers(0, 0, 3), integers(10, 10, 3), (3,)),
     ),
+    Case(
+        lambda: nn.LookupTable(3, 5, maskZero=True),
+        integers(0, 3, (3, 6)),
+        lambda m, x: m.weight[x - 1] * (x != 0)[..., None],
+        refuses=(integers(-1, -1, 3), integers(4, 4, 3)),
+    ),
+    Case(
+        lambda: nn.LookupTable(3, 5, 1, zeroBased=True, maskZero=True),
+        integers(0, 2, (3, 6)),
+        lambda m, x: m.weight[x] * (x != 1)[..., None],
+    ),
     Case(lambda: nn.LookupTable(900, 1100, zeroBased=True), integers(0, 3, 7), looked_up, large=integers(0, 899, 300)),
     Case(lambda: drawn(nn.PartialLinear(5, 4)), (2, 3, 5), linear, refuses=((3, 4),)),
     Case(

@@ -132,3 +132,19 @@ def test_gradients_of_onnx_nodes(seed, rng):
             totals.append(sum(np.vdot(value.array, dy) for value, dy in zip(moved, seeds, strict=True)))
         slope = np.vdot(gradients[given[position]], direction)
         assert slope == pytest.approx((totals[0] - totals[1]) / 2e-7, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("reduction", [nn.MaskedLast, nn.MaskedMax, nn.MaskedMean])
+def test_padding_changes_nothing_in_a_text_classifier(reduction, rng, tmp_path):
+    lstm = nn.BiRecurrent(nn.JoinTable(3), maskZero=True).add(nn.LSTM(4, 3))
+    model = nn.Sequential(nn.LookupTable(9, 4, maskZero=True), lstm, reduction(), nn.Linear(6, 2)).double()
+    padded, dy, alone = np.array([[3, 9, 1, 0, 0], [0, 0, 5, 0, 2]]), rng.standard_normal((2, 2)), model.clone()
+    y = model.forward(padded)
+    model.backward(padded, dy)
+    for sample, words in enumerate(padded):
+        assert_close(alone.forward(words[words > 0][None])[0], y[sample], 1e-12)
+        alone.backward(words[words > 0][None], dy[sample][None])
+    assert_close(model.parameters()[1], alone.parameters()[1], 1e-12)
+    inputs = [padded, rng.integers(0, 3, (20, 2)), rng.integers(0, 10, (1, 40))]
+    assert_compiles(model, inputs)
+    assert_exports(model, inputs, tmp_path)

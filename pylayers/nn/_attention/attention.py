@@ -26,6 +26,7 @@ from .._containers.container import Parent
 from .._core.arguments import flag, number, whole
 from .._core.description import as_value, as_values, describe
 from .._core.layer import Layer, as_activity
+from .._core.masks import as_mask, describe_mask
 from .._core.ownership import OUTPUT, RELAYED, GradientSum
 from .._dense.linear import Linear
 
@@ -53,24 +54,6 @@ def shown(sizes: list[Any], **options: tuple[Any, Any]) -> str:
 def check_sequence(x: Any, size: int) -> None:
     if not isinstance(x, (np.ndarray, Value)) or x.ndim != 3 or x.shape[2] != size:
         raise ValueError(f"expected a sequence of shape (N, T, {size}), got {shape_of(x)}")
-
-
-def as_mask(mask: Array) -> Array:
-    """Booleans, from those or from the integers 0 and 1, which is how tokenizers give a mask."""
-    if mask.dtype.kind not in "biu":
-        raise ValueError(f"expected a mask of booleans or of the integers 0 and 1, got an array of {mask.dtype}")
-    if mask.dtype.kind != "b" and (others := mask[(mask < 0) | (mask > 1)]).size:
-        raise TypeError(
-            f"expected an array of {mask.dtype} to be a mask of 0 and 1, got {others[0]}; a bias has floats"
-        )
-    return mask.astype(bool, copy=False)
-
-
-def describe_mask(mask: Value) -> Value:
-    """`as_mask` in a description."""
-    if mask.dtype.kind not in "biu":
-        raise TypeError(f"expected a mask of booleans or integers, got {mask.dtype}")
-    return mask if mask.dtype == op.BOOL else op.Indices(0, 2)(mask).astype(bool)
 
 
 class Attention(Parent):

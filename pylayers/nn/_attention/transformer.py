@@ -17,6 +17,7 @@ from .._containers.sequential import Sequential
 from .._core.arguments import flag, number, whole
 from .._core.description import describe
 from .._core.layer import Layer, as_activity, expect_rank
+from .._core.masks import as_mask, describe_mask
 from .._core.module import Module
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._dense.linear import Linear
@@ -24,11 +25,9 @@ from .._dropout.dropout import Dropout
 from .._normalization.features import LayerNormalization
 from .attention import (
     Attention,
-    as_mask,
     chance_to_drop,
     chance_to_keep,
     check_sequence,
-    describe_mask,
     shown,
     values_of,
 )

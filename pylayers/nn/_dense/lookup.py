@@ -16,6 +16,7 @@ from ...ops import _operators as op
 from ...ops._compute import matmul, rows, sum_axis, zeros
 from ...ops._rows import gather, scatter_add
 from .._core.arguments import as_indices, flag, positive, whole
+from .._core.description import as_value
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
 from .._core.vectors import expect_features
@@ -36,6 +37,9 @@ class LookupTable(Layer):
     `maxNorm`, forward first shrinks each row that it uses to at most that `normType`-norm, in `weight` itself.
     The input's gradient is zero.
 
+    With `maskZero`, the index `paddingValue`, or without one the index 0, gives zeros. So it marks padding for
+    :class:`Recurrent`'s `maskZero` and for :class:`MaskedMean`. Where indices count from 1, padding needs no row.
+
     >>> nn.LookupTable(1000, 16, zeroBased=True).forward([[0, 7, 7], [999, 3, 1]]).shape
     (2, 3, 16)
     """
@@ -43,6 +47,7 @@ class LookupTable(Layer):
     #: Whether, with `zeroBased`, a negative integer counts from the end, as it does in a model from an ONNX file.
     negativeIndices = False
     _donates = OUTPUT | GRAD_INPUT
+    maskZero = False
 
     def __init__(
         self,
@@ -53,7 +58,9 @@ class LookupTable(Layer):
         normType: builtins.float = 2,
         *,
         zeroBased: bool = False,
+        maskZero: bool = False,
     ) -> None:
+        self.maskZero = flag("maskZero", maskZero)
         self._add_parameter("weight", (whole("nIndex", nIndex, 1), whole("size", size, 1)))
         self.zeroBased, self.shouldScaleGradByFreq = flag("zeroBased", zeroBased), False
         self.setPadding(paddingValue).setMaxNorm(maxNorm).setNormType(normType).reset()
@@ -99,21 +106,35 @@ class LookupTable(Layer):
         _draw_normal(self._named_parameters()[0][0], stdv)
         return self
 
+    def _masked_index(self) -> int | None:
+        return max(self.paddingValue, 0) if self.maskZero else None
+
     def _accept(self, input: Activity) -> Array:
         count = len(self.weight)
         if self.negativeIndices and (input := np.asarray(input)).dtype.kind == "i" and input.min(initial=0) < 0:
             input = np.where((input < 0) & (input >= -count), input.astype(np.int64) + count, input)
-        return as_indices(input, count, self.zeroBased, what="index")
+        return as_indices(input, count, self.zeroBased, what="index", ignored=self._masked_index())
 
     def _forward(self, x: Array) -> Array:
-        weight = self.weight
+        weight, places = self.weight, x.reshape(-1)
         if self.maxNorm is not None:
-            kernels[weight.itemsize].lookup.limit_norms(weight, np.unique(x), self.maxNorm, self.normType)
-        return gather(weight, x.reshape(-1)).reshape(*x.shape, weight.shape[1])
+            kernels[weight.itemsize].lookup.limit_norms(weight, np.unique(x[x >= 0]), self.maxNorm, self.normType)
+        y = gather(weight, np.maximum(places, 0) if self.maskZero else places)
+        if self.maskZero:
+            y[places < 0] = 0
+        return y.reshape(*x.shape, weight.shape[1])
 
     def _describe(self, x: Activity) -> Value:
-        is_as_given = self.negativeIndices and self.zeroBased and x.dtype.kind == "i"
-        y = op.Gather(0)(self.weight, x if is_as_given else indices_from_zero(x, len(self.weight), self.zeroBased))
+        count, first = len(self.weight), 0 if self.zeroBased else 1
+        if (masked_index := self._masked_index()) is None:
+            is_as_given = self.negativeIndices and self.zeroBased and x.dtype.kind == "i"
+            return self._describe_rows(x if is_as_given else indices_from_zero(x, count, self.zeroBased))
+        lowest = min(first, masked_index)
+        given = op.Indices(lowest, count + first - lowest)(as_value(x)) + lowest
+        return given.not_equal(masked_index).unsqueeze(-1).where(self._describe_rows((given - first).maximum(0)), 0)
+
+    def _describe_rows(self, places: Value) -> Value:
+        y = op.Gather(0)(self.weight, places)
         if self.maxNorm is None:
             return y
         norms = describe_norm(y, self.normType, -1)

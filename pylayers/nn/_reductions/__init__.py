@@ -1,3 +1,4 @@
 """Layers that reduce a dimension."""
 
+from .padded import *
 from .reductions import *

@@ -112,7 +112,7 @@ def _expect_entries(x: Array | Value, axis: int) -> None:
         raise ValueError(f"expected at least one entry in dimension {axis + 1}, got shape {x.shape}")
 
 
-def _extreme(x: Array, axis: int, sign: int = 1) -> Array:
+def extreme(x: Array, axis: int, sign: int = 1) -> Array:
     """The maximum, or for a `sign` of -1 the minimum, with a size of 1 in place of `axis`."""
     _expect_entries(x, axis)
     x = dense(x)
@@ -121,7 +121,7 @@ def _extreme(x: Array, axis: int, sign: int = 1) -> Array:
     return y
 
 
-def _extreme_gradient(x: Array, axis: int, y: Array, dy: Array) -> Array:
+def extreme_gradient(x: Array, axis: int, y: Array, dy: Array) -> Array:
     x = dense(x)
     dx, folded, template = empty_like(x), fold(x, axis), empty_like(x, y.shape)
     y, dy = (fold(laid_out_like(array, template), axis).reshape(folded.shape[::2]) for array in (y, dy))
@@ -138,7 +138,7 @@ class Extreme(AlongDimension, Layer):
 
     def _forward(self, x: Array) -> Array:
         axis = self._axis_in(x.shape)
-        y = _extreme(x, axis, self._sign)
+        y = extreme(x, axis, self._sign)
         self._saved = axis, y
         return y.squeeze(axis) if y.ndim > 1 else y
 
@@ -149,7 +149,7 @@ class Extreme(AlongDimension, Layer):
 
     def _backward(self, x: Array, dy: Array) -> Array:
         axis, y = self._saved
-        return _extreme_gradient(x, axis, y, dy.reshape(y.shape))
+        return extreme_gradient(x, axis, y, dy.reshape(y.shape))
 
 
 class Max(Extreme):
@@ -191,7 +191,7 @@ class Normalize(Layer):
     def _forward(self, x: Array) -> Array:
         p, axis = self.p, self._axis_of(x)
         size = x if p == 2 else elementwise("abs", x)
-        norm = _extreme(size, axis) if p == math.inf else sum_axis(_power(size, p), axis)
+        norm = extreme(size, axis) if p == math.inf else sum_axis(_power(size, p), axis)
         norm = _power(elementwise("shift", norm, settings=(self.eps,)), 1 if p == math.inf else 1 / p)
         self._saved = p, axis, norm
         return elementwise("quotient", x, norm)
@@ -208,7 +208,7 @@ class Normalize(Layer):
         elif p in (1, math.inf):
             if p == math.inf:
                 size = elementwise("abs", x)
-                overlap = _extreme_gradient(size, axis, _extreme(size, axis), overlap)
+                overlap = extreme_gradient(size, axis, extreme(size, axis), overlap)
             elementwise(
                 "less_product", dy, elementwise("add_sign", fill(dx, 0), x, settings=(1,), out=dx), overlap, out=dx
             )
