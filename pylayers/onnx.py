@@ -2,5 +2,6 @@
 
 from ._files.onnx.model import Model
 from ._files.onnx.modules import Constant, If, Operator, Parameter
+from ._files.onnx.recurrence import Recurrence
 
-__all__ = ["Constant", "If", "Model", "Operator", "Parameter"]
+__all__ = ["Constant", "If", "Model", "Operator", "Parameter", "Recurrence"]

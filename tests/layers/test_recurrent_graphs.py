@@ -96,25 +96,60 @@ def run_node(kind, inputs, attributes):
     return tape, given, apply(tape, kind, 14, given, attributes, 3 if kind == "LSTM" else 2)
 
 
-@pytest.mark.parametrize("seed", range(36))
-def test_onnx_nodes_agree_with_onnx_runtime(seed):
-    onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    kind, inputs, attributes = random_node(seed)
-    got = [value.array for value in run_node(kind, inputs, attributes)[2]]
-    names, outputs = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)], list("yhc")[: len(got)]
+def write_node(path, kind, inputs, attributes):
+    """A file of one node, whose weights are constants. Return the positions of the other inputs."""
+    onnx = pytest.importorskip("onnx")
+    names, outputs = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)], list("yhc")[: 2 + (kind == "LSTM")]
+    passed = [i for i in (0, 4, 5, 6) if i < len(names) and names[i]]
     constants = [
-        onnx.numpy_helper.from_array(x.astype(np.float32) if x.dtype.kind == "f" else x, name)
-        for name, x in zip(names, inputs, strict=True)
-        if name
+        onnx.numpy_helper.from_array(x, names[i]) for i, x in enumerate(inputs) if names[i] and i not in passed
     ]
-    results = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+    info, code = onnx.helper.make_tensor_value_info, onnx.helper.np_dtype_to_tensor_dtype
+    given = [info(names[i], code(inputs[i].dtype), None) for i in passed]
+    results = [info(name, code(inputs[0].dtype), None) for name in outputs]
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(kind, names, outputs, **attributes)], "g", [], results, constants
+        [onnx.helper.make_node(kind, names, outputs, **attributes)], "g", given, results, constants
     )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 14)], ir_version=8)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 14)], ir_version=8), path)
+    return passed
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_loaded_node_is_made_of_cells_that_compute_and_train_as_it_does(seed, rng, tmp_path):
+    kind, inputs, attributes = random_node(seed)
+    attributes = {name: x for name, x in attributes.items() if name in ("direction", "linear_before_reset")}
+    if seed % 4 == 1 and len(inputs) < 8:
+        attributes["activations"] = ["HardSigmoid", "Relu"][kind == "RNN" :] * len(inputs[1])
+    if seed % 2:
+        attributes["layout"] = 1
+        inputs = [x.swapaxes(0, 1) if i in (0, 5, 6) and x is not None else x for i, x in enumerate(inputs)]
+    passed = write_node(tmp_path / "node.onnx", kind, inputs, attributes)
+    pylayers.save(pylayers.load(tmp_path / "node.onnx"), tmp_path / "saved")
+    model, x = pylayers.load(tmp_path / "saved"), [inputs[i] for i in passed] if len(passed) > 1 else inputs[0]
+    assert len(model.findModules(nn.Cell)) == len(inputs[1])
+    tape, given, results = run_node(kind, inputs, attributes)
+    seeds = [rng.standard_normal(value.shape) for value in results]
+    gradients = tape.backward(zip(results, seeds, strict=True))
+    assert_close(model.forward(x), [value.array for value in results], 1e-12)
+    dx = model.backward(x, seeds)
+    for i, d in zip(passed, dx if len(passed) > 1 else [dx], strict=True):
+        if i != 4:
+            assert_close(d, gradients[given[i]], 1e-12)
+    found = np.concatenate([cell.gradWeight for cell in model.findModules(nn.Cell)])
+    assert_close(np.sort(found, None), np.sort(gradients[given[1]], None), 1e-12)  # the gates are in another order
+    assert_compiles(model, [x])
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_onnx_nodes_agree_with_onnx_runtime(seed, tmp_path):
+    onnxruntime, (kind, inputs, attributes) = pytest.importorskip("onnxruntime"), random_node(seed)
+    got = [value.array for value in run_node(kind, inputs, attributes)[2]]
+    inputs = [x.astype(np.float32) if x is not None and x.dtype.kind == "f" else x for x in inputs]
+    feeds = {f"x{i}": inputs[i] for i in write_node(tmp_path / "node.onnx", kind, inputs, attributes)}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    assert_close(got, onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {}), 1e-5)
+    assert_close(got, onnxruntime.InferenceSession(tmp_path / "node.onnx", options).run(None, feeds), 1e-5)
+    assert_close(got, pylayers.load(tmp_path / "node.onnx").forward(feeds), 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(36))

@@ -29,7 +29,8 @@ ACTIVATIONS: dict[str, tuple[str, tuple[float, ...], tuple[float, ...]]] = {
     "ThresholdedRelu": ("threshold", (1.0,), (0.0,)),
 }
 _USUAL_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+#: For each direction of a node, whether it runs in reverse.
+DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 def _activations(names: Strings, alphas: Floats, betas: Floats) -> Iterator[Activation]:
@@ -54,7 +55,7 @@ def directions_of(
     linear_before_reset: int = 0,
 ) -> list[op.Recurrent]:
     """The operator for each direction of a node, from its attributes."""
-    reverses, usual = one_of("direction", direction, _DIRECTIONS), _USUAL_ACTIVATIONS[kind]
+    reverses, usual = one_of("direction", direction, DIRECTIONS), _USUAL_ACTIVATIONS[kind]
     names = list(activations or usual * len(reverses))
     # RNN's default has two names whatever the direction, and some files spell it out.
     if len(names) not in (len(usual) * len(reverses), 2 * len(usual)):
@@ -110,10 +111,14 @@ def _run(
     for number, operator in enumerate(operators):
         parameters = _parameters(operator.form, *(None if given is None else given[number] for given in weights))
         first = [None if given is None else given.select(batch_first, number) for given in state]
-        y, *last = operator(x, *parameters, lengths, *first)
-        if lengths is not None and any(given is not None for given in state):  # an empty sequence ends in zeros
-            last = [(lengths > 0).unsqueeze(1).where(array, 0) for array in last]
-        results.append([y, *last])
+        results.append(operator(x, *parameters, lengths, *first))
+    return joined_results(results, lengths if any(given is not None for given in state) else None, batch_first)
+
+
+def joined_results(results: list[Any], lengths: Value | None, batch_first: int) -> list[Value]:
+    """A node's outputs from those of each direction. Given `lengths`, an empty sequence ends in a state of zeros."""
+    if lengths is not None:
+        results = [[y, *((lengths > 0).unsqueeze(1).where(array, 0) for array in last)] for y, *last in results]
     outputs, *states = zip(*results, strict=True)
     y = stack(outputs, 2)  # the directions side by side in memory, as the next layer most often wants them
     return [y if batch_first else y.transpose(1, 2, 0, 3), *(stack(parts, batch_first) for parts in states)]

@@ -77,8 +77,8 @@ class MaskedMean(OverRealSteps):
     """The mean of each sequence's real steps, from ``(N, T, features)`` to ``(N, features)``.
 
     Given ``x`` alone, a step of all zeros is padding, as the layers with `maskZero` leave it. Given ``[x, mask]``, as
-    :class:`TransformerEncoderLayer` returns it, the mask of ``(N, T)`` is true, or 1, at the real steps. Padding may lie
-    anywhere, and gets no gradient. A sequence of nothing but padding gives zeros.
+    :class:`TransformerEncoderLayer` returns it, the mask of ``(N, T)`` is true, or 1, at the real steps. Padding may
+    lie anywhere, and gets no gradient. A sequence of nothing but padding gives zeros.
 
     >>> nn.MaskedMean().forward([[[1.0, 2.0], [3.0, 6.0], [0.0, 0.0]]])
     array([[2., 4.]])
