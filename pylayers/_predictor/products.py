@@ -11,6 +11,7 @@ from .._graph import Node, Value
 from .._graph.passes import Flow, Fusion, Producers, fuse, rewrite
 from .._types import Array
 from ..ops import _operators as op
+from ..ops._convolution import swap_planes
 from ..ops._sizes import Dimension, same
 from .chains import Chain, batch_norm_terms, chain_pointwise
 from .weights import Weights
@@ -24,7 +25,7 @@ class Product(op.Operator):
     Without a `convolution` it is a Gemm. The weight is the rows of `parts`, until `share_weights` makes it a `weight`.
     """
 
-    convolution: op.Conv | None
+    convolution: op.Conv | op.ConvTranspose | None
     parts: tuple[Array, ...]
     bias: Array | None
     scale: Array | None = None  # for each output, and in float64 as the bias is while layers are folded into them
@@ -35,7 +36,9 @@ class Product(op.Operator):
         return Product(**vars(self) | attributes)
 
     def flops(self, y: Any, *inputs: Any) -> Dimension:
-        return 2 * math.prod(y.shape) * math.prod(self.weight.shape[1:])
+        is_transposed = isinstance(self.convolution, op.ConvTranspose)  # each input, not each output, meets all taps
+        shape = (*y.shape[:2], *inputs[0].shape[2:]) if is_transposed else y.shape
+        return 2 * math.prod(shape) * math.prod(self.weight.shape[1:])
 
 
 class Separable(op.Operator):
@@ -46,20 +49,22 @@ class Separable(op.Operator):
 
     def flops(self, y: Any, *inputs: Any) -> Dimension:
         between = op.Type((y.shape[0], self.depthwise.weight.shape[0], *y.shape[2:]), y.dtype)
-        return self.depthwise.flops(between) + self.pointwise.flops(y)
+        return self.depthwise.flops(between, *inputs) + self.pointwise.flops(y)
 
 
 def find_products(flow: Flow) -> Flow:
     def rule(node: Node) -> list[Node] | None:
-        if not isinstance(node.operator, (op.Conv, op.Gemm, op.MatMul)):
+        if not isinstance(node.operator, (op.Conv, op.ConvTranspose, op.Gemm, op.MatMul)):
             return None
         x, weight, bias = (*node.inputs, None)[:3]
         if weight is None or weight.array is None or not weight.array.size or (bias is not None and bias.array is None):
             return None
         if isinstance(node.operator, op.MatMul) and weight.ndim != 2:
             return None
-        convolution = node.operator if isinstance(node.operator, op.Conv) else None
+        convolution = node.operator if isinstance(node.operator, (op.Conv, op.ConvTranspose)) else None
         rows = weight.array.T if isinstance(node.operator, op.MatMul) else weight.array
+        if isinstance(convolution, op.ConvTranspose):
+            rows = swap_planes(rows, convolution.groups)
         product = Product(convolution, (rows,), None if bias is None else bias.array)
         return [Node(product, [x, None], node.outputs, node.origins)]
 
@@ -203,7 +208,7 @@ def _separable(node: Node, producer_of: Producers) -> Fusion | None:
     if not isinstance(first := producer.operator, Product) or not first.convolution or producer.inputs[1] is not None:
         return None
     is_depthwise = first.convolution.groups == first.weight.shape[0] > 1 and first.weight.shape[1] == 1
-    is_pointwise = {*second.weight.shape[2:], *plain.strides, plain.groups} == {1}
+    is_pointwise = isinstance(plain, op.Conv) and {*second.weight.shape[2:], *plain.strides, plain.groups} == {1}
     is_unpadded = all(same(amount, 0) for amount in plain.before + plain.after)
     if is_depthwise and is_pointwise and is_unpadded and np.prod(second.weight.shape) <= _SMALL_WEIGHT:
         return Fusion(producer, Separable(first, second), [producer.inputs[0], node.inputs[1]])

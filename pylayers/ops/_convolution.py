@@ -34,46 +34,63 @@ def set_winograd(enabled: bool) -> None:
     _winograd = bool(enabled)
 
 
-def choose_method(batch: int, channels: int, filters: int, groups: int, out: Shape, window: Window) -> tuple[str, int]:
-    """The method, and the side of its output tile: whichever an estimate in processor cycles finds cheapest."""
+# Costs, in the time that one point takes to multiply one channel by one filter for one tile.
+_TRANSFORM_COST = 8  # of one plane of a tile at one point
+_WEIGHT_COST = 9  # of reading or transforming one weight at one point
+_FEWEST_WINOGRAD_PLANES = 16  # a vector's worth
+
+
+def choose_method(batch: int, channels: int, filters: int, groups: int, size: Shape, window: Window) -> tuple[str, int]:
+    """The method, and the side of its output tile: whichever an estimate finds cheapest."""
     if groups == channels == filters > 1:
         return "depthwise", 0
-    side, plain = window.kernel[-1], groups == 1 and {*window.stride, *window.dilation} == {1}
-    if not plain or window.kernel not in ((3, 3), (5, 5)) or min(channels, filters) < 16:
+    *frames, side = window.kernel
+    is_square = window.kernel[-2:] in ((3, 3), (5, 5))
+    if not is_square or groups > 1 or max(window.stride) > 1 or min(channels, filters) < _FEWEST_WINOGRAD_PLANES:
         return "patches", 0
-    before, after = window.padding(out)
-    if max(before) >= side or min(after) < 0:
+    if min(window.padding(size)[1]) < 0:
         return "patches", 0
+    out, inputs = window.outputs(size), channels * math.prod(frames[:-1])
 
-    def cycles(tile: int) -> float:
-        points = (tile + side - 1) ** 2 if tile else side**2
-        tiles = batch * math.prod(-(-length // (tile or 1)) for length in out)
-        transforms = tiles * (channels + filters) / 2 if tile else 0
-        return points * (tiles * channels * filters / 16 + transforms + channels * filters * 0.55)
+    def cost(tile: int) -> int:
+        if not tile:
+            return side**2 * inputs * filters * (batch * math.prod(out) + _WEIGHT_COST)
+        sides = zip(out[-2:], window.dilation[-2:], strict=True)
+        tiles = batch * math.prod(out[:-2]) * math.prod(-(-length // (tile * apart)) * apart for length, apart in sides)
+        transforms = tiles * (inputs + filters) * _TRANSFORM_COST
+        return (tile + side - 1) ** 2 * (inputs * filters * (tiles + _WEIGHT_COST) + transforms)
 
-    tile = min((0, 2, 4) if side == 3 else (0, 2), key=cycles)
+    tile = min((0, 2, 4) if side == 3 else (0, 2), key=cost)
     return ("winograd" if tile else "patches"), tile
 
 
 @functools.lru_cache(maxsize=512)
 def _plan(
-    itemsize: int, shape: Shape, filters: int, groups: int, window: Window, winograd: bool
+    itemsize: int, shape: Shape, filters: int, groups: int, window: Window, transposed: bool, winograd: bool
 ) -> tuple[Convolution, Shape]:
-    batch, channels, *size = shape
-    out, pad = window.outputs(tuple(size)), window.padding(tuple(size))[0]
-    method, tile = choose_method(batch, channels, filters, groups, out, window)
+    batch, channels, size = *shape[:2], shape[2:]
+    out, pad = window.outputs(size), window.padding(size)[0]
+    method, tile = choose_method(batch, channels, filters, groups, size, window)
     if method == "winograd" and not winograd:
         method, tile = "patches", 0
     ones = (1,) * (3 - len(size))
     sides = [(*ones, *values) for values in (size, out, window.kernel, window.stride)]
     sides += [(0,) * len(ones) + pad, ones + window.dilation]
-    convolution = kernels[itemsize].convolution.Convolution(method, tile, batch, channels, filters, groups, *sides)
-    return convolution, (batch, filters, *out)
+    settings = method, tile, batch, channels, filters, groups, *sides, transposed
+    return kernels[itemsize].convolution.Convolution(*settings), (batch, filters, *out)
 
 
 def plan(itemsize: int, shape: Shape, filters: int, groups: int, window: Window) -> tuple[Convolution, Shape]:
     """The compiled convolution for a non-empty input of `shape`, and the output's shape."""
-    return _plan(itemsize, shape, filters, groups, window, _winograd)
+    return _plan(itemsize, shape, filters, groups, window, False, _winograd)
+
+
+def plan_transposed(
+    itemsize: int, shape: Shape, filters: int, groups: int, window: Window
+) -> tuple[Convolution, Shape]:
+    """`plan` for a transposed convolution, whose weight is (channels, filters / groups, ...)."""
+    result = shape[0], filters, *window.transposed_outputs(shape[2:])
+    return _plan(itemsize, result, shape[1], groups, window, True, _winograd)[0], result
 
 
 def _flat(images: Array) -> Array:
@@ -81,10 +98,10 @@ def _flat(images: Array) -> Array:
     return contiguous(images.transpose(0, *range(2, images.ndim), 1)).reshape(-1)
 
 
-def prepare(convolution: Convolution, weight: Array) -> Array:
-    prepared = empty((convolution.prepared_size,), weight.dtype)
-    convolution.prepare(contiguous(weight).reshape(-1), prepared)
-    return prepared
+def swap_planes(weight: Array, groups: int) -> Array:
+    """From (channels, filters / groups, ...) to (filters, channels / groups, ...), or back: a view if it can be."""
+    by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    return by_group.reshape(-1, *by_group.shape[2:])
 
 
 def _multiplier(channels: int, filters: int, groups: int) -> int:
@@ -107,7 +124,7 @@ def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups
     x = _repeated(x, times)
     convolution, shape = plan(x.itemsize, x.shape, len(weight), groups * times, window)
     y = empty(shape, x.dtype, channels_last=True)
-    convolution.forward(_flat(x), prepare(convolution, weight), bias, _flat(y))
+    convolution.forward(_flat(x), contiguous(weight).reshape(-1), bias, _flat(y))
     return y
 
 
@@ -122,13 +139,6 @@ def convolve_transposed(x: Array, weight: Array, bias: Array | None, window: Win
 def sum_of_planes(dy: Array) -> Array:
     """The gradient of a bias."""
     return sum_to(dy, (dy.shape[1], *[1] * (dy.ndim - 2))).reshape(-1)
-
-
-def _add_weight_gradient(sums: Array, gradient: Array, scale: float) -> None:
-    target = gradient if gradient.flags.c_contiguous else zeros(gradient.shape, gradient.dtype)
-    kernels[sums.itemsize].convolution.add_weight_gradient(sums, target.reshape(len(target), -1), scale)
-    if target is not gradient:
-        accumulate(gradient, target)
 
 
 def convolution_gradients(
@@ -152,15 +162,16 @@ def convolution_gradients(
     filters, times = len(weight), _multiplier(x.shape[1], len(weight), groups)
     shape = (len(x), x.shape[1] * times, *x.shape[2:])
     convolution, _ = plan(dy.itemsize, shape, filters, groups * times, window)
-    slopes, source, sums = _flat(dy), None, None
+    slopes, source, target = _flat(dy), None, None
     dx = empty(shape, dy.dtype, channels_last=True) if propagate else None
     if weight_gradient is not None:
-        source = _flat(_repeated(x, times))
-        sums = empty((convolution.partial_sums * convolution.weight_size,), dy.dtype)
-    if dx is not None or sums is not None:
-        convolution.backward(source, contiguous(weight).reshape(-1), slopes, None if dx is None else _flat(dx), sums)
-    if weight_gradient is not None and sums is not None:
-        _add_weight_gradient(sums.reshape(convolution.partial_sums, -1, filters), weight_gradient, scale)
+        source, is_in_order = _flat(_repeated(x, times)), weight_gradient.flags.c_contiguous
+        target = weight_gradient.reshape(-1) if is_in_order else zeros((weight_gradient.size,), dy.dtype)
+    convolution.backward(
+        source, contiguous(weight).reshape(-1), slopes, None if dx is None else _flat(dx), target, scale
+    )
+    if weight_gradient is not None and target is not None and not is_in_order:
+        accumulate(weight_gradient, target.reshape(weight_gradient.shape))
     if bias_gradient is not None:
         accumulate_rows(bias_gradient, slopes.reshape(-1, filters), scale)
     if dx is not None and times > 1:

@@ -1,206 +1,354 @@
-# One filter for each channel, vectorised over the channels. The output and the input's gradient are the same loop:
-# each pixel adds up its links, which lead along each axis to a tap and to a pixel of the other image.
+# One filter for each channel, with vectors along the channels.
+#
+# A block of neighbouring outputs stays in registers while the rows of the kernel are added to it. Along a row, taps are
+# taken in *segments* whose inputs lie as far apart as those of neighbouring outputs, so that one load serves them all:
+# 8 outputs and 3 taps are 24 multiply-adds on 10 inputs. With a stride of 2, the even taps are one segment and the odd
+# ones another. The weight's gradient is the same loop, with dy in the place of the block and sums in that of the taps.
 
-cdef struct Link:
+cdef extern from *:
+    """
+    /* A block, the inputs of the widest segment and one tap must about fit the registers: 32 or 16. */
+    enum { BLOCK_PIXELS = VECTOR_BYTES == 64 ? 8 : 6, WIDEST_SEGMENT = VECTOR_BYTES == 64 ? 7 : 5 };
+    """
+    enum:
+        BLOCK_PIXELS
+        WIDEST_SEGMENT
+
+cdef enum:
+    MIXED_ELEMENTS = 4096  # that a 1x1 convolution takes at a time from a depthwise one: half a first-level cache
+    CACHED_BYTES = 2 << 20  # of input and output, up to which prefetching them costs more than it gains
+    FEWEST_MIXED_PIXELS = 4 * TILE_ROWS
+
+cdef struct Link:  # from a row of outputs to a row of the kernel and one of the input
     Py_ssize_t weight, source  # offsets
 
-cdef struct Links:
-    Py_ssize_t sides[3]  # of the image that is written
-    Py_ssize_t source_size  # of one image that is read
-    Py_ssize_t* counts[3]  # for each position along an axis
-    Link* links[3]  # room for kernel[axis] at each position
-    Py_ssize_t inner_start, inner_count, inner_step  # the columns with all of three links, if they are evenly spaced
+cdef struct Segment:  # output i of its phase and its tap j meet at input i + j, which exists from `first` to `end`
+    int width
+    Py_ssize_t weight, weight_step, source  # offsets
+    Py_ssize_t first, end
+
+cdef struct Columns:  # a phase along the width
+    Py_ssize_t first, count, step, source_step  # its outputs; all but the count are offsets
+    Segment* segments
+    Segment* segments_end
+
+cdef struct Depthwise:
+    const Geometry* g
+    Columns* phases  # in memory from the pool, which also holds the segments
+    Py_ssize_t count, tap_step
+    Py_ssize_t lines_read, lines_written  # of new memory, for each block and vector
 
 
-cdef int find_links(const Geometry* g, Links* table, bint backwards) except -1 nogil:
-    """Give table.counts[0] back with `release`."""
-    cdef Py_ssize_t weight_step = g.channels, source_step = g.channels, room = 0, position, tap, other
-    cdef Py_ssize_t sources[3]
-    cdef int axis
-    for axis in range(3):
-        table.sides[axis] = g.size[axis] if backwards else g.out[axis]
-        sources[axis] = g.out[axis] if backwards else g.size[axis]
-        room += table.sides[axis] * (1 + 2 * g.kernel[axis])
-    cdef Py_ssize_t* memory = <Py_ssize_t*>acquire(room, sizeof(Py_ssize_t))
-    for axis in range(3):
-        table.counts[axis], table.links[axis] = memory, <Link*>(memory + table.sides[axis])
-        memory += table.sides[axis] * (1 + 2 * g.kernel[axis])
-    for axis in range(2, -1, -1):
-        for position in range(table.sides[axis]):
-            room = 0
-            for tap in range(g.kernel[axis]):
-                if backwards:
-                    other = position + g.pad[axis] - tap * g.dilation[axis]
-                    other = -1 if other % g.stride[axis] else other // g.stride[axis]
-                else:
-                    other = position * g.stride[axis] + tap * g.dilation[axis] - g.pad[axis]
-                if 0 <= other < sources[axis]:
-                    table.links[axis][position * g.kernel[axis] + room] = Link(tap * weight_step, other * source_step)
-                    room += 1
-            table.counts[axis][position] = room
-        weight_step *= g.kernel[axis]
-        source_step *= sources[axis]
-    table.source_size, table.inner_count, table.inner_step = source_step, 0, g.stride[2] * g.channels
-    if g.kernel[2] == 3 and g.channels >= LANES and (g.stride[2] == 1 or not backwards):
-        for position in range(table.sides[2] - 1, -1, -1):
-            if table.counts[2][position] == 3:
-                table.inner_start, table.inner_count = position, table.inner_count + 1
+cdef inline Py_ssize_t depthwise_size(const Geometry* g) noexcept nogil:
+    """The prepared weight is (taps, channels), filled up to whole vectors."""
+    return volume(g.kernel) * round_up(g.channels, LANES)
+
+
+cdef void depthwise_prepare(const Geometry* g, const real* weight, real* prepared) noexcept nogil:
+    cdef Py_ssize_t taps = volume(g.kernel), channel, first, count, i
+    cdef vec columns[LANES]
+    for channel from 0 <= channel < g.channels by LANES:
+        for first from 0 <= first < taps by LANES:
+            count = min(<Py_ssize_t>LANES, taps - first)
+            read_columns(weight + channel * taps + first, taps, g.channels - channel, count, columns)
+            for i in range(count):
+                store(prepared + (first + i) * round_up(g.channels, LANES) + channel, columns[i])
+
+
+cdef Segment* cut_segments(const Depthwise* plan, Phase phase, Segment* segment) noexcept nogil:
+    """Write those of a phase from `segment` on, and return their end."""
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t step = phase.source_step, spacing, start, tap, width, source
+    if phase.tap_shift < 0:  # take the taps in the order of their inputs
+        phase.first_tap += (phase.taps - 1) * phase.tap_step
+        phase.source += (phase.taps - 1) * phase.tap_shift
+        phase.tap_step, phase.tap_shift = -phase.tap_step, -phase.tap_shift
+    spacing = phase.taps if step % phase.tap_shift else step // phase.tap_shift
+    for start in range(min(spacing, phase.taps)):
+        tap = start
+        while tap < phase.taps:
+            source = phase.source + tap * phase.tap_shift
+            width = min(ceil_div(phase.taps - tap, spacing), <Py_ssize_t>WIDEST_SEGMENT)
+            width -= width in (4, 6)  # these have no loop of their own
+            segment[0] = Segment(
+                width, (phase.first_tap + tap * phase.tap_step) * plan.tap_step,
+                spacing * phase.tap_step * plan.tap_step, source * g.channels, ceil_div(max(-source, 0), step),
+                min(ceil_div(max(g.size[2] - source, 0), step), phase.count + width - 1),
+            )
+            segment, tap = segment + 1, tap + width * spacing
+    return segment
+
+
+cdef int plan_depthwise(const Geometry* g, Depthwise* plan) except -1 nogil:
+    plan.g, plan.count, plan.tap_step = g, count_phases(g, 2), round_up(g.channels, LANES)
+    plan.phases = <Columns*>acquire(plan.count * sizeof(Columns) + g.kernel[2] * sizeof(Segment), 1)
+    cdef Segment* segments = <Segment*>(plan.phases + plan.count)
+    cdef Phase phase
+    cdef Py_ssize_t blocks = plan.count * ceil_div(g.out[2], plan.count * BLOCK_PIXELS) * ceil_div(g.channels, LANES), i
+    cdef Py_ssize_t pixel_bytes = g.channels * sizeof(real)
+    plan.lines_read = plan.lines_written = 0
+    if g.batch * (volume(g.size) + volume(g.out)) * pixel_bytes > CACHED_BYTES:
+        plan.lines_read = ceil_div(g.size[2] * (1 if g.transposed else g.stride[1]) * pixel_bytes, blocks * CACHE_LINE)
+        plan.lines_written = ceil_div(g.out[2] * pixel_bytes, blocks * CACHE_LINE)
+    for i in range(plan.count):
+        phase = phase_of(g, 2, i)
+        plan.phases[i] = Columns(
+            i * g.channels, phase.count, phase.step * g.channels, phase.source_step * g.channels, segments,
+            cut_segments(plan, phase, segments),
+        )
+        segments = plan.phases[i].segments_end
     return 0
 
 
-cdef inline Py_ssize_t links_of_row(const Geometry* g, const Links* table, Py_ssize_t row, Link* found) noexcept nogil:
-    """The links along depth and height, combined."""
-    cdef Py_ssize_t h = row % table.sides[1], d = row // table.sides[1] % table.sides[0], count = 0, i, j
-    cdef Py_ssize_t image = row // table.sides[1] // table.sides[0] * table.source_size
-    cdef const Link* deep = table.links[0] + d * g.kernel[0]
-    cdef const Link* high = table.links[1] + h * g.kernel[1]
-    for i in range(table.counts[0][d]):
-        for j in range(table.counts[1][h]):
-            found[count] = Link(deep[i].weight + high[j].weight, image + deep[i].source + high[j].source)
-            count += 1
+cdef inline Py_ssize_t links_size(const Geometry* g) noexcept nogil:
+    """Room for one thread's, in elements, with a gap before the next thread's."""
+    return round_up(g.kernel[0] * g.kernel[1] * sizeof(Link), 4 * CACHE_LINE) // sizeof(real)
+
+
+cdef Py_ssize_t link_row(const Depthwise* plan, Py_ssize_t row, Link* links) noexcept nogil:
+    """Returns their number."""
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t frame = row // g.out[1], image = frame // g.out[0], count = 0, i, j, d, h
+    cdef Phase deep = phase_of(g, 0, frame % g.out[0]), high = phase_of(g, 1, row % g.out[1])
+    for i in range(deep.taps):
+        for j in range(high.taps):
+            d, h = deep.source + i * deep.tap_shift, high.source + j * high.tap_shift
+            if 0 <= d < g.size[0] and 0 <= h < g.size[1]:
+                links[count].source = ((image * g.size[0] + d) * g.size[1] + h) * g.size[2] * g.channels
+                h = (deep.first_tap + i * deep.tap_step) * g.kernel[1] + high.first_tap + j * high.tap_step
+                links[count].weight = h * g.kernel[2] * plan.tap_step
+                count += 1
     return count
 
 
-cdef inline void gather_vectors(
-    int vectors, Py_ssize_t width, const real* x, const real* weight, const real* bias, real floor, real* y,
-    Py_ssize_t c, const Link* rows, Py_ssize_t row_count, const Link* columns, Py_ssize_t column_count
+cdef struct Stencil:  # what one vector of channels of a block reads
+    const real* x
+    real* weight
+    Py_ssize_t first, step, lanes  # the block's first output, and the distance between its inputs
+    const Link* links
+    Py_ssize_t height
+
+
+cdef inline void add_rows(
+    int width, bint to_taps, bint is_inside, vec* block, const Stencil* at, const Segment* segment
 ) noexcept nogil:
-    """The channels of one pixel from `c` on. `width` is less than LANES only with one vector."""
-    cdef vec sums[4]
-    cdef const real* values
-    cdef const real* taps
-    cdef Py_ssize_t i, j
-    cdef int v
-    x, weight = x + c, weight + c
-    for v in range(vectors):
-        sums[v] = splat(ZERO)
-        if bias:
-            sums[v] = load_up_to(bias + c + v * LANES, width)
-    for j in range(column_count):
-        for i in range(row_count):
-            values, taps = x + columns[j].source + rows[i].source, weight + columns[j].weight + rows[i].weight
-            for v in range(vectors):
-                sums[v] += load_up_to(values + v * LANES, width) * load_up_to(taps + v * LANES, width)
-    for v in range(vectors):
-        store_up_to(y + c + v * LANES, larger(splat(floor), sums[v]), width)
+    """If the block `is_inside`, all its inputs exist and are whole vectors."""
+    cdef vec values[BLOCK_PIXELS + WIDEST_SEGMENT]
+    cdef vec tap
+    cdef Py_ssize_t row
+    cdef Py_ssize_t first = min(max(segment.first - at.first, 0), 16), end = min(max(segment.end - at.first, 0), 16)
+    cdef unsigned existing = (1 << end) - 1 >> first << first  # a bit for each input
+    cdef const real* source
+    cdef real* weight
+    cdef int i, j
+    for row in range(at.height):
+        source, weight = at.x + segment.source + at.links[row].source, at.weight + segment.weight + at.links[row].weight
+        for i in range(BLOCK_PIXELS + width - 1):
+            if is_inside:
+                values[i] = load(source + i * at.step)
+            else:
+                values[i] = load_first(source + i * at.step, at.lanes) if existing & 1 << i else splat(ZERO)
+        for j in range(width):
+            if to_taps:
+                tap = values[j] * block[0]
+                for i in range(1, BLOCK_PIXELS):
+                    tap += values[i + j] * block[i]
+                store(weight, load(weight) + tap)
+            else:
+                tap = load(weight)
+                for i in range(BLOCK_PIXELS):
+                    block[i] += values[i + j] * tap
+            weight += segment.weight_step
 
 
-cdef inline void slide_three(
-    int height, bint overlapping, const real* x, Py_ssize_t x_step, const real* weight, const real* bias, real floor,
-    real* y, Py_ssize_t channels, Py_ssize_t pixels, const Link* rows, const Link* columns
+cdef inline void add_segment(
+    int width, bint to_taps, vec* block, const Stencil* at, const Segment* segment
 ) noexcept nogil:
-    """A stretch of pixels that all have `height` x 3 links, so that the taps can stay in registers.
+    if at.lanes >= LANES and segment.first <= at.first and at.first + BLOCK_PIXELS + width - 1 <= segment.end:
+        add_rows(width, to_taps, True, block, at, segment)
+    else:
+        add_rows(width, to_taps, False, block, at, segment)
 
-    If `overlapping`, each pixel's columns are its neighbour's, moved on by one: then each is loaded only once.
+
+cdef inline void add_segments(bint to_taps, vec* block, const Stencil* at, const Columns* phase) noexcept nogil:
+    cdef const Segment* segment = phase.segments
+    while segment < phase.segments_end:
+        if segment.width == 3:
+            add_segment(3, to_taps, block, at, segment)
+        elif segment.width == 2:
+            add_segment(2, to_taps, block, at, segment)
+        elif segment.width == 1:
+            add_segment(1, to_taps, block, at, segment)
+        elif segment.width == 5 or WIDEST_SEGMENT == 5:
+            add_segment(5, to_taps, block, at, segment)
+        else:
+            add_segment(WIDEST_SEGMENT, to_taps, block, at, segment)
+        segment += 1
+
+
+cdef struct Lookahead:  # memory for the next row, fetched a few cache lines with each block of this one
+    const char* at
+    Py_ssize_t lines
+
+
+cdef inline void fetch_ahead(Lookahead* ahead) noexcept nogil:
+    cdef Py_ssize_t _line
+    for _line in range(ahead.lines):
+        prefetch(ahead.at)
+        ahead.at += CACHE_LINE
+
+
+cdef inline Lookahead after_links(
+    const Depthwise* plan, const real* x, const Link* links, Py_ssize_t height
+) noexcept nogil:
+    """The rows of input that follow those in use. A block's reads are too far apart for the processor to foresee."""
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t last = max(links[0].source, links[height - 1].source) if height else 0
+    return Lookahead(<const char*>(x + last + g.size[2] * g.channels), plan.lines_read)
+
+
+cdef inline void slide(
+    int width, const real* x, const Pass* conv, const Link* links, const Columns* phase, real* y, Py_ssize_t channel
+) noexcept nogil:
+    """A row of one vector of channels, for three rows of three taps, which stay in registers.
+
+    The first segment has this `width`, and a second one has the rest. Each input adds to the sums of `width` outputs.
     """
+    cdef const Segment* wide = phase.segments
+    cdef const Segment* narrow = phase.segments + (width < 3)
+    cdef const real* lines[3]
     cdef vec taps[3][3]
     cdef vec sums[3]
-    cdef vec shift = splat(ZERO), lowest = splat(floor), value
-    cdef const real* lines[3]
-    cdef Py_ssize_t start, c, w, second = columns[1].source - columns[0].source
+    cdef vec shift = splat(ZERO), floor = splat(floor_of(&conv.epilogue)), value
+    cdef Py_ssize_t first = wide.first, end = wide.end, count = phase.count, step = phase.source_step
+    cdef Py_ssize_t y_step = phase.step, apart = narrow.source - wide.source - step, at = 0, position, tap
+    cdef Py_ssize_t narrow_first = narrow.first + 1, narrow_end = narrow.end + 1
     cdef int i, j
-    for start from 0 <= start < channels by LANES:
-        c = min(start, channels - LANES)  # a last, short vector overlaps the one before
-        if bias:
-            shift = load(bias + c)
-        for i in range(height):
-            lines[i] = x + rows[i].source + columns[0].source + c
-            for j in range(3):
-                taps[i][j] = load(weight + rows[i].weight + columns[j].weight + c)
-        sums[0] = sums[1] = shift
-        for w in range(-2 if overlapping else 0, pixels):
-            if overlapping:
-                sums[2], sums[1], sums[0] = sums[1], sums[0], shift
-                for i in range(height):
-                    value = load(lines[i] + (w + 2) * x_step)
-                    for j in range(3):
-                        sums[j] += value * taps[i][j]
-            else:
-                for j in range(3):
-                    sums[j] = load(lines[0] + w * x_step + j * second) * taps[0][j] + (shift if j == 0 else splat(ZERO))
-                    for i in range(1, height):
-                        sums[j] += load(lines[i] + w * x_step + j * second) * taps[i][j]
-                sums[2] += sums[0] + sums[1]
-            if w >= 0:
-                store(y + w * channels + c, larger(lowest, sums[2]))
+    if conv.epilogue.bias:
+        shift = load(conv.epilogue.bias + channel)
+    for i in range(3):
+        lines[i], sums[i] = x + links[i].source + wide.source + channel, shift
+        for j in range(3):
+            tap = wide.weight + j * wide.weight_step if j < width else narrow.weight
+            taps[i][j] = load(conv.weight + links[i].weight + tap + channel)
+    for position in range(count + width - 1):
+        sums[2], sums[1], sums[0] = sums[1], sums[0], shift
+        if first <= position < end:
+            for i in range(3):
+                value = load(lines[i] + at)
+                for j in range(width):
+                    sums[j] += value * taps[i][j]
+        if width == 2 and narrow_first <= position < narrow_end:
+            for i in range(3):
+                sums[1] += load(lines[i] + at + apart) * taps[i][2]
+        if position >= width - 1:
+            store(y + channel, larger(floor, sums[width - 1]))
+            y += y_step
+        at += step
 
 
-cdef void gather_stretch(
-    const Links* table, const real* x, const real* weight, const real* bias, real floor, real* y, Py_ssize_t channels,
-    const Link* rows, Py_ssize_t height, const Link* columns
-) noexcept nogil:
-    cdef Py_ssize_t step = table.inner_step, pixels = table.inner_count, first, count
-    # Few enough pixels at a time that a cache line is still there for its next vector of channels.
-    cdef Py_ssize_t together = ceil_div(pixels, ceil_div(pixels, max(8, 4096 // (step * <Py_ssize_t>sizeof(real)))))
-    cdef Link forwards[3]
-    cdef int j
-    for j in range(3):
-        forwards[j] = columns[j if columns[0].source < columns[1].source else 2 - j]
-    for first from 0 <= first < pixels by together:
-        count = min(together, pixels - first)
-        if height == 2:
-            slide_three(2, False, x, step, weight, bias, floor, y, channels, count, rows, forwards)
-        elif forwards[1].source - forwards[0].source == step:
-            slide_three(3, True, x, step, weight, bias, floor, y, channels, count, rows, forwards)
+cdef bint slide_row(const Depthwise* plan, const Pass* conv, const real* x, real* y, const Link* links) noexcept nogil:
+    """The commonest kernel has a loop of its own, for images that are in the cache. Returns whether it applied."""
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t start
+    if g.kernel[2] != 3 or g.dilation[2] > 1 or g.stride[2] > (1 if g.transposed else 2):
+        return False
+    if plan.lines_read or g.channels < LANES or conv.epilogue.addend:
+        return False
+    for start from 0 <= start < g.channels by LANES:
+        if plan.phases.segments.width == 3:
+            slide(3, x, conv, links, plan.phases, y, min(start, g.channels - LANES))
         else:
-            slide_three(3, False, x, step, weight, bias, floor, y, channels, count, rows, forwards)
-        x, y = x + count * step, y + count * channels
-
-
-cdef void gather_pixel(
-    const real* x, const real* weight, const real* bias, real floor, real* y, Py_ssize_t channels, const Link* rows,
-    Py_ssize_t height, const Link* columns, Py_ssize_t width
-) noexcept nogil:
-    cdef Py_ssize_t c = 0
-    while c + 4 * LANES <= channels:
-        gather_vectors(4, LANES, x, weight, bias, floor, y, c, rows, height, columns, width)
-        c += 4 * LANES
-    if c + 2 * LANES <= channels:
-        gather_vectors(2, LANES, x, weight, bias, floor, y, c, rows, height, columns, width)
-        c += 2 * LANES
-    while c < channels:
-        gather_vectors(1, channels - c, x, weight, bias, floor, y, c, rows, height, columns, width)
-        c += LANES
+            slide(2, x, conv, links, plan.phases, y, min(start, g.channels - LANES))
+    return True
 
 
 cdef void gather_row(
-    const Geometry* g, const Links* table, const PreparedConv* conv, const real* x, Py_ssize_t row, real* y, Link* rows
+    const Depthwise* plan, const Pass* conv, const real* x, Py_ssize_t row, real* y, Link* links
 ) noexcept nogil:
     """`y` is where this row goes."""
-    cdef Py_ssize_t channels = g.channels, w = 0, height = links_of_row(g, table, row, rows), width
-    cdef Epilogue epilogue = conv.epilogue
-    cdef bint rectifies = epilogue.activation == rectifier and not epilogue.addend
-    cdef real floor = ZERO if rectifies else -INF
-    cdef const Link* columns
-    cdef real* pixel
-    while w < table.sides[2]:
-        pixel, columns = y + w * channels, table.links[2] + w * g.kernel[2]
-        if 2 <= height <= 3 and w == table.inner_start and table.inner_count:
-            gather_stretch(table, x, conv.weight, epilogue.bias, floor, pixel, channels, rows, height, columns)
-            w += table.inner_count
-        else:
-            width = table.counts[2][w]
-            gather_pixel(x, conv.weight, epilogue.bias, floor, pixel, channels, rows, height, columns, width)
-            w += 1
-    if epilogue.addend:
-        epilogue.addend += row * w * channels
-    if not rectifies:
-        apply_epilogue(y, 0, w * channels, &epilogue)
+    cdef Py_ssize_t channels = plan.g.channels, length = plan.g.out[2] * channels, height = link_row(plan, row, links)
+    cdef const real* bias = conv.epilogue.bias
+    cdef const real* addend = conv.epilogue.addend
+    cdef vec block[BLOCK_PIXELS]
+    cdef vec shift = splat(ZERO), floor = splat(floor_of(&conv.epilogue))
+    cdef Py_ssize_t last = max(channels - LANES, 0)  # a last, short vector overlaps the one before: masks are slower
+    cdef Py_ssize_t index, first, start, channel, place
+    cdef Columns phase
+    cdef Stencil at
+    cdef Lookahead inputs = after_links(plan, x, links, height)
+    cdef Lookahead outputs = Lookahead(<const char*>(y + length), plan.lines_written)
+    cdef int i
+    for index in range(0 if height == 3 and slide_row(plan, conv, x, y, links) else plan.count):
+        phase = plan.phases[index]
+        for first from 0 <= first < phase.count by BLOCK_PIXELS:
+            for start from 0 <= start < channels by LANES:
+                channel = min(start, last)
+                at = Stencil(
+                    x + first * phase.source_step + channel, <real*>conv.weight + channel, first, phase.source_step,
+                    channels - channel, links, height,
+                )
+                fetch_ahead(&inputs)
+                fetch_ahead(&outputs)
+                if bias:
+                    shift = load_first(bias + channel, at.lanes)
+                for i in range(BLOCK_PIXELS):
+                    block[i] = shift
+                add_segments(False, block, &at, &phase)
+                place = phase.first + first * phase.step + channel
+                for i in range(BLOCK_PIXELS):
+                    if first + i < phase.count:
+                        if addend:
+                            block[i] += load_first(addend + row * length + place, at.lanes)
+                        store_first(y + place, larger(floor, block[i]), at.lanes)
+                        place += phase.step
+    activate(&conv.epilogue, y, length)
+
+
+cdef void correlate_row(
+    const Depthwise* plan, const real* x, const real* dy, Py_ssize_t row, real* sums, Link* links
+) noexcept nogil:
+    cdef Py_ssize_t channels = plan.g.channels, height = link_row(plan, row, links), first, channel
+    cdef Columns phase = plan.phases[0]
+    cdef vec block[BLOCK_PIXELS]
+    cdef const real* slopes
+    cdef Stencil at
+    cdef Lookahead inputs = after_links(plan, x, links, height)
+    cdef Lookahead outputs = Lookahead(<const char*>(dy + (row + 1) * phase.count * channels), plan.lines_written)
+    cdef int i
+    for first from 0 <= first < phase.count by BLOCK_PIXELS:
+        for channel from 0 <= channel < channels by LANES:
+            at = Stencil(
+                x + first * phase.source_step + channel, sums + channel, first, phase.source_step, channels - channel,
+                links, height,
+            )
+            fetch_ahead(&inputs)
+            fetch_ahead(&outputs)
+            slopes = dy + (row * phase.count + first) * channels + channel
+            for i in range(BLOCK_PIXELS):
+                block[i] = load_first(slopes, at.lanes) if first + i < phase.count else splat(ZERO)
+                slopes += channels
+            add_segments(True, block, &at, &phase)
+
+
+cdef inline Py_ssize_t rows_together(const Geometry* g) noexcept nogil:
+    return ceil_div(max(<Py_ssize_t>FEWEST_MIXED_PIXELS, MIXED_ELEMENTS // g.channels), g.out[2])
 
 
 cdef void gather_ranges(
-    const Links* table, const PreparedConv* conv, const PreparedConv* mixing, const real* x, real* y, real* memory, WorkQueues* work,
+    const Depthwise* plan, const Pass* conv, const Pass* mixing, const real* x, real* y, real* memory, WorkQueues* work,
     int thread
 ) noexcept nogil:
-    cdef const Geometry* g = conv.geometry
-    cdef Py_ssize_t width = table.sides[2], together = rows_together(g, width), first = 0, end = 0, count, filters, i
-    cdef Link* rows = <Link*>(memory + (round_up(together * width * g.channels, PANEL) if mixing else 0))
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t width = g.out[2], together = rows_together(g), first = 0, end = 0, count, filters, i
     cdef real* gathered
     cdef Epilogue epilogue
+    cdef unsigned state = flush_denormals()
     while first < end or pop_or_steal(work, thread, &first, &end):
-        count, gathered = min(together, end - first), memory if mixing else y + first * width * g.channels
+        count = min(together, end - first)
+        gathered = memory + links_size(g) if mixing else y + first * width * g.channels
         for i in range(count):
-            gather_row(g, table, conv, x, first + i, gathered + i * width * g.channels, rows)
+            gather_row(plan, conv, x, first + i, gathered + i * width * g.channels, <Link*>memory)
         if mixing:
             filters, epilogue = mixing.geometry.filters, mixing.epilogue
             if epilogue.addend:
@@ -210,109 +358,77 @@ cdef void gather_ranges(
                 strided(y + first * width * filters, filters, 1), count * width, filters, g.channels, epilogue,
             )
         first += count
+    restore_denormals(state)
 
 
-cdef inline Py_ssize_t rows_together(const Geometry* g, Py_ssize_t width) noexcept nogil:
-    """Enough for several register tiles, and few enough to stay in the first-level cache if they can."""
-    return ceil_div(max(4 * TILE_ROWS, 4096 // g.channels), width)
-
-
-cdef int depthwise_pass(PreparedConv conv, const PreparedConv* mixing, const real* x, real* y, bint backwards) except -1 nogil:
+cdef int depthwise_forward(Pass conv, const Pass* mixing, const real* x, real* y) except -1 nogil:
     """With `mixing`, a 1x1 convolution follows, on a few rows at a time while they are in the cache."""
     cdef const Geometry* g = conv.geometry
     cdef int threads = threads_for(2 * work_of(g) + (work_of(mixing.geometry) if mixing else 0)), thread
+    cdef Py_ssize_t gathered_size = rows_together(g) * g.out[2] * g.channels if mixing else 0
+    cdef Py_ssize_t room = links_size(g) + round_up(gathered_size, 2 * PANEL)
     cdef real* memory = NULL
-    cdef Links table
+    cdef Depthwise plan
     cdef WorkQueues work
-    find_links(g, &table, backwards)
-    cdef Py_ssize_t together = rows_together(g, table.sides[2])
-    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1] * sizeof(Link) // sizeof(real), 4 * PANEL)
-    room += round_up(together * table.sides[2] * g.channels, PANEL) if mixing else 0
+    plan_depthwise(g, &plan)
     try:
-        memory = scratch(threads * room)
-        partition(&work, g.batch * table.sides[0] * table.sides[1], together, threads)
+        memory = scratch(threads * room + (0 if conv.is_prepared else depthwise_size(g)))
+        if not conv.is_prepared:
+            depthwise_prepare(g, conv.weight, memory + threads * room)
+            conv.weight = memory + threads * room
+        partition(&work, g.batch * g.out[0] * g.out[1], rows_together(g), threads)
         for thread in prange(threads, num_threads=threads):
-            gather_ranges(&table, &conv, mixing, x, y, memory + thread * room, &work, thread)
+            gather_ranges(&plan, &conv, mixing, x, y, memory + thread * room, &work, thread)
     finally:
-        release(table.counts[0])
+        release(plan.phases)
         release(memory)
     return 0
 
 
-cdef void depthwise_prepare(const Geometry* g, const real* weight, real* prepared) noexcept nogil:
-    cdef Py_ssize_t taps = volume(g.kernel), tap, channel
-    for tap in range(taps):
-        for channel in range(g.channels):
-            prepared[tap * g.channels + channel] = weight[channel * taps + tap]
-
-
-cdef int depthwise_input_gradient(const Geometry* g, const real* weight, const real* dy, real* dx) except -1 nogil:
-    cdef real* prepared = scratch(volume(g.kernel) * g.channels)
-    try:
-        depthwise_prepare(g, weight, prepared)
-        return depthwise_pass(PreparedConv(g, prepared, no_epilogue(False)), NULL, dy, dx, True)
-    finally:
-        release(prepared)
-
-
-cdef inline void correlate_vectors(
-    int vectors, Py_ssize_t width, const real* x, Py_ssize_t x_step, const real* dy, Py_ssize_t dy_step,
-    Py_ssize_t count, real* totals
+cdef void backward_rows(
+    const Depthwise* plan, const Depthwise* back, const Pass* transposed, const Gradients* job, Py_ssize_t index,
+    Py_ssize_t count, real* sums, Link* links
 ) noexcept nogil:
-    cdef vec sums[4]
-    cdef Py_ssize_t i
-    cdef int v
-    for v in range(vectors):
-        sums[v] = splat(ZERO)
-    for i in range(count):
-        for v in range(vectors):
-            sums[v] += load_up_to(x + i * x_step + v * LANES, width) * load_up_to(dy + i * dy_step + v * LANES, width)
-    for v in range(vectors):
-        store_up_to(totals + v * LANES, load_up_to(totals + v * LANES, width) + sums[v], width)
-
-
-cdef void correlate_rows(
-    const Geometry* g, const Links* table, const real* x, const real* dy, real* sums, Py_ssize_t first, Py_ssize_t end,
-    Link* rows
-) noexcept nogil:
-    cdef Py_ssize_t channels = g.channels, step = g.stride[2] * channels, row, i, tap, shift, start, count, c, linked
-    cdef const real* values
-    cdef const real* slopes
-    cdef real* totals
-    memset(sums, 0, volume(g.kernel) * channels * sizeof(real))
+    """One of `count` equal parts of both gradients. The input's keeps pace, so that dy comes from memory only once."""
+    cdef const Geometry* g = plan.g
+    cdef Py_ssize_t rows = g.batch * g.out[0] * g.out[1], input_rows = g.batch * g.size[0] * g.size[1], row
+    cdef Py_ssize_t first = rows * index // count, end = rows * (index + 1) // count
+    cdef Py_ssize_t input_row = input_rows * index // count, input_end = input_rows * (index + 1) // count
+    cdef double pace = <double>input_rows / rows
+    cdef unsigned state = flush_denormals()
+    memset(sums, 0, depthwise_size(g) * sizeof(real))
     for row in range(first, end):
-        linked = links_of_row(g, table, row, rows)
-        for tap in range(g.kernel[2]):
-            shift = tap * g.dilation[2] - g.pad[2]
-            start = ceil_div(max(-shift, 0), g.stride[2])
-            count = min(g.out[2], ceil_div(max(g.size[2] - shift, 0), g.stride[2])) - start
-            for i in range(linked if count > 0 else 0):
-                values = x + rows[i].source + shift * channels + start * step
-                slopes, totals = dy + (row * g.out[2] + start) * channels, sums + rows[i].weight + tap * channels
-                c = 0
-                while c + 4 * LANES <= channels:
-                    correlate_vectors(4, LANES, values + c, step, slopes + c, channels, count, totals + c)
-                    c += 4 * LANES
-                while c < channels:
-                    correlate_vectors(1, channels - c, values + c, step, slopes + c, channels, count, totals + c)
-                    c += LANES
+        correlate_row(plan, job.x, job.dy, row, sums, links)
+        while job.dx and input_row < input_end and (input_row < row * pace or row == end - 1):
+            gather_row(back, transposed, job.dy, input_row, job.dx + input_row * g.size[2] * g.channels, links)
+            input_row += 1
+    restore_denormals(state)
 
 
-cdef int depthwise_weight_gradient(
-    const Geometry* g, const real* x, const real* dy, real* sums, Py_ssize_t lanes
-) except -1 nogil:
-    cdef Py_ssize_t room = round_up(g.kernel[0] * g.kernel[1], 8), count = g.batch * g.out[0] * g.out[1], lane
-    cdef Link* rows = NULL
-    cdef Links table
-    find_links(g, &table, False)
+cdef int depthwise_backward(const Geometry* g, Gradients job) except -1 nogil:
+    if not job.weight_gradient:
+        return input_gradient(g, &job) if job.dx else 0
+    cdef Geometry transpose = transpose_of(g)
+    cdef Py_ssize_t size = depthwise_size(g), count = count_partial_sums(g.batch * g.out[0] * g.out[1], size), index
+    cdef real* memory = NULL
+    cdef real* sums
+    cdef Depthwise plan, back
+    cdef Pass transposed
+    plan.phases = back.phases = NULL
     try:
-        rows = <Link*>acquire(lanes * room, sizeof(Link))
-        for lane in prange(lanes, schedule="static", num_threads=threads_for(2 * work_of(g))):
-            correlate_rows(
-                g, &table, x, dy, sums + lane * volume(g.kernel) * g.channels, count * lane // lanes,
-                count * (lane + 1) // lanes, rows + lane * room,
+        plan_depthwise(g, &plan)
+        plan_depthwise(&transpose, &back)
+        memory = scratch(size + count * (size + links_size(g)))
+        transposed, sums = Pass(&transpose, memory, True, no_epilogue(False)), memory + size
+        depthwise_prepare(g, job.weight, memory)
+        for index in prange(count, schedule="static", num_threads=threads_for(2 * work_of(g))):
+            backward_rows(
+                &plan, &back, &transposed, &job, index, count, sums + index * size,
+                <Link*>(sums + count * size + index * links_size(g)),
             )
+        add_weight_gradient(g, &job, sums, count, plan.tap_step)
     finally:
-        release(table.counts[0])
-        release(rows)
+        release(plan.phases)
+        release(back.phases)
+        release(memory)
     return 0

@@ -9,6 +9,10 @@ cdef extern from *:
     const real NEAR "((REAL)0.625)"
     const real FAR "((REAL)1.5)"
 
+cdef enum:
+    # A tile's pixels are too far apart for the processor to foresee, so those of the tile after next are prefetched.
+    PIXELS_AHEAD = 8
+
 
 cdef inline real weight_of(int n, int point) noexcept nogil:
     cdef real near = NEAR * NEAR, far = FAR * FAR
@@ -85,36 +89,30 @@ cdef inline void combine(int n, int length, const vec* u, vec* g, int step) noex
 
 
 cdef struct Window:  # where a tile lies in an image, which may not hold all of it
-    real* corner
-    Py_ssize_t row_step, column_step
+    Py_ssize_t corner, row_step, column_step  # offsets
     int top, bottom, left, right  # the rows and columns of the tile that are inside
-    Py_ssize_t ahead  # from here to a tile that comes soon, which is fetched meanwhile
-
-
-cdef inline void read_column(const Window* window, int side, int j, Py_ssize_t channel, vec* column) noexcept nogil:
-    cdef int i
-    for i in range(side):
-        column[i] = splat(ZERO)
-        if side < 6 or (i >= 2 and j >= 2):
-            prefetch(window.corner + window.ahead + channel + i * window.row_step + j * window.column_step)
-    if window.left <= j < window.right:
-        for i in range(side):
-            if window.top <= i < window.bottom:
-                column[i] = load(window.corner + channel + i * window.row_step + j * window.column_step)
 
 
 cdef inline void to_points(
-    int n, int side, Window window, Py_ssize_t channels, real* points, Py_ssize_t point_step
+    int n, int side, const real* images, Window window, Py_ssize_t channels, real* points, Py_ssize_t point_step
 ) noexcept nogil:
     """A window of n x n inputs is spread; a smaller one, of the output's gradient, is evaluated."""
     cdef vec line[6]
     cdef vec half[6][6]
-    cdef Py_ssize_t start, channel
+    cdef const real* source
+    cdef Py_ssize_t channel
     cdef int i, j
-    for start from 0 <= start < channels by LANES:
-        channel = min(start, channels - LANES)  # a last, short vector overlaps the one before
+    for channel from 0 <= channel < channels by LANES:
         for j in range(side):
-            read_column(&window, side, j, channel, line)
+            source = images + window.corner + channel + j * window.column_step
+            for i in range(side):
+                line[i] = splat(ZERO)
+                if PIXELS_AHEAD and (side < 6 or (i >= 2 and j >= 2)):  # the rest belong to earlier tiles too
+                    prefetch(source + i * window.row_step + PIXELS_AHEAD * window.column_step)
+            if window.left <= j < window.right:
+                for i in range(side):
+                    if window.top <= i < window.bottom:
+                        line[i] = load_first(source + i * window.row_step, channels - channel)
             if side == n:
                 spread(n, line, &half[0][j], 6)
             else:
@@ -144,94 +142,83 @@ cdef inline void read_points(
 
 
 cdef inline void to_output(
-    int n, int side, Window window, Py_ssize_t channels, const real* points, Py_ssize_t point_step, const real* bias
+    int n, int side, real* y, Window window, Py_ssize_t channels, const real* points, Py_ssize_t point_step,
+    const real* bias, const real* addend, real floor
 ) noexcept nogil:
     cdef vec line[6]
     cdef vec half[36]
-    cdef vec shift = splat(ZERO)
-    cdef real* target
-    cdef Py_ssize_t start, channel
+    cdef vec shift = splat(ZERO), value
+    cdef Py_ssize_t channel, at
     cdef int i, j
-    for start from 0 <= start < channels by LANES:
-        channel = min(start, channels - LANES)
+    for channel from 0 <= channel < channels by LANES:
         read_points(n, side, points + channel, point_step, half)
         if bias:
-            shift = load(bias + channel)
+            shift = load_first(bias + channel, channels - channel)
         for i in range(window.bottom):
             combine(n, side, half + 6 * i, line, 1)
             for j in range(side):
                 if j < window.right:
-                    target = window.corner + channel + i * window.row_step + j * window.column_step
-                    prefetch(target + window.ahead)
-                    store(target, line[j] + shift)
+                    at, value = window.corner + channel + i * window.row_step + j * window.column_step, line[j] + shift
+                    if PIXELS_AHEAD:
+                        prefetch(y + at + PIXELS_AHEAD * window.column_step)
+                    if addend:
+                        value += load_first(addend + at, channels - channel)
+                    store_first(y + at, larger(splat(floor), value), channels - channel)
 
 
 cdef inline void to_input_gradient(
-    int n, Window window, Py_ssize_t channels, const real* points, Py_ssize_t point_step, int rows_written,
+    int n, real* dx, Window window, Py_ssize_t channels, const real* points, Py_ssize_t point_step, int rows_written,
     int columns_written
 ) noexcept nogil:
     """Windows overlap: the first rows and columns add to what earlier tiles wrote, and the others are set."""
-    cdef real ramp[2 * LANES]
     cdef vec line[6]
     cdef vec half[36]
-    cdef vec unseen = splat(ONE)
-    cdef Py_ssize_t start, channel
+    cdef Py_ssize_t channel
     cdef real* target
     cdef int i, j, written
-    for start from 0 <= start < channels by LANES:
-        channel = min(start, channels - LANES)
-        if channel < start:  # the lanes that overlap the vector before must not be added twice
-            store(ramp, splat(ZERO))
-            store(ramp + LANES, splat(ONE))
-            unseen = load(ramp + LANES - (start - channel))
+    for channel from 0 <= channel < channels by LANES:
         read_points(n, n, points + channel, point_step, half)
         for i in range(window.top, window.bottom):
             collect(n, half + 6 * i, line, 1)
             written = n if i < rows_written else columns_written
             for j in range(n):
                 if window.left <= j < window.right:
-                    target = window.corner + channel + i * window.row_step + j * window.column_step
-                    prefetch(target + window.ahead)
+                    target = dx + window.corner + channel + i * window.row_step + j * window.column_step
+                    if PIXELS_AHEAD:
+                        prefetch(target + PIXELS_AHEAD * window.column_step)
                     if j < written:
-                        line[j] = load(target) + unseen * line[j]
-                    store(target, line[j])
+                        line[j] += load_first(target, channels - channel)
+                    store_first(target, line[j], channels - channel)
 
 
 cdef inline void filter_to_points(
-    int n, int side, const real* taps, real* points, Py_ssize_t point_step
+    int n, int side, const real* taps, Py_ssize_t tap_step, real* points, Py_ssize_t point_step
 ) noexcept nogil:
-    """One row of a panel, from its `taps` packed as (side * side, PANEL)."""
+    """A vector of filters."""
     cdef vec line[6]
     cdef vec half[6][6]
-    cdef int i, j, lane
-    for lane from 0 <= lane < PANEL by LANES:
-        for j in range(side):
-            for i in range(side):
-                line[i] = load(taps + (i * side + j) * PANEL + lane)
-            evaluate(n, side, line, &half[0][j], 6)
-        for i in range(n):
-            evaluate(n, side, half[i], line, 1)
-            for j in range(n):
-                store(points + (i * n + j) * point_step + lane, line[j] * (weight_of(n, i) * weight_of(n, j)))
+    cdef int i, j
+    for j in range(side):
+        for i in range(side):
+            line[i] = load(taps + (i * side + j) * tap_step)
+        evaluate(n, side, line, &half[0][j], 6)
+    for i in range(n):
+        evaluate(n, side, half[i], line, 1)
+        for j in range(n):
+            store(points, line[j] * (weight_of(n, i) * weight_of(n, j)))
+            points += point_step
 
 
 cdef inline void points_to_filter(
-    int n, int side, const real* points, Py_ssize_t point_step, Py_ssize_t lanes, Py_ssize_t lane_step, real* taps,
-    Py_ssize_t tap_step
+    int n, int side, const real* points, Py_ssize_t point_step, real* taps, Py_ssize_t tap_step
 ) noexcept nogil:
-    """The gradient of a vector of filters, from its partial sums at the points."""
+    """The gradient of a vector of filters, from that at the points."""
     cdef vec line[6]
     cdef vec half[6][6]
-    cdef Py_ssize_t lane
     cdef int i, j
     for j in range(n):
         for i in range(n):
-            line[i] = splat(ZERO)
-        for lane in range(lanes):
-            for i in range(n):
-                line[i] += load(points + lane * lane_step + (i * n + j) * point_step)
-        for i in range(n):
-            line[i] *= weight_of(n, i) * weight_of(n, j)
+            line[i] = load(points + (i * n + j) * point_step) * (weight_of(n, i) * weight_of(n, j))
         combine(n, side, line, &half[0][j], 6)
     for i in range(side):
         combine(n, side, half[i], line, 1)

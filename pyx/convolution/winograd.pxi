@@ -1,347 +1,281 @@
-# Winograd's convolution: tiles go to n x n points, where each point is one matrix product over the channels.
-# The gradients run the same steps transposed, and share the transform of the output's gradient.
+# Winograd's convolution: tiles and filters go to n x n points, where each point is one matrix product over the
+# channels.
 #
-# Where the filters are small, each thread takes blocks of tiles through all steps in its own cache. Where they are
-# large, or tiles are few, the threads share a block and divide its points, so that each reads a part of the filters.
+# At the points a 3x3 filter takes up to four times its own room. Small weights are kept there all the same. Large ones
+# are *streamed*: a piece of a few channels and filters is transformed into the second-level cache, used for a block of
+# tiles, and overwritten by the next piece. That reads a quarter as much memory, and needs no form for each size of
+# tile.
+#
+# With enough tiles, each thread takes blocks of them through all the steps. With few, the threads share one block and
+# divide the filters, so that each reads only its part of the weight.
 
 cdef enum:
-    PRIVATE_BLOCK_BYTES = 192 << 10
-    SHARED_BLOCK_BYTES = 4 << 20
-
-cdef struct Block:  # consecutive tiles, and room for them at the points: (points, tiles, channels or filters)
-    const Geometry* g
-    Py_ssize_t first, count
-    real* inputs
-    real* outputs
-    Py_ssize_t input_step, output_step  # from one point to the next
-
-cdef struct Gradients:
-    const real* x
-    const real* dy
-    const real* filters  # at the points, transposed
-    real* dx  # or NULL
-    real* sums  # or NULL: (points, channels, filters)
-
-
-cdef inline int points_of(const Geometry* g) noexcept nogil:
-    return g.tile + g.kernel[2] - 1
+    KEPT_POINTS = 160 << 10  # elements of a weight at the points that fit the second-level cache: 64 x 64 planes
+    BLOCK_BYTES = 192 << 10  # of the tiles at the points, beside such a weight
+    FEWEST_BLOCK_TILES = 4 * TILE_ROWS  # that repay reading the weight again
+    FEWEST_OWN_TILES = 3 * TILE_ROWS  # for each thread, below which it is better to divide the filters
+    # A streamed piece and its block's outputs share the second-level cache: each is 36 x 64 x PIECE_FILTERS elements.
+    PIECE_CHANNELS = 64
+    PIECE_FILTERS = PANEL
+    STREAMED_TILES = 11 * TILE_ROWS
+    FEWEST_OWN_STREAMED_TILES = 8 * TILE_ROWS  # for each thread, which then transforms the whole weight for itself
+    # From so many tiles on, streaming would transform each piece several times. A weight of up to so many elements at
+    # the points, which the third-level cache holds, is then transformed once, as a whole.
+    MANY_TILES = 192
+    WHOLE_POINTS = 1 << 20
 
 
 cdef bint suits_winograd(const Geometry* g) noexcept nogil:
     cdef Py_ssize_t side = g.kernel[2]
-    return (
-        g.groups == 1 == volume(g.stride) == volume(g.dilation) == g.kernel[0] == g.size[0] == g.out[0] and not g.pad[0]
-        and g.kernel[1] == side and (side == 3 and g.tile == 4 or side in (3, 5) and g.tile == 2)
-        and min(g.channels, g.filters) >= LANES and max(g.pad[1], g.pad[2]) < side
-        and g.size[1] + g.pad[1] < g.out[1] + side and g.size[2] + g.pad[2] < g.out[2] + side
-    )
+    cdef int i
+    for i in range(3):
+        if g.stride[i] > 1 or g.size[i] + g.pad[i] > g.out[i] + reach(g, i):
+            return False
+    return g.groups == 1 and g.kernel[1] == side and (side == 3 and g.tile == 4 or side in (3, 5) and g.tile == 2)
 
 
-cdef inline Py_ssize_t off_beat(Py_ssize_t count) noexcept nogil:
-    """At least `count` elements, in an odd number of cache lines, so that such steps use all the cache's sets."""
-    cdef Py_ssize_t line = 64 // sizeof(real)
-    return (ceil_div(count, line) | 1) * line
+cdef inline Py_ssize_t count_weights_at_points(const Geometry* g) noexcept nogil:
+    return count_points(g) * g.kernel[0] * g.channels * g.filters
 
 
-cdef inline Py_ssize_t row_length(Py_ssize_t channels) noexcept nogil:
-    return round_up(channels, LANES) if channels * sizeof(real) < 256 else off_beat(channels)
+cdef inline bint keeps_points(const Geometry* g) noexcept nogil:
+    """Whether the prepared weight is at the points: for each tap in depth and each point, a packed matrix."""
+    return g.method == WINOGRAD and count_weights_at_points(g) <= KEPT_POINTS
 
 
-cdef inline Py_ssize_t filter_step(Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    return off_beat(packed_size(rows, columns))
+cdef inline Py_ssize_t filter_step(const Geometry* g) noexcept nogil:
+    return staggered(packed_size(g.channels, g.filters))
 
 
-cdef inline Py_ssize_t tiles_per_image(const Geometry* g) noexcept nogil:
-    return ceil_div(g.out[1], g.tile) * ceil_div(g.out[2], g.tile)
+cdef inline Py_ssize_t points_size(const Geometry* g) noexcept nogil:
+    return g.kernel[0] * count_points(g) * filter_step(g)
 
 
-cdef Block plan_block(const Geometry* g, Py_ssize_t tiles, bint shared) noexcept nogil:
-    """Equal blocks for so many tiles; `count` is the largest's size."""
-    cdef Py_ssize_t tile_bytes = points_of(g) ** 2 * (g.channels + g.filters) * sizeof(real)
-    cdef Py_ssize_t most = max(SHARED_BLOCK_BYTES // tile_bytes, 96) if shared else PRIVATE_BLOCK_BYTES // tile_bytes
-    cdef Py_ssize_t count = ceil_div(tiles, ceil_div(tiles, max(most, (g.channels + g.filters) // 3, 4 * TILE_ROWS)))
-    count = min(tiles, round_up(count, TILE_ROWS))
-    return Block(
-        g, 0, count, NULL, NULL, off_beat(count * row_length(g.channels)), off_beat(count * row_length(g.filters))
-    )
+cdef inline Py_ssize_t row_length(Py_ssize_t planes) noexcept nogil:
+    """Of a tile at one point. Long rows are staggered, since the weight's gradient reads down their columns."""
+    return round_up(planes, LANES) if planes * sizeof(real) < 4 * CACHE_LINE else staggered(planes)
 
 
-cdef inline Py_ssize_t block_size(const Block* block) noexcept nogil:
-    return points_of(block.g) ** 2 * (block.input_step + block.output_step)
+cdef inline Planes piece_of(Py_ssize_t planes, Py_ssize_t width, Py_ssize_t index) noexcept nogil:
+    return Planes(index * width, min(width, planes - index * width))
 
 
-cdef inline Block placed(Block block, real* memory, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    block.first, block.count = first, min(block.count, end - first)
-    block.inputs, block.outputs = memory, memory + points_of(block.g) ** 2 * block.input_step
-    return block
+cdef void transform_filters(const Geometry* g, const real* weight, Source source, real* points) noexcept nogil:
+    """Each task is a vector's count of channels of one panel."""
+    cdef Py_ssize_t down = ceil_div(g.channels, LANES), panels = ceil_div(g.filters, PANEL), task, depth_tap, first
+    cdef Planes channels
+    for task in prange(g.kernel[0] * panels * down, schedule="static", num_threads=threads_for(2 * points_size(g))):
+        depth_tap, first = task // down // panels, task // down % panels * PANEL
+        channels = piece_of(g.channels, LANES, task % down)
+        transform_panel(
+            g, weight, source, depth_tap, channels, first,
+            points + depth_tap * count_points(g) * filter_step(g) + first * g.channels + channels.first * PANEL,
+            filter_step(g),
+        )
 
 
-cdef inline Window window_of(const Geometry* g, const real* images, Py_ssize_t tile, bint of_input) noexcept nogil:
-    cdef Py_ssize_t across = ceil_div(g.out[2], g.tile), down = ceil_div(g.out[1], g.tile)
-    cdef Py_ssize_t top = tile // across % down * g.tile, left = tile % across * g.tile
-    cdef Py_ssize_t height = g.out[1], width = g.out[2], channels = g.filters, side = g.tile
-    if of_input:
-        top, left = top - g.pad[1], left - g.pad[2]
-        height, width, channels, side = g.size[1], g.size[2], g.channels, points_of(g)
-    cdef Py_ssize_t ahead = 2 if tile % across + 2 < across else width + 2 - across
-    return Window(
-        <real*>images + ((tile // across // down * height + top) * width + left) * channels, width * channels, channels,
-        max(-top, 0), min(side, height - top), max(-left, 0), min(side, width - left), ahead * g.tile * channels,
-    )
+cdef struct Forward:
+    const Geometry* g
+    const real* x
+    const real* weight
+    real* y
+    Epilogue epilogue
+    bint is_streamed  # from the `source`; otherwise the weight is at the points
+    Source source
+    Py_ssize_t tiles  # in the largest block
+    Py_ssize_t channels, filters  # in a piece
+    # The layouts. A block's inputs are a slab like `inputs` for each tap in depth and each piece of the channels.
+    Points inputs, outputs, piece
 
 
-cdef void spread_inputs(const Block* block, const real* x, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    cdef const Geometry* g = block.g
-    cdef Py_ssize_t i
-    cdef real* points
-    for i in range(first, end):
-        points = block.inputs + i * row_length(g.channels)
-        if points_of(g) == 6:
-            to_points(6, 6, window_of(g, x, block.first + i, True), g.channels, points, block.input_step)
-        else:
-            to_points(4, 4, window_of(g, x, block.first + i, True), g.channels, points, block.input_step)
+cdef inline Py_ssize_t count_slabs(const Forward* job) noexcept nogil:
+    return job.g.kernel[0] * ceil_div(job.g.channels, job.channels)
 
 
-cdef void evaluate_gradients(const Block* block, const real* dy, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    cdef const Geometry* g = block.g
-    cdef Py_ssize_t i
-    cdef Window window
-    cdef real* points
-    for i in range(first, end):
-        window, points = window_of(g, dy, block.first + i, False), block.outputs + i * row_length(g.filters)
-        if g.tile == 4:
-            to_points(6, 4, window, g.filters, points, block.output_step)
-        elif points_of(g) == 6:
-            to_points(6, 2, window, g.filters, points, block.output_step)
-        else:
-            to_points(4, 2, window, g.filters, points, block.output_step)
+cdef inline Py_ssize_t inputs_size(const Forward* job) noexcept nogil:
+    return count_slabs(job) * count_points(job.g) * job.inputs.point_step
 
 
-cdef void combine_outputs(
-    const Block* block, real* y, const Epilogue* epilogue, Py_ssize_t first, Py_ssize_t end
+cdef inline Points slab_of(const Forward* job, real* inputs, Py_ssize_t slab, Py_ssize_t row) noexcept nogil:
+    inputs += slab * count_points(job.g) * job.inputs.point_step + row * job.inputs.row_step
+    return Points(inputs, job.inputs.row_step, job.inputs.point_step)
+
+
+cdef void spread_slab(const Forward* job, Tiles tiles, real* inputs, Py_ssize_t slab, Py_ssize_t row) noexcept nogil:
+    """`row` is the place of the first of these tiles in their block."""
+    cdef Py_ssize_t pieces = ceil_div(job.g.channels, job.channels)
+    cdef Planes channels = piece_of(job.g.channels, job.channels, slab % pieces)
+    spread_inputs(job.g, job.x, tiles, slab // pieces, channels, slab_of(job, inputs, slab, row))
+
+
+cdef struct Runs:  # evenly spaced stretches of memory, to be prefetched a few cache lines at a time
+    const real* start
+    Py_ssize_t count, length, step
+    Py_ssize_t done  # of the first
+
+
+cdef inline Runs runs_of(
+    const Geometry* g, const real* weight, Source source, Py_ssize_t depth_tap, Planes channels, Planes filters
 ) noexcept nogil:
-    cdef const Geometry* g = block.g
-    cdef Py_ssize_t i, row
-    cdef Window window
-    cdef const real* points
-    for i in range(first, end):
-        window, points = window_of(g, y, block.first + i, False), block.outputs + i * row_length(g.filters)
-        if g.tile == 4:
-            to_output(6, 4, window, g.filters, points, block.output_step, epilogue.bias)
-        elif points_of(g) == 6:
-            to_output(6, 2, window, g.filters, points, block.output_step, epilogue.bias)
-        else:
-            to_output(4, 2, window, g.filters, points, block.output_step, epilogue.bias)
-        for row in range(window.bottom):
-            apply_epilogue(y, window.corner - y + row * window.row_step, window.right * g.filters, epilogue)
+    """Where a piece of the weight lies, or its first panel."""
+    cdef PlainWeight steps = steps_of(g)
+    cdef Py_ssize_t area = g.kernel[1] * g.kernel[2]
+    if source == PANELS:
+        weight += filters.first * patch_length(g) + (depth_tap * area * g.channels + channels.first) * PANEL
+        return Runs(weight, area, channels.count * PANEL, g.channels * PANEL, 0)
+    weight += filters.first * steps.filter_step + channels.first * steps.channel_step
+    if g.transposed:
+        return Runs(weight, channels.count, filters.count * steps.filter_step, steps.channel_step, 0)
+    return Runs(weight, filters.count, channels.count * steps.channel_step, steps.filter_step, 0)
 
 
-cdef void collect_gradients(const Block* block, real* dx, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    """The tiles of an image must come in order."""
-    cdef const Geometry* g = block.g
-    cdef Py_ssize_t across = ceil_div(g.out[2], g.tile), i, tile
-    cdef int overlap = g.kernel[2] - 1, rows, columns
-    cdef const real* points
-    for i in range(first, end):
-        tile, points = block.first + i, block.inputs + i * row_length(g.channels)
-        rows, columns = overlap if tile % tiles_per_image(g) >= across else 0, overlap if tile % across else 0
-        if points_of(g) == 6:
-            to_input_gradient(6, window_of(g, dx, tile, True), g.channels, points, block.input_step, rows, columns)
-        else:
-            to_input_gradient(4, window_of(g, dx, tile, True), g.channels, points, block.input_step, rows, columns)
+cdef inline void fetch_runs(Runs* runs, Py_ssize_t elements) noexcept nogil:
+    while elements > 0 and runs.count > 0:
+        prefetch_far(runs.start + runs.done)
+        runs.done, elements = runs.done + CACHE_LINE // sizeof(real), elements - CACHE_LINE // sizeof(real)
+        if runs.done >= runs.length:
+            runs.start, runs.count, runs.done = runs.start + runs.step, runs.count - 1, 0
 
 
-cdef void transform_panel_row(
-    const Geometry* g, const real* weight, real* points, bint transposed, Py_ssize_t index
+cdef inline Runs following_piece(const Forward* job, Py_ssize_t slab, Planes filters) noexcept nogil:
+    cdef const Geometry* g = job.g
+    cdef Py_ssize_t pieces = ceil_div(g.channels, job.channels)
+    slab += 1
+    if slab == count_slabs(job):
+        slab = 0
+        filters.first = filters.first + filters.count if filters.first + filters.count < g.filters else 0
+        filters.count = min(job.filters, g.filters - filters.first)
+    cdef Planes channels = piece_of(g.channels, job.channels, slab % pieces)
+    return runs_of(g, job.weight, job.source, slab // pieces, channels, filters)
+
+
+cdef void finish_filters(
+    const Forward* job, Tiles tiles, real* inputs, Py_ssize_t row, Planes filters, real* workspace
 ) noexcept nogil:
-    cdef real buffer[25 * PANEL]
-    cdef Py_ssize_t taps = volume(g.kernel), rows = g.channels, columns = g.filters
-    cdef Py_ssize_t row_step = taps, column_step = g.channels * taps
-    if transposed:
-        rows, columns, row_step, column_step = columns, rows, column_step, row_step
-    cdef Py_ssize_t first = index // rows * PANEL, step = filter_step(rows, columns)
-    weight += index % rows * row_step + first * column_step
-    pack(strided(weight, 1, column_step), taps, min(<Py_ssize_t>PANEL, columns - first), buffer)
-    if g.tile == 4:
-        filter_to_points(6, 3, buffer, points + index * PANEL, step)
-    elif points_of(g) == 6:
-        filter_to_points(6, 5, buffer, points + index * PANEL, step)
-    else:
-        filter_to_points(4, 3, buffer, points + index * PANEL, step)
+    """The output of some tiles and filters, from the inputs at the points."""
+    cdef const Geometry* g = job.g
+    cdef Py_ssize_t pieces = ceil_div(g.channels, job.channels), step = job.piece.point_step, slab, first
+    cdef Points outputs = Points(workspace, job.outputs.row_step, job.outputs.point_step), source
+    cdef real* piece = workspace + count_points(g) * outputs.point_step
+    cdef Py_ssize_t together = 1 if job.is_streamed else count_points(g), portion = 0, point
+    cdef Runs following = Runs(NULL, 0, 0, 0, 0)
+    cdef Planes channels
+    for slab in range(count_slabs(job)):
+        channels, source = piece_of(g.channels, job.channels, slab % pieces), slab_of(job, inputs, slab, row)
+        if job.is_streamed:
+            for first from 0 <= first < filters.count by PANEL:
+                transform_panel(
+                    g, job.weight, job.source, slab // pieces, channels, filters.first + first,
+                    piece + first * channels.count, step,
+                )
+            following = following_piece(job, slab, filters)
+            portion = ceil_div(following.count * following.length, count_points(g))
+        else:
+            piece = <real*>job.weight + slab * count_points(g) * step + filters.first * g.channels
+        for point from 0 <= point < count_points(g) by together:
+            fetch_runs(&following, portion)
+            multiply_many(
+                strided(source.data + point * source.point_step, source.row_step, 1),
+                packed(piece + point * step, channels.count),
+                strided(outputs.data + point * outputs.point_step, outputs.row_step, 1), tiles.count,
+                round_up(filters.count, LANES), channels.count, slab > 0, together, source.point_step, step,
+                outputs.point_step,
+            )
+    combine_outputs(g, job.y, &job.epilogue, tiles, filters, outputs)
 
 
-cdef void transform_filters(const Geometry* g, const real* weight, real* points, bint transposed) noexcept nogil:
-    """For each point a packed (channels, filters) matrix, or its transpose."""
-    cdef Py_ssize_t size = packed_size(g.filters, g.channels) if transposed else packed_size(g.channels, g.filters), i
-    for i in prange(size // PANEL, schedule="static", num_threads=threads_for(100 * size)):
-        transform_panel_row(g, weight, points, transposed, i)
-
-
-cdef void multiply_points(const Block* block, const real* filters, int first, int end) noexcept nogil:
-    cdef const Geometry* g = block.g
-    cdef Py_ssize_t step = filter_step(g.channels, g.filters)
-    multiply_many(
-        strided(block.inputs + first * block.input_step, row_length(g.channels), 1),
-        packed(filters + first * step, g.channels),
-        strided(block.outputs + first * block.output_step, row_length(g.filters), 1), block.count,
-        round_up(g.filters, LANES), g.channels, False, end - first, block.input_step, step, block.output_step,
-    )
-
-
-cdef void forward_tiles(
-    Block plan, real* memory, const real* x, const real* filters, real* y, const Epilogue* epilogue, WorkQueues* work, int thread
-) noexcept nogil:
-    cdef Py_ssize_t first = 0, end = 0
-    cdef Block block
+cdef void forward_own_blocks(const Forward* job, WorkQueues* work, int thread, real* memory) noexcept nogil:
+    cdef Py_ssize_t first = 0, end = 0, i
+    cdef Tiles tiles
     while first < end or pop_or_steal(work, thread, &first, &end):
-        block = placed(plan, memory, first, end)
-        spread_inputs(&block, x, 0, block.count)
-        multiply_points(&block, filters, 0, points_of(plan.g) ** 2)
-        combine_outputs(&block, y, epilogue, 0, block.count)
-        first += block.count
+        tiles = Tiles(first, min(job.tiles, end - first))
+        for i in range(count_slabs(job)):
+            spread_slab(job, tiles, memory, i, 0)
+        for i in range(ceil_div(job.g.filters, job.filters)):
+            finish_filters(job, tiles, memory, 0, piece_of(job.g.filters, job.filters, i), memory + inputs_size(job))
+        first += tiles.count
 
 
-cdef int winograd_forward(
-    const Geometry* g, const real* x, const real* filters, real* y, Epilogue epilogue
-) except -1 nogil:
-    cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first = 0
-    cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
-    cdef Py_ssize_t filter_bytes = points * g.channels * g.filters * sizeof(real)
-    cdef bint shared = filter_bytes > 1 << 20 or (threads > 1 and tiles < 3 * TILE_ROWS * threads)
-    cdef Block plan = plan_block(g, tiles if shared else ceil_div(tiles, threads), shared), block
-    cdef real* memory = scratch(block_size(&plan) * (1 if shared else threads))
+cdef inline Tiles part_of(Tiles block, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:
+    cdef Py_ssize_t first = block.count * part // parts
+    return Tiles(block.first + first, block.count * (part + 1) // parts - first)
+
+
+cdef void forward_shared_block(
+    const Forward* job, Tiles block, int threads, real* inputs, Py_ssize_t room
+) noexcept nogil:
+    """With more threads than pieces of the filters, those that have the same piece divide its tiles."""
+    cdef Py_ssize_t pieces = ceil_div(job.g.filters, job.filters), parts = ceil_div(threads, pieces), task
+    cdef Tiles tiles
+    cdef int thread
+    for task in prange(count_slabs(job) * threads, schedule="static", num_threads=threads):
+        tiles = part_of(block, task % threads, threads)
+        spread_slab(job, tiles, inputs, task // threads, tiles.first - block.first)
+    for thread in prange(threads, num_threads=threads):
+        for task in range(pieces * parts * thread // threads, pieces * parts * (thread + 1) // threads):
+            tiles = part_of(block, task % parts, parts)
+            finish_filters(
+                job, tiles, inputs, tiles.first - block.first, piece_of(job.g.filters, job.filters, task // parts),
+                inputs + inputs_size(job) + thread * room,
+            )
+
+
+cdef inline Py_ssize_t equal_blocks(Py_ssize_t tiles, Py_ssize_t most) noexcept nogil:
+    """The size of the largest, in whole register tiles."""
+    return min(tiles, round_up(ceil_div(tiles, ceil_div(tiles, most)), TILE_ROWS))
+
+
+cdef inline Py_ssize_t tiles_in_cache(const Geometry* g) noexcept nogil:
+    """Beside a weight that is at the points. A larger weight needs more of them to repay reading it."""
+    cdef Py_ssize_t planes = g.kernel[0] * g.channels + g.filters
+    return max(<Py_ssize_t>(BLOCK_BYTES // (count_points(g) * planes * sizeof(real))), planes // 3, FEWEST_BLOCK_TILES)
+
+
+cdef int run_forward(Forward job) except -1 nogil:
+    cdef const Geometry* g = job.g
+    cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first
+    cdef int threads = threads_for(work_of(g) / 2), thread
+    cdef Py_ssize_t fewest = FEWEST_OWN_STREAMED_TILES if job.is_streamed else FEWEST_OWN_TILES
+    cdef Py_ssize_t most = STREAMED_TILES if job.is_streamed else tiles_in_cache(g)
+    cdef bint is_shared = threads > 1 and tiles < threads * fewest
+    job.tiles = equal_blocks(tiles if is_shared else ceil_div(tiles, threads), most)
+    if job.is_streamed:
+        job.channels, job.filters = PIECE_CHANNELS, PIECE_FILTERS
+        job.inputs, job.piece = points_in(NULL, job.tiles, job.channels), points_in(NULL, job.channels, job.filters)
+    else:
+        is_shared = is_shared and g.filters >= 2 * PANEL
+        job.tiles = job.tiles if is_shared else min(job.tiles, ceil_div(tiles, threads))
+        job.channels = g.channels
+        job.filters = round_up(ceil_div(g.filters, threads), PANEL) if is_shared else g.filters
+        job.inputs, job.piece = points_in(NULL, job.tiles, row_length(g.channels)), Points(NULL, PANEL, filter_step(g))
+    job.outputs = points_in(NULL, job.tiles, round_up(job.filters, LANES))
+    cdef Py_ssize_t room = count_points(g) * (job.outputs.point_step + (job.piece.point_step if job.is_streamed else 0))
+    cdef real* memory = scratch(inputs_size(&job) * (1 if is_shared else threads) + threads * room)
     cdef WorkQueues work
-    if not shared:
-        partition(&work, tiles, plan.count, threads)
+    if is_shared:
+        for first from 0 <= first < tiles by job.tiles:
+            forward_shared_block(&job, Tiles(first, min(job.tiles, tiles - first)), threads, memory, room)
+    else:
+        partition(&work, tiles, job.tiles, threads)
         for thread in prange(threads, num_threads=threads):
-            forward_tiles(plan, memory + thread * block_size(&plan), x, filters, y, &epilogue, &work, thread)
-    while shared and first < tiles:
-        block = placed(plan, memory, first, tiles)
-        for thread in prange(threads, num_threads=threads):
-            spread_inputs(&block, x, block.count * thread // threads, block.count * (thread + 1) // threads)
-        for thread in prange(threads, num_threads=threads):
-            multiply_points(&block, filters, points * thread // threads, points * (thread + 1) // threads)
-        for thread in prange(threads, num_threads=threads):
-            combine_outputs(&block, y, &epilogue, block.count * thread // threads, block.count * (thread + 1) // threads)
-        first += block.count
+            forward_own_blocks(&job, &work, thread, memory + thread * (inputs_size(&job) + room))
     release(memory)
     return 0
 
 
-cdef inline Py_ssize_t sum_step(const Geometry* g) noexcept nogil:
-    return off_beat(g.channels * round_up(g.filters, LANES))
-
-
-cdef void transform_for_gradients(
-    const Block* block, const Gradients* job, Py_ssize_t first, Py_ssize_t end
-) noexcept nogil:
-    evaluate_gradients(block, job.dy, first, end)
-    if job.sums:
-        spread_inputs(block, job.x, first, end)
-
-
-cdef void gradients_at_points(
-    const Block* block, const Gradients* job, int first, int count, bint accumulate
-) noexcept nogil:
-    """The inputs' gradient takes the inputs' place once the filters' gradient has used them."""
-    cdef const Geometry* g = block.g
-    cdef real* inputs = block.inputs + first * block.input_step
-    cdef real* outputs = block.outputs + first * block.output_step
-    cdef Py_ssize_t filters = round_up(g.filters, LANES), step = filter_step(g.filters, g.channels)
-    if job.sums:
-        multiply_many(
-            strided(inputs, 1, row_length(g.channels)), padded_rows(outputs, row_length(g.filters)),
-            strided(job.sums + first * sum_step(g), filters, 1), g.channels, filters, block.count, accumulate, count,
-            block.input_step, block.output_step, sum_step(g),
-        )
-    if job.dx:
-        multiply_many(
-            strided(outputs, row_length(g.filters), 1), packed(job.filters + first * step, g.filters),
-            strided(inputs, row_length(g.channels), 1), block.count, round_up(g.channels, LANES), g.filters, False,
-            count, block.output_step, step, block.input_step,
-        )
-
-
-cdef void backward_lane(Block plan, real* memory, Gradients job, Py_ssize_t lane, Py_ssize_t lanes) noexcept nogil:
-    """A range of whole images, with partial sums of its own."""
-    cdef const Geometry* g = plan.g
-    cdef Py_ssize_t start = g.batch * lane // lanes * tiles_per_image(g), first = start
-    cdef Py_ssize_t end = g.batch * (lane + 1) // lanes * tiles_per_image(g)
-    cdef Block block
-    cdef int point
-    if job.sums:
-        job.sums += lane * points_of(g) ** 2 * sum_step(g)
-    while first < end:
-        block = placed(plan, memory, first, end)
-        transform_for_gradients(&block, &job, 0, block.count)
-        for point in range(0, points_of(g) ** 2, 4):
-            gradients_at_points(&block, &job, point, 4, first > start)
-        if job.dx:
-            collect_gradients(&block, job.dx, 0, block.count)
-        first += block.count
-
-
-cdef void backward_shared(Block plan, real* memory, const Gradients* job, int threads) noexcept nogil:
-    cdef Py_ssize_t each = tiles_per_image(plan.g), tiles = plan.g.batch * each, first = 0, image
-    cdef Block block
-    cdef int thread, point
-    while first < tiles:
-        block = placed(plan, memory, first, tiles)
-        for thread in prange(threads, num_threads=threads):
-            transform_for_gradients(&block, job, block.count * thread // threads, block.count * (thread + 1) // threads)
-        for point in prange(points_of(plan.g) ** 2, schedule="static", num_threads=threads):
-            gradients_at_points(&block, job, point, 1, first > 0)
-        if job.dx:
-            for image in prange(
-                first // each, ceil_div(first + block.count, each), schedule="static", num_threads=threads
-            ):
-                collect_gradients(
-                    &block, job.dx, max(image * each - first, 0), min((image + 1) * each - first, block.count)
-                )
-        first += block.count
-
-
-cdef void filter_gradient(
-    const Geometry* g, const real* sums, Py_ssize_t lanes, real* gradient, Py_ssize_t channel
-) noexcept nogil:
-    cdef Py_ssize_t step = sum_step(g), lane_step = points_of(g) ** 2 * step, start, first
-    sums += channel * round_up(g.filters, LANES)
-    gradient += channel * volume(g.kernel) * g.filters
-    for start from 0 <= start < g.filters by LANES:
-        first = min(start, g.filters - LANES)
-        if g.tile == 4:
-            points_to_filter(6, 3, sums + first, step, lanes, lane_step, gradient + first, g.filters)
-        elif points_of(g) == 6:
-            points_to_filter(6, 5, sums + first, step, lanes, lane_step, gradient + first, g.filters)
-        else:
-            points_to_filter(4, 3, sums + first, step, lanes, lane_step, gradient + first, g.filters)
-
-
-cdef int winograd_backward(
-    const Geometry* g, const real* x, const real* weight, const real* dy, real* dx, real* gradient
-) except -1 nogil:
-    cdef int threads = threads_for(work_of(g) / 2), thread, points = points_of(g) ** 2
-    cdef Py_ssize_t lanes = count_partial_sums(min(g.batch, 8), points * g.channels * g.filters), lane, channel
-    cdef bint shared = lanes < 4
-    lanes = 1 if shared else lanes
-    cdef Block plan = plan_block(g, ceil_div(g.batch, lanes) * tiles_per_image(g), shared)
-    cdef Py_ssize_t filters_size = points * filter_step(g.filters, g.channels) if dx else 0
-    cdef Py_ssize_t sums_size = lanes * points * sum_step(g) if gradient else 0
-    cdef real* filters = scratch(filters_size + sums_size + block_size(&plan) * (1 if shared else threads))
-    cdef real* memory = filters + filters_size + sums_size
-    cdef Gradients job = Gradients(x, dy, filters, dx, NULL)
-    if gradient:
-        job.sums = filters + filters_size
-    if dx:
-        transform_filters(g, weight, filters, True)
-    if shared:
-        backward_shared(plan, memory, &job, threads)
-    else:
-        for thread in prange(threads, num_threads=threads):
-            for lane in range(lanes * thread // threads, lanes * (thread + 1) // threads):
-                backward_lane(plan, memory + thread * block_size(&plan), job, lane, lanes)
-    if gradient:
-        for channel in prange(g.channels, schedule="static", num_threads=threads):
-            filter_gradient(g, job.sums, lanes, gradient, channel)
-    release(filters)
-    return 0
+cdef int winograd_forward(Pass conv, const real* x, real* y) except -1 nogil:
+    cdef const Geometry* g = conv.geometry
+    cdef Forward job
+    cdef real* points = NULL
+    job.g, job.x, job.weight, job.y, job.epilogue = g, x, conv.weight, y, conv.epilogue
+    job.source = PANELS if conv.is_prepared else PLAIN
+    job.is_streamed = not keeps_points(g) and (
+        g.batch * tiles_per_image(g) < MANY_TILES or count_weights_at_points(g) > WHOLE_POINTS
+    )
+    if not job.is_streamed and not (conv.is_prepared and keeps_points(g)):
+        job.weight = points = scratch(points_size(g))
+        transform_filters(g, conv.weight, job.source, points)
+    try:
+        return run_forward(job)
+    finally:
+        release(points)

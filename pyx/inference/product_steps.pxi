@@ -1,6 +1,6 @@
 # Matrix products and convolutions, with the epilogue that the passes have attached.
 
-from .convolution cimport Convolution, PreparedConv, convolve, convolve_separably
+from .convolution cimport Convolution, Pass, convolve, convolve_separably
 from .matrix cimport (
     MAX_BATCH_AXES,
     Batches,
@@ -112,9 +112,11 @@ cdef class Convolve(Weighted):
     """It is complete once `between` has given it its input and output."""
 
     cdef Convolution convolution
+    cdef bint is_prepared
 
-    def __init__(self, Convolution convolution not None, Tensor weight not None, bias, addend, activation):
-        self.convolution, self.weight = convolution, block_of(weight, convolution.prepared_size)
+    def __init__(self, Convolution convolution not None, Tensor weight not None, is_prepared, bias, addend, activation):
+        self.convolution, self.is_prepared = convolution, is_prepared
+        self.weight = block_of(weight, convolution.prepared_size if is_prepared else convolution.weight_size)
         self.attach(bias, addend, activation, convolution.geometry.filters, convolution.output_size)
 
     @property
@@ -125,11 +127,11 @@ cdef class Convolve(Weighted):
         self.source, self.target = block_of(x, self.convolution.input_size), block_of(y, self.convolution.output_size)
         return self
 
-    cdef PreparedConv prepared(self, char** buffers) noexcept nogil:
-        return PreparedConv(&self.convolution.geometry, floats(self.weight, buffers), self.epilogue(buffers))
+    cdef Pass placed(self, char** buffers) noexcept nogil:
+        return Pass(&self.convolution.geometry, floats(self.weight, buffers), self.is_prepared, self.epilogue(buffers))
 
     cdef int run(self, char** buffers) except -1 nogil:
-        return convolve(self.prepared(buffers), floats(self.source, buffers), floats(self.target, buffers))
+        return convolve(self.placed(buffers), floats(self.source, buffers), floats(self.target, buffers))
 
 
 @cython.final
@@ -140,13 +142,13 @@ cdef class Separable(Step):
     cdef Address source, target
 
     def __init__(self, Convolve depthwise not None, Convolve pointwise not None, Tensor x not None, Tensor y not None):
-        require(depthwise.method == "depthwise" and pointwise.method == "patches")
+        require(depthwise.method == "depthwise" and pointwise.method == "patches" and pointwise.is_prepared)
         self.depthwise, self.pointwise = depthwise, pointwise
         self.source = block_of(x, depthwise.convolution.input_size)
         self.target = block_of(y, pointwise.convolution.output_size)
 
     cdef int run(self, char** buffers) except -1 nogil:
         return convolve_separably(
-            self.depthwise.prepared(buffers), self.pointwise.prepared(buffers), floats(self.source, buffers),
+            self.depthwise.placed(buffers), self.pointwise.placed(buffers), floats(self.source, buffers),
             floats(self.target, buffers),
         )

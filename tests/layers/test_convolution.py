@@ -1,9 +1,11 @@
 """Each method of the convolution engine, over random shapes, against a float64 reference."""
 
+import pickle
+
 import numpy as np
 import pytest
 from catalogue.convolution import correlate
-from support import assert_close
+from support import assert_close, tolerance_of
 
 import pylayers
 from pylayers import nn
@@ -92,6 +94,17 @@ def test_depthwise_three_columns_wide(seed):
     check_passes(rng, (2, channels, 7, int(rng.integers(5, 60))), channels, window, channels)
 
 
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (9, 1)])
+@pytest.mark.parametrize("shape", [(1, 21, 9, 23), (3, 100, 30, 41)], ids=["in the cache", "prefetched"])
+def test_depthwise_squares(side, stride, shape, rng):
+    check_passes(rng, shape, shape[1], Window((side, side), (stride, stride), (side // 2,) * 2, (1, 1)), shape[1])
+
+
+@pytest.mark.parametrize(("shape", "filters"), [((2, 24, 40, 41), 70), ((3, 70, 40, 41), 9), ((2, 1, 50, 50), 1)])
+def test_one_by_one_on_many_pixels(shape, filters, rng):
+    check_passes(rng, shape, filters, Window((1, 1), (1, 1), (0, 0), (1, 1)))
+
+
 @pytest.mark.parametrize(("channels", "groups", "side"), [(52, 1, 3), (128, 2, 2), (70, 1, 1)])
 def test_patches_that_lie_far_apart(channels, groups, side, rng):
     check_passes(rng, (3, channels, 21, 30), 70 * groups, Window((side, side), (2, 1), (0, 0), (1, 1)), groups)
@@ -106,6 +119,62 @@ def test_winograd(side, tile, seed, force_method):
     size = [max(1, side - 2 * pad) + int(rng.integers(14)) for pad in window.pad]
     channels, filters = rng.integers(16, 32 if seed % 2 else 130, 2).tolist()
     check_passes(rng, (int(rng.choice([8, 11, 19] if seed % 2 else [1, 2, 7])), channels, *size), filters, window)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_winograd_with_gaps_and_frames(seed, force_method):
+    rng, (side, tile) = np.random.default_rng(seed), [(3, 2), (3, 4), (5, 2)][seed % 3]
+    force_method("winograd", tile)
+    kernel = (side, side) if seed < 3 else (int(rng.integers(1, 4)), side, side)
+    dilation, pad = rng.integers([[1], [0]], [[4], [6]], (2, len(kernel))).tolist()
+    window = Window(kernel, (1,) * len(kernel), tuple(pad), tuple(dilation))
+    size = [max(1, span - 2 * pad) + int(rng.integers(4)) for span, pad in zip(window.spans(), pad, strict=True)]
+    check_passes(rng, (8 if seed % 2 else 1, int(rng.integers(16, 24)), *size), int(rng.integers(16, 24)), window)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters"), [((1, 150, 7, 9), 139), ((6, 70, 18, 19), 83), ((13, 70, 15, 16), 69), ((1, 70, 3, 6, 5), 40)]
+)
+def test_winograd_with_a_large_weight(shape, filters, force_method, rng):
+    force_method("winograd", 4)
+    ones = (1,) * (len(shape) - 2)
+    check_passes(rng, shape, filters, Window((3,) * len(ones), ones, ones, ones))
+
+
+def random_layer(rng, kind, rank):
+    """Its kernel, planes and groups lead to each method in turn. The second result is its number of input planes."""
+    kernel, stride, dilation = rng.integers(1, [[6], [4], [3]], (3, rank))
+    channels, filters, groups = *rng.integers(1, 40, 2).tolist(), int(rng.integers(1, 4))
+    if kind == "depthwise":
+        channels, filters, groups = 1, 1, channels + 1
+    elif kind != "patches":
+        kernel[:], stride[:], groups = 3, 1, 1
+        channels, filters = rng.integers(*((32, 48) if kind == "winograd" else (70, 140)), 2).tolist()
+    settings = {"k": kernel, "d": stride, "dilation": dilation, "pad": rng.integers(kernel // 2 + 1)}
+    if is_transposed := rng.random() < 0.5:
+        settings["adj"] = rng.integers(stride)
+    named = {name + "THW"[i - rank]: int(values[i]) for name, values in settings.items() for i in range(rank)}
+    make = [
+        (nn.TemporalConvolution, nn.TemporalFullConvolution),
+        (nn.SpatialDilatedConvolution, nn.SpatialFullConvolution),
+        (nn.VolumetricDilatedConvolution, nn.VolumetricFullConvolution),
+    ][rank - 1][is_transposed]
+    named |= {"featFirst": True} if rank == 1 else {}
+    return make(channels * groups, filters * groups, nGroup=groups, **named), channels * groups
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", ["patches", "depthwise", "winograd", "large weight"])
+def test_a_predictor_packs_every_kind_and_unpacks_it_again(kind, seed):
+    rng, rank, dtype = np.random.default_rng(seed), [1, 2, 2, 3][seed % 4], [np.float32, np.float64][seed % 3 == 0]
+    layer, planes = random_layer(rng, kind, rank)
+    model = nn.Sequential(layer, [nn.ReLU(), nn.ReLU6(), nn.Tanh()][seed // 4]).type(dtype)
+    predictor = pylayers.Predictor(model)
+    for batch in 1, 2:
+        x = 4 * rng.standard_normal((batch, planes, *rng.integers(9, 9 + 60 // rank**3, rank)), dtype)
+        assert_close(predictor(x), model.forward(x), tolerance_of(dtype))
+        assert "[Python]" not in predictor.explain()
+    assert_close(pickle.loads(pickle.dumps(predictor))(x), predictor(x), 0)
 
 
 def test_winograd_can_be_turned_off(rng):

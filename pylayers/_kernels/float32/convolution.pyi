@@ -2,11 +2,12 @@ from ..._types import Array, Shape
 
 class Convolution:
     method: str
+    form: str
+    can_restore: bool
     input_size: int
     output_size: int
     weight_size: int
     prepared_size: int
-    partial_sums: int
     def __init__(
         self,
         method: str,
@@ -21,11 +22,11 @@ class Convolution:
         stride: Shape,
         pad: Shape,
         dilation: Shape,
+        transposed: bool,
     ) -> None: ...
     def prepare(self, weight: Array, prepared: Array) -> None: ...
-    def forward(self, x: Array, prepared: Array, bias: Array | None, y: Array) -> None: ...
+    def restore(self, prepared: Array, weight: Array) -> None: ...
+    def forward(self, x: Array, weight: Array, bias: Array | None, y: Array) -> None: ...
     def backward(
-        self, x: Array | None, weight: Array, dy: Array, dx: Array | None, weight_sums: Array | None
+        self, x: Array | None, weight: Array, dy: Array, dx: Array | None, weight_gradient: Array | None, scale: float
     ) -> None: ...
-
-def add_weight_gradient(sums: Array, gradient: Array, scale: float) -> None: ...
