@@ -182,6 +182,13 @@ cdef cnp.ndarray new_array(int rank, const cnp.npy_intp* shape, const int* order
     return array
 
 
+def is_pooled(array):
+    """Whether the memory of an array, which may be a view, is from the pool."""
+    while isinstance(array, cnp.ndarray):
+        array = array.base
+    return isinstance(array, Lease)
+
+
 def release_idle():
     global peak
     lock_pool()

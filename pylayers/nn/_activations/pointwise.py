@@ -7,9 +7,12 @@ from typing import Any, ClassVar
 
 from ... import ops
 from ..._graph import Value
+from ..._kernels.arrays import as_real
 from ..._runtime.dispatch import kernels
-from ..._types import Array
+from ..._types import Activity, Array
 from .._core.arguments import flag, number
+from .._core.description import as_value
+from .._core.fusion import TAKES_DEFERRED, Deferred
 from .._core.layer import Layer
 from .._core.ownership import GRAD_INPUT, OUTPUT
 
@@ -19,6 +22,7 @@ class Pointwise(Layer):
 
     _refuses_by_shape = True
     _donates = GRAD_INPUT
+    _fusion = TAKES_DEFERRED
     _schema: ClassVar[ops.Schema]
     _setting_names: ClassVar[tuple[str, ...]] = ()  # the attributes that hold the operator's arguments
 
@@ -41,10 +45,19 @@ class Pointwise(Layer):
             check(*settings)
         return settings
 
-    def _forward(self, x: Array) -> Array:
+    def _accept(self, input: Activity) -> Array | Deferred:
+        return input if type(input) is Deferred else as_real(input)
+
+    def _accept_values(self, input: Activity) -> Value:
+        return as_value(input).real(None)
+
+    def _forward(self, x: Any) -> Array:
         schema, settings = self._schema, self._settings() if self._setting_names else ()
-        in_place = self.inplace and self._may_overwrite(x) and not schema.keeps_input(*settings)
-        y = kernels[x.itemsize].elementwise.apply(schema.name, (x,), settings, x if in_place else None)
+        if type(x) is Deferred:
+            in_place, y = False, x.activate(schema, settings)
+        else:
+            in_place = self.inplace and self._may_overwrite(x) and not schema.keeps_input(*settings)
+            y = kernels[x.itemsize].elementwise.apply(schema.name, (x,), settings, x if in_place else None)
         from_output = in_place or schema.gradient_needs == "output"
         self._saved = settings, from_output
         if self._is_built_in:
@@ -54,10 +67,12 @@ class Pointwise(Layer):
     def _describe(self, x: Value) -> Value:
         return x.apply(self._schema.name, *self._settings())
 
-    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
+    def _gradients(self, x: Any, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if not propagate:
             return None
         settings, from_output = self._saved
         out = dy if self._may_overwrite_gradient(dy) else None
+        if type(x) is Deferred:
+            return x.activation_gradient(self._schema, settings, dy, out is not None)
         name: Any = self._schema.gradient
         return kernels[dy.itemsize].elementwise.apply(name, (self._result if from_output else x, dy), settings, out)

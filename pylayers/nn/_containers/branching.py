@@ -7,6 +7,7 @@ import builtins
 from ..._kernels.arrays import shape_of
 from ..._types import Activity
 from .._core.description import describe
+from .._core.fusion import DEFERS, DeferredOutput, run_deferring
 from .._core.ownership import RELAYED
 from .._core.rearranging import expect_table
 from .container import Container
@@ -28,8 +29,12 @@ class ConcatTable(Branching):
     """Gives the same input to each module, and returns the table of their outputs."""
 
     _donates = RELAYED
+    _fusion = DEFERS
+    output = DeferredOutput()
 
     def _forward(self, x: Activity) -> list[Activity]:
+        if self._may_defer and not isinstance(x, (list, tuple)):
+            return [run_deferring(self, position, x) for position in range(len(self.modules))]
         return run_all(self, x)
 
     def _describe(self, x: Activity) -> list[Activity]:

@@ -11,6 +11,7 @@ from typing import TypeGuard
 
 from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
+from .._core.fusion import is_unwrapped
 from .._core.layer import as_activity
 from .._core.module import Module
 from .._core.ownership import GradientSum, Owner
@@ -20,9 +21,7 @@ from .._tables.regrouping import SelectTable
 
 def _only_selects(child: Module) -> TypeGuard[SelectTable]:
     """False too if its gradInput is wanted, or if a wrapper, such as a profiler's, expects to see its passes."""
-    if type(child) is not SelectTable or child.keepGradInput:
-        return False
-    return vars(child).keys().isdisjoint(("forward", "backward", "updateOutput", "updateGradInput"))
+    return type(child) is SelectTable and not child.keepGradInput and is_unwrapped(child)
 
 
 class FanOut:

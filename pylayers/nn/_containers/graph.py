@@ -12,6 +12,7 @@ from ..._kernels.arrays import conform, shape_of
 from ..._types import Activity
 from .._core.description import describe
 from .._core.drawing import Wiring
+from .._core.fusion import DEFERS, run_deferring, takes_deferred
 from .._core.module import Module
 from .._core.node import Node, as_nodes, in_order
 from .._core.ownership import RELAYED, GradientSum
@@ -56,6 +57,7 @@ class Graph(Container):
     _donates = RELAYED
     _checked: Any = None  # a copy of the wiring that `_uses` counts
     _uses: Counter[int]
+    _only_readers: dict[int, int] | None = None  # by positions: the module that alone reads another's output
 
     def __init__(self, inputs: Node | Sequence[Node] = (), outputs: Node | Sequence[Node] = ()) -> None:
         self._arguments = (), {}  # a saved graph is an empty one, with its wiring and modules filled in
@@ -94,7 +96,7 @@ class Graph(Container):
     def _check_wiring(self) -> None:
         """The wiring is public, and may have come from a file."""
         wiring = self.nInputs, self.sources, self.outputs, self.splits, len(self.modules)
-        if wiring == self._checked:
+        if wiring == self._checked and self._only_readers is not None:
             return
         if len(self.sources) != len(self.modules):
             raise ValueError(f"it is wired for {len(self.sources)} modules, but has {len(self.modules)}")
@@ -102,6 +104,13 @@ class Graph(Container):
             if not values or not all(0 <= value < known for value in values):
                 raise ValueError(f"expected wiring to one or more of the first {known} values, got {values}")
         self._uses = Counter(value for values in (*self.sources, self.outputs) for value in values)
+        split = {value for value, _ in self.splits}
+        self._only_readers = {
+            value - self.nInputs: position
+            for position, values in enumerate(self.sources)
+            for value in values
+            if self._uses[value] == 1 and value not in split
+        }
         self._checked = copy.deepcopy(wiring)
 
     def _forward(self, x: Activity) -> Activity:
@@ -111,12 +120,13 @@ class Graph(Container):
         self._input_shape = None  # until every child has run
         for position, sources in enumerate(self.sources):
             value = sources[0]
+            run = run_deferring if self._may_be_deferred(position) else Graph._run
             if len(sources) > 1:
-                values.append(self._run(position, [values[source] for source in sources]))
+                values.append(run(self, position, [values[source] for source in sources]))
             elif self._uses[value] == 1:
-                values.append(self._run(position, values[value], donate=value >= self.nInputs))
+                values.append(run(self, position, values[value], value >= self.nInputs))
             elif not isinstance(values[value], (list, tuple)):
-                values.append(self._run(position, values[value]))
+                values.append(run(self, position, values[value]))
             else:
                 if value not in shared:
                     shared[value] = FanOut(self, values[value])
@@ -125,6 +135,11 @@ class Graph(Container):
             _table(values[value], length, f"split({length}) to get a table")
         self._saved = values[self.nInputs :]
         return _gather(values, self.outputs)
+
+    def _may_be_deferred(self, position: int) -> bool:
+        if not self.modules[position]._fusion & DEFERS or position not in (readers := self._only_readers or {}):
+            return False
+        return takes_deferred(self.modules[readers[position]])
 
     def _describe(self, x: Activity) -> Activity:
         self._check_wiring()

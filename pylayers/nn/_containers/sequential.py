@@ -9,6 +9,7 @@ from ..._types import Activity
 from .._core.description import describe
 from .._core.drawing import Wiring
 from .._core.errors import REFUSALS
+from .._core.fusion import DEFERS, DeferredOutput, run_deferring, takes_deferred
 from .._core.layer import as_activity
 from .._core.ownership import RELAYED
 from .container import Container
@@ -30,6 +31,8 @@ class Sequential(Container):
     """
 
     _donates = RELAYED
+    _fusion = DEFERS
+    output = DeferredOutput()
 
     def _wiring(self) -> Wiring:
         return Wiring(1, [[position] for position in range(len(self.modules))], [len(self.modules)], {})
@@ -39,7 +42,10 @@ class Sequential(Container):
         earlier_shape = self._input_shape
         for position, child in enumerate(self.modules):
             try:
-                x = self._run(position, x, donate=position > 0)
+                if child._fusion & DEFERS and self._reader_takes_deferred(position):
+                    x = run_deferring(self, position, x, position > 0)
+                else:
+                    x = self._run(position, x, position > 0)
             except REFUSALS:
                 if position == 0 and child._input_shape is not None:  # no child has run: the earlier forward stands
                     self._input_shape = earlier_shape
@@ -47,6 +53,9 @@ class Sequential(Container):
             outputs.append(x)
             self._saved = outputs  # at once, so that each old output is freed as soon as its layer has a new one
         return x
+
+    def _reader_takes_deferred(self, position: int) -> bool:
+        return takes_deferred(self.modules[position + 1]) if position + 1 < len(self.modules) else self._may_defer
 
     def _describe(self, x: Activity) -> Activity:
         for position, child in enumerate(self.modules):

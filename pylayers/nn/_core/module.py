@@ -17,6 +17,7 @@ from ..._types import Activity, Array
 from . import updates as _updates
 from .drawing import Wiring, listing, to_dot
 from .errors import REFUSALS, name_layer
+from .fusion import replaces_fused_pass
 from .hierarchy import all_modules, call_on_children, mark_placed, replace_children, visiting
 from .node import Node, holds_nodes
 from .ownership import CALLED_DIRECTLY, NOTHING
@@ -70,6 +71,9 @@ class Module(Recorded, ParameterHolder):
     _runs_children = False  # it is an `Owner`
     _argument_access = CALLED_DIRECTLY
     _owned_buffer: Array | None = None
+    # Its part in fused passes: see fusion.py.
+    _fusion = 0
+    _may_defer = False
 
     def __init__(self) -> None:
         pass
@@ -79,6 +83,8 @@ class Module(Recorded, ParameterHolder):
         if not cls._is_built_in:  # nothing is known of which arrays a user's subclass keeps
             cls._donates = NOTHING
         cls._overrides_parameters = cls.parameters is not Module.parameters
+        if replaces_fused_pass(cls):
+            cls._fusion = 0
         cls._track_parameters()
 
     def updateOutput(self, input: Activity) -> Activity:

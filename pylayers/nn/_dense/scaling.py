@@ -87,16 +87,16 @@ class Scaling(Layer):
     def _forward(self, x: Array) -> Array:
         parameters = [self._fitted(array, x) for array in (self.weight, self.bias) if array is not None]
         self._saved = None
-        axis, y = _channel_axis(parameters[0], x), empty_like(x)
+        axis = _channel_axis(parameters[0], x)
         if axis is None:
             function = "add" if self.weight is None else "multiply" if self.bias is None else "affine_map"
-            return elementwise(function, x, *parameters, out=y)
+            return elementwise(function, x, *parameters, out=empty_like(x))
         # This is batch normalisation with mean 0 and variance 1, whose kernels need no broadcasting.
         channels, (weight, bias) = x.shape[axis], _vectors(self.weight, self.bias)
-        state = weight, bias, np.zeros(channels, x.dtype), np.ones(channels, x.dtype), np.empty((2, channels))
-        kernels[x.itemsize].batch_norm.forward(fold(laid_out_like(x, y), axis), fold(y, axis), *state, 0, 0, False)
-        self._saved = axis, state[-1]
-        return y
+        state = weight, bias, np.zeros(channels, x.dtype), np.ones(channels, x.dtype)
+        x, kernel = dense(x), kernels[x.itemsize].batch_norm
+        self._saved = _, statistics = axis, kernel.find_statistics(x, axis, *state, 0, 0, False)
+        return kernel.forward(x, axis, statistics)
 
     def _describe(self, x: Value) -> Value:
         y = x if self.weight is None else x * self._fitted(self.weight, x)
@@ -135,9 +135,9 @@ class Scaling(Layer):
         axis, statistics = self._saved
         dx = None if not propagate else dy if self._may_overwrite_gradient(dy) else empty_like(dy)
         gradients = (None, None) if scale is None else (self.gradWeight, None if self.bias is None else self.gradBias)
-        arrays = fold(laid_out_like(x, dy), axis), fold(dy, axis), None if dx is None else fold(dx, axis)
+        arrays = laid_out_like(x, dy), axis, statistics, dy, dx
         weight, d_weight, d_bias = _vectors(self.weight, *gradients)
-        kernels[x.itemsize].batch_norm.backward(*arrays, weight, d_weight, d_bias, statistics, scale or 0, False)
+        kernels[x.itemsize].batch_norm.backward(*arrays, weight, d_weight, d_bias, scale or 0, False)
         return dx
 
 

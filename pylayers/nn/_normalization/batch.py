@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import builtins
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from typing import ClassVar, Self
 
 from ..._graph import Value
-from ..._kernels.arrays import empty_like, fold
+from ..._kernels.arrays import conform, empty_like
 from ..._runtime.dispatch import kernels
 from ..._runtime.random import generator
-from ..._types import Array
+from ..._types import Activity, Array
 from ...ops import _operators as op
 from ...ops._compute import dense, laid_out_like
 from .._core.arguments import flag, number, whole
+from .._core.fusion import DEFERS, Deferred, DeferredOutput, stays_unchanged, template_of
 from .._core.layer import Layer, expect_rank
-from .._core.ownership import GRAD_INPUT, OUTPUT
+from .._core.ownership import CALLED_DIRECTLY, GRAD_INPUT, OUTPUT
 
 __all__ = [
     "BatchNormalization",
@@ -43,6 +42,8 @@ class BatchNormalization(Layer):
     running_var: Array
     nDim: ClassVar[int] = 2
     _donates = OUTPUT | GRAD_INPUT
+    _fusion = DEFERS
+    output = DeferredOutput()
 
     def __init__(
         self,
@@ -79,21 +80,28 @@ class BatchNormalization(Layer):
         self.running_var.fill(1)
         return self
 
-    def _forward(self, x: Array) -> Array:
-        channels = len(self.running_mean)
+    def _feature_axis(self) -> int:
+        return 1
+
+    def _form(self) -> str:
+        return ", ".join(["batch", str(len(self.running_mean)), *("time", "height", "width")[5 - self.nDim :]])
+
+    def _forward(self, x: Array) -> Array | Deferred:
+        running_mean, axis = self.running_mean, self._feature_axis()
         batch = x[None] if x.ndim == self.nDim - 1 and not self.train else x
-        if batch.ndim != self.nDim or batch.shape[1] != channels:
-            form = ", ".join(["batch", str(channels), *("time", "height", "width")[5 - self.nDim :]])
-            raise ValueError(f"expected an input of shape ({form}), got {x.shape}")
+        if batch.ndim != self.nDim or batch.shape[axis] != len(running_mean):
+            raise ValueError(f"expected an input of shape ({self._form()}), got {x.shape}")
         self.output = self._result = self._input_shape = None  # so that the new output can reuse the memory
-        batch = dense(batch) if batch.size else batch
-        y, statistics = empty_like(batch), np.empty((2, channels))
-        measure = self.train and not self._frozen and x.size > channels
-        if x.size:
-            state = self.weight, self.bias, self.running_mean, self.running_var, statistics
-            kernels[x.itemsize].batch_norm.forward(fold(batch, 1), fold(y, 1), *state, self.eps, self.momentum, measure)
+        if not x.size:
+            return empty_like(batch)
+        batch, kernel = dense(batch), kernels[x.itemsize].batch_norm
+        measure = self.train and not self._frozen and x.size > len(running_mean)
+        state = self.weight, self.bias, running_mean, self.running_var
+        statistics = kernel.find_statistics(batch, axis, *state, self.eps, self.momentum, measure)
         self._saved = statistics, measure
-        return y
+        if self._may_defer and stays_unchanged(batch):
+            return Deferred(batch, axis, statistics)
+        return kernel.forward(batch, axis, statistics)
 
     def _describe(self, x: Value) -> Value:
         batch = x.unsqueeze(0) if x.ndim == self.nDim - 1 else x
@@ -101,6 +109,9 @@ class BatchNormalization(Layer):
         return op.BatchNormalization(float(self.eps))(
             batch, self.weight, self.bias, self.running_mean, self.running_var
         )
+
+    def _accept_gradient(self, gradOutput: Activity, x: Array) -> Array:
+        return conform(gradOutput, template_of(self._result))
 
     def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
         if not x.size:
@@ -112,16 +123,19 @@ class BatchNormalization(Layer):
             self.gradInput = None
             dx = dy if dy is not given or self._may_overwrite_gradient(dy) else empty_like(batch)
         statistics, measured = self._saved
+        was_fused = type(self._result) is Deferred and self._argument_access != CALLED_DIRECTLY
         kernels[x.itemsize].batch_norm.backward(
-            fold(batch, 1),
-            fold(dy, 1),
-            None if dx is None else fold(dx, 1),
+            batch,
+            self._feature_axis(),
+            statistics,
+            dy,
+            dx,
             self.weight,
             None if scale is None else self.gradWeight,
             None if scale is None or self.bias is None else self.gradBias,
-            statistics,
             scale or 0,
             measured,
+            self._result.take_sums(dy) if was_fused else None,
         )
         return dx if dx is None or x.ndim == self.nDim else dx[0]
 
@@ -146,22 +160,19 @@ class TemporalBatchNormalization(BatchNormalization):
         self.featFirst = flag("featFirst", featFirst)
         super().__init__(nOutput, eps, momentum, affine)
 
-    def _swapped(self, x: Any) -> Any:
-        """A view with the features before the frames, or the way back."""
-        return x if self.featFirst or x is None else x.swapaxes(-1, -2)
+    def _feature_axis(self) -> int:
+        return 1 if self.featFirst else 2
 
-    def _forward(self, x: Array) -> Array:
+    def _form(self) -> str:
         features = len(self.running_mean)
-        if x.ndim not in (3, 3 if self.train else 2) or self._swapped(x).shape[-2] != features:
-            form = f"{features}, frames" if self.featFirst else f"frames, {features}"
-            raise ValueError(f"expected an input of shape (batch, {form}), got {x.shape}")
-        return self._swapped(super()._forward(self._swapped(x)))
+        return f"batch, {features}, frames" if self.featFirst else f"batch, frames, {features}"
+
+    def _swapped(self, x: Value) -> Value:
+        """A view with the features before the frames, or the way back."""
+        return x if self.featFirst else x.swapaxes(-1, -2)
 
     def _describe(self, x: Value) -> Value:
         return self._swapped(super()._describe(self._swapped(x)))
-
-    def _gradients(self, x: Array, dy: Array, scale: builtins.float | None, propagate: bool) -> Array | None:
-        return self._swapped(super()._gradients(self._swapped(x), self._swapped(dy), scale, propagate))
 
 
 class SpatialBatchNormalization(BatchNormalization):

@@ -4,19 +4,20 @@ The arrays broadcast as in NumPy, and each gradient is summed back to its input'
 """
 
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ... import _graph
 from ..._graph import Value
-from ..._kernels.arrays import empty_like, shape_of
+from ..._kernels.arrays import conform, empty_like, is_uniform, shape_of
 from ..._types import Activity, Array, Shape
 from ...ops import _operators as op
 from ...ops._compute import accumulate, copy, elementwise, scaled, sum_axis, sum_to
 from ...ops._product import as_table, multiply_table, refuse_column_with_vector, result_like, table_gradients
 from .._core.arguments import check_dimension, flag, resolve_axis
 from .._core.description import as_values
+from .._core.fusion import DEFERS, TAKES_DEFERRED, Deferred, DeferredOutput, computed, template_of
 from .._core.layer import Layer
 from .._core.ownership import OUTPUT
 from .._core.rearranging import expect_table, stack, unstack, zeros_like
@@ -53,11 +54,29 @@ class CAddTable(TableLayer):
     """The sum of a table of arrays. With `inplace` the result may take the first array's place."""
 
     _donates = OUTPUT
+    _fusion = DEFERS | TAKES_DEFERRED
+    output = DeferredOutput()
 
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = flag("inplace", inplace)
 
-    def _forward(self, x: list[Array]) -> Array:
+    def _accept(self, input: Activity) -> list[Any]:
+        """A deferred term stays so if the other one can be added in its pass. It then comes first."""
+        if is_uniform(input):
+            return list(input)
+        if type(input) is list and len(input) == 2:
+            first, second = input if type(input[0]) is Deferred else input[::-1]
+            if type(first) is Deferred and first.can_add(second := computed(second)):
+                return [first, second]
+        return as_table(computed(input))
+
+    def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Array:
+        return conform(gradOutput, template_of(self._result))
+
+    def _forward(self, x: list[Any]) -> Any:
+        if type(x[0]) is Deferred:
+            total = x[0].plus(x[1])
+            return total if self._may_defer else total.array()
         out = result_like(x)
         # Beyond two arrays, a later one could be the first again.
         if len(x) == 2 and x[0].shape == out.shape and self._may_overwrite(x[0]):
@@ -274,5 +293,5 @@ class MixtureTable(Layer):
 
 def _share_of(dy: Array, term: Array, hand_on: bool = False) -> Array:
     """The gradient of one term of a sum. It is `dy` itself only with `hand_on`."""
-    gradient = sum_to(dy, term.shape)
+    gradient = dy if dy.shape == term.shape else sum_to(dy, term.shape)
     return gradient if hand_on or gradient.size != dy.size else copy(gradient)
