@@ -78,8 +78,8 @@ class Builder:
         return self.call_constructor(cls, args, kwargs, discards_children=False)
 
     def call_constructor(self, cls: type[T], args: Sequence[Any], kwargs: dict[str, Any], discards_children: bool) -> T:
-        """`discards_children` promises that `set_children` follows."""
-        self.spend(*(value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)))  # it may copy them
+        """`construct`. With `discards_children`, the caller will replace the children by `set_children`."""
+        self.spend(*(value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)))  # may be copied
         made = cls.__new__(cls, *args, **kwargs)
         allowance = self.max_elements * (1 if is_built_in(cls) else _USERS_FACTOR)
         construction = _Construction(made, allowance, discards_children)
@@ -116,7 +116,10 @@ class Builder:
         setattr(module, gradient_name(name), gradient)
 
     def admit(self, array: Array) -> Array:
-        """`array` in a form that layers can hold. Views of one storage can claim any size, so they are added up."""
+        """`array` as a dense one of a type that layers can hold.
+
+        Its size counts against the file's limit, since any number of large views can refer to one small storage.
+        """
         key = identity(array)
         if key not in self._admitted:
             self.spend(array)
@@ -139,7 +142,7 @@ class Builder:
 
     @staticmethod
     def set_children(parent: Any, children: list[Any]) -> None:
-        """Private attributes that hold a child which the constructor made are pointed at the one in its place."""
+        """Replace the children, also in the private attributes in which the constructor keeps them."""
         if not all(isinstance(child, Module) for child in children):
             raise ValueError(f"a {type(parent).__name__} holds something that is not a module")
         if list(map(id, parent.modules)) != list(map(id, children)):

@@ -75,7 +75,7 @@ def _tensor_names(outputs: Any) -> list[str]:
 
 
 def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | None, outputs: list[str] | None) -> Any:
-    """The other libraries' readers are imported only when needed, which keeps a process's first load short."""
+    """Call the reader for this kind of file. Each is imported only when needed, which keeps a first load short."""
     is_safetensors = start[4:9] == b"\0\0\0\0{"  # the upper half of the header's length, then JSON
     is_onnx = not is_safetensors and _is_onnx(start)
     if outputs is not None and not is_onnx:
@@ -100,7 +100,7 @@ def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | Non
 
 
 def _is_onnx(start: bytes) -> bool:
-    """It starts with the format's version, a small number in field 1, and then the tag of another field of a model."""
+    """An ONNX file starts with its version, a small number in protobuf field 1, and then another field's tag."""
     return len(start) > 2 and start[0] == 0x08 and 0 < start[1] < 0x80 and start[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
 
 
@@ -111,7 +111,7 @@ def _is_torch7(start: bytes) -> bool:
 
 
 def _is_bigdl(start: bytes) -> bool:
-    """It starts with the tag of one of a module's fields, and soon names a Java class."""
+    """A BigDL file starts with the protobuf tag of one of a module's fields, and soon names a Java class."""
     return start[:1] in b"\x0a\x12\x1a\x2a\x3a" and b"com.intel.analytics." in start
 
 

@@ -27,7 +27,7 @@ def _classes_in(prefix: str) -> dict[str, type]:
 
 
 def _is_savable(cls: type) -> bool:
-    """Schedules are dataclasses, whose fields are their arguments."""
+    """Whether objects of `cls` know their constructor's arguments, which for a schedule are its fields."""
     return issubclass(cls, Recorded) or dataclasses.is_dataclass(cls)
 
 
@@ -38,7 +38,7 @@ def built_in_class(name: str) -> type | None:
 
 @functools.cache
 def built_in_name(cls: type) -> str | None:
-    """Such as ``nn.Linear``. A class that has several names goes by its own."""
+    """The name of a built-in class in a file, such as ``nn.Linear``: never that of an alias."""
     for prefix in _PACKAGES if is_built_in(cls) else ():
         if names := [name for name, known in _classes_in(prefix).items() if known is cls]:
             return next((name for name in names if name.endswith(f".{cls.__name__}")), names[0])

@@ -159,7 +159,10 @@ class Reader:
         item._named_parameters()  # checks their shapes
 
     def _restore_held_layers(self, item: Module, record: dict[str, Any], constructed: list[tuple[str, Any]]) -> None:
-        """Private attributes that still refer to a layer which the constructor made get the one in its place."""
+        """Restore a user's private attributes that hold layers.
+
+        One that still refers to a layer which the constructor made is pointed at the loaded layer in its place.
+        """
         for name, value in record.get("private", {}).items():
             if not name.startswith("_") or hasattr(Module, name):
                 raise ValueError(f"{name!r} is not an attribute that can hold layers of {record['class']}")

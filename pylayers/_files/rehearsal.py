@@ -24,7 +24,7 @@ def rehearse(text: str, tensors: dict[str, Array], users_classes: dict[str, type
 
 
 class _StandIn(Module):
-    """For an object of a user's class, and for a built-in one whose constructor takes such an object."""
+    """Takes the place of an object of a user's class, or of a built-in one whose constructor takes such an object."""
 
 
 def _holds_stand_in(value: Any) -> bool:

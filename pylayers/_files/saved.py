@@ -22,7 +22,7 @@ class Saved(ABC):
 
     @abstractmethod
     def get(self, name: str, default: Any = None) -> Any:
-        """A field."""
+        """The value of a saved field, or `default` if the object has none of that name."""
 
     @abstractmethod
     def fill(self, made: Any) -> None:

@@ -154,7 +154,7 @@ class _Writer:
         return entry
 
     def _array(self, array: Array, place: str) -> dict[str, Any]:
-        """Elements are stored in the order they have in memory, which is their order in `getParameters`."""
+        """Add a tensor, and return its JSON. Its elements stay in memory order, as they are in `getParameters`."""
         if array.dtype.kind not in "fiub" or array.itemsize > 8:
             raise TypeError(f"cannot save {place or 'this'}, which is an array of {array.dtype}")
         if type(array) is not np.ndarray and np.ma.is_masked(array):

@@ -59,7 +59,7 @@ def orthogonal(target: _Target, gain: float = 1) -> _Target:
     def draw(shape: Shape, *fans: float) -> Array:
         rows, columns = shape[0], math.prod(shape[1:])
         q, r = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), 1))
-        q *= np.copysign(gain, np.diag(r))  # or the factorisation's own choice of signs would show
+        q *= np.copysign(gain, np.diag(r))  # QR's own choice of signs would bias the distribution
         return (q if rows >= columns else q.T).reshape(shape)
 
     return _fill(target, draw)
@@ -94,7 +94,7 @@ def _fill(target: _Target, draw: Callable[[Shape, float, float], Array]) -> _Tar
 
 def _weights_of(layer: Module) -> list[tuple[Array, Shape]]:
     """The weights to draw, each with the shape that it would have as ``(outputs, inputs, *kernel)``."""
-    layer._named_parameters()  # converts whatever was assigned
+    layer._named_parameters()  # which checks and converts newly assigned parameters
     if isinstance(layer, (Linear, PartialLinear, SparseLinear)):
         return [(layer.weight, layer.weight.shape)]
     if isinstance(layer, IndexLinear):

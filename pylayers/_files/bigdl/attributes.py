@@ -46,7 +46,7 @@ class File(ABC):
         """Convert a module's message."""
 
     def _note(self, storage: Any) -> None:
-        """Only the first mention of a storage has its elements."""
+        """Keep the elements of a storage, which the file has only where it first mentions it."""
         if storage.id in self._storages:
             return
         for elements, dtype in (storage.floats, "<f4"), (storage.doubles, "<f8"):
@@ -163,7 +163,7 @@ class Attributes(Saved):
         return placeholder
 
     def fill(self, made: Module) -> None:
-        """BigDL lists the parameters of a module and of all those inside it, in the order that we do."""
+        """Give `made` the saved arrays. BigDL lists those of a module and of all inside it in the order that we do."""
         self.give_parameters(made.listModules(), self["parameters"])
         for name in made.bufferNames:
             self.give(made, name, self[_BUFFERS[name]])

@@ -135,7 +135,7 @@ def _softmax(saved: Attributes) -> Any:
 
 @_recipe("SReLU")
 def _s_shaped_rectifier(saved: Attributes) -> Any:
-    """Early releases took the shape from the first input, so it shows only in the parameters."""
+    """SReLU. Early releases did not store its shape, so that is read off a parameter."""
     shape = saved.get("shape") or list(saved["tLeft"].shape)
     return saved.make(nn.SReLU, shape, saved.get("sharedAxes"))
 

@@ -50,7 +50,7 @@ def recurrent(saved: Attributes) -> Any:
 
 
 def bi_recurrent(saved: Attributes) -> Any:
-    """It holds a Sequential: two copies of the input, the two directions, and the merge."""
+    """BigDL's BiRecurrent holds a Sequential of three: a copier of the input, the two directions, and the merge."""
     forwards, backwards = recurrent(saved.inner("birnn", 1, 0)), recurrent(saved.inner("birnn", 1, 1, 1))
     merge = saved.file.module(saved.inner("birnn", 2).message)
     return saved.holding(nn.BiRecurrent(merge, None, saved["isSplitInput"]), [forwards, backwards, merge])

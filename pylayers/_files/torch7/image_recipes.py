@@ -71,7 +71,7 @@ def _swap_planes(weight: Array) -> Array:
 
 @_recipe("cudnn.TemporalConvolution")
 def _cudnn_temporal_convolution(fields: Fields) -> Any:
-    """It ran as a spatial one, with time as the height."""
+    """cudnn stores it as a spatial convolution, with time as the height."""
     convolution, pad = fields.build(nn.TemporalConvolution, "inputFrameSize outputFrameSize kH dH"), fields.get("padH")
     return nn.Sequential(nn.Padding(1, -pad, 2), nn.Padding(1, pad, 2), convolution) if pad else convolution
 
@@ -111,7 +111,10 @@ def _sub_sampling(fields: Fields) -> Any:
 
 @_recipe("SpatialLPPooling")
 def _lp_pooling(fields: Fields) -> Any:
-    """Only its children have the power, so it becomes their Sequential. In early files one has fixed weights."""
+    """The power is stored only in the children, so they become a Sequential.
+
+    It is frozen, since in early files one of them has weights, which Torch7 never trained.
+    """
     return fields.holding(nn.Sequential()).freeze()
 
 

@@ -152,7 +152,7 @@ _recipe("View")(lambda f: f.make(nn.View, *f["size"].tolist()))
 
 @_recipe("DataParallelTable DataParallel GPU Profile Serial")
 def _wrapper(fields: Fields) -> Any:
-    """These only said where or how their first module ran; any others are its copies on further GPUs."""
+    """Wrappers that only said where or how their first module ran. Any further modules are copies on other GPUs."""
     return fields.holding(nn.Sequential(), [fields.convert(fields.children()[0])])
 
 
@@ -164,7 +164,7 @@ def _map_table(fields: Fields) -> Any:
 
 @_recipe("ReLU")
 def _relu(fields: Fields) -> Any:
-    """nn's is a Threshold, and obeys those fields if a script has changed them."""
+    """Torch7's ReLU is a Threshold, and acts as one if a script has changed its `threshold` or `val`."""
     if fields.name == "nn.ReLU" and (fields.get("threshold") or fields.get("val")):
         return fields.defaults(threshold=0, val=0).build(nn.Threshold, "threshold val inplace")
     return fields.build(nn.ReLU, "inplace")
@@ -177,7 +177,7 @@ def _dropout(fields: Fields) -> Any:
 
 @_recipe("Copy")
 def _copy(fields: Fields) -> Any:
-    """Its types are stored only as those of its two buffers."""
+    """The file does not name the two types, so they are read off the saved `gradInput` and `output`."""
     is_double = [getattr(fields.raw.get(name), "dtype", None) == np.float64 for name in ("gradInput", "output")]
     return fields.make(nn.Copy, *("torch.DoubleTensor" if double else "torch.FloatTensor" for double in is_double))
 
@@ -200,7 +200,7 @@ def _instance_normalization(fields: Fields) -> Any:
 
 @_recipe("LayerNormalization")
 def _layer_normalization(fields: Fields) -> Any:
-    """It was a Sequential: centre, subtract, normalise, rescale and, if affine, a gain and a bias."""
+    """Torch7's is a Sequential: centre, subtract, normalise, rescale and, if affine, a gain and a bias."""
     _, _, normalize, rescale, *affine = [fields.of(module) for module in fields.children()]
     if affine:
         fields.raw.update(weight=affine[0]["weight"], bias=affine[1]["bias"])
@@ -279,7 +279,7 @@ def _mean_subtraction(fields: Fields) -> Any:
 
 @_recipe("CrossEntropyCriterion")
 def _cross_entropy(fields: Fields) -> Any:
-    """Its inner criterion has the settings. A change to its own `sizeAverage` was passed on at the next forward."""
+    """The settings are in the inner criterion, except a changed `sizeAverage`, which it gets at the next forward."""
     inner = fields.of(fields.raw["nll"])
     if fields.get("sizeAverage") != fields.get("oldSizeAverage"):
         inner.raw["sizeAverage"] = fields.get("sizeAverage")

@@ -84,7 +84,7 @@ _recipe("nn.TemporalAdapter")(lambda f: nn.TimeDistributed(f.convert(f.of(f.raw[
 
 @_recipe("nn.LanguageModel")
 def _language_model(fields: Fields) -> nn.Module | None:
-    """Its Views merged batch and time, with sizes that it set before each forward. Our Linear needs none."""
+    """torch-rnn's model, without the Views that merged batch and time: our Linear takes any leading dimensions."""
     if "net" not in fields.raw or "idx_to_token" not in fields.raw:
         return None
     layers = [fields.convert(child) for child in fields.of(fields.raw["net"]).children() if child.name != "nn.View"]
@@ -144,7 +144,7 @@ def _step(fields: Fields, cls: type[Any]) -> sequences.Step:
 
 @_recipe("nn.FastLSTM")
 def _fast_lstm(fields: Fields) -> nn.Module | None:
-    """Its gates are in our order. With dropout, each has Linears of its own."""
+    """FastLSTM has its gates in our order. With dropout, each gate has Linears of its own."""
     if "i2g" not in fields.raw or _parts(fields, fields.raw["recurrentModule"], "nn.BatchNormalization"):
         return None
     of_input, of_state = (_parts(fields, fields.raw[name], *_LINEARS) for name in ("i2g", "o2g"))
@@ -218,7 +218,7 @@ def _wrap_criterion(fields: Fields, cls: type[nn.Criterion], arguments: str) -> 
 
 @_recipe("nn.LookupTableMaskZero")
 def _lookup_table_mask_zero(fields: Fields) -> nn.Module:
-    """Index 0 is its first row, which it cleared before each forward. Here that row gets no gradient instead."""
+    """Index 0 is the first row, which Torch7 cleared before each forward. Here that row gets no gradient instead."""
     sizes, norm = (fields["weight:0"], fields["weight:1"]), (fields.get("maxNorm"), fields.get("normType", 2))
     table = fields.make(nn.LookupTable, *sizes, 0, *norm, zeroBased=True)
     table.weight[0] = 0

@@ -143,7 +143,7 @@ class RReLU(Layer):
         return x.apply("leaky_relu", sum(self._bounds()) / 2)
 
     def _backward(self, x: Array, dy: Array) -> Array:
-        # No slope is negative, so the output is positive just where the input was.
+        # No slope is negative, so the output has the input's sign, and can stand in for it.
         out = dy if self._may_overwrite_gradient(dy) else None
         if isinstance(self._saved, (int, float)):
             return elementwise("leaky_relu_gradient", self._result, dy, settings=(self._saved,), out=out)

@@ -45,7 +45,7 @@ class Joining(Container):
 
 
 def _centred(parts: list[Value], axis: int) -> list[Value]:
-    """Each part among zeros, so that all have the largest size along every other axis."""
+    """Pad each part with zeros, evenly on both sides, to the largest size along every axis but the joined one."""
     largest = [functools.reduce(maximum, sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
     padded = []
     for part in parts:

@@ -33,7 +33,7 @@ class Parent(Layer, Owner):
         return input
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Activity:
-        if self._argument_access == CALLED_DIRECTLY:  # the outermost container checks for all
+        if self._argument_access == CALLED_DIRECTLY:  # one search, by the outermost container
             modules = listed_modules(self)
             if len(set(map(id, modules))) < len(modules):
                 _refuse_repeats(modules)

@@ -36,7 +36,7 @@ class NaN(Decorator):
         return str(self.id)
 
     def _check(self, **places: Activity) -> None:
-        """The last place is the result, and the others are its possible causes."""
+        """Raise if the last of `places`, the result, has a NaN. The message names the first place that has one."""
         if _has_nan(list(places.values())[-1]):
             place = next(name for name, value in places.items() if _has_nan(value))
             raise ValueError(f"NaN found in {place} of {self[0]._label()}")

@@ -20,7 +20,10 @@ from .._tables.regrouping import SelectTable
 
 
 def _only_selects(child: Module) -> TypeGuard[SelectTable]:
-    """False too if its gradInput is wanted, or if a wrapper, such as a profiler's, expects to see its passes."""
+    """Whether `child` is a plain SelectTable, whose passes the container may do in its place.
+
+    It may not if the child's gradInput is wanted, or if a wrapper, such as a profiler's, expects to see its passes.
+    """
     return type(child) is SelectTable and not child.keepGradInput and is_unwrapped(child)
 
 

@@ -94,7 +94,7 @@ class Graph(Container):
     insert = __delitem__ = _refuse_resizing
 
     def _check_wiring(self) -> None:
-        """The wiring is public, and may have come from a file."""
+        """Check the wiring, which is public and may have come from a file, and count the uses of each value."""
         wiring = self.nInputs, self.sources, self.outputs, self.splits, len(self.modules)
         if wiring == self._checked and self._only_readers is not None:
             return

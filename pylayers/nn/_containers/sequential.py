@@ -64,7 +64,7 @@ class Sequential(Container):
 
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         modules, inputs, first = self.modules, [x, *(self._saved or ())], 0
-        if not modules:  # no child will check it
+        if not modules:  # otherwise the last child checks gradOutput
             dy = conform(dy, as_activity(x))
         elif len(inputs) != len(modules) + 1:
             raise ValueError("its modules have changed since the latest forward")

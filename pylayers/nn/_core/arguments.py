@@ -63,7 +63,10 @@ def warn_of_ignored_dimension(layer: Any) -> None:
 
 
 def resolve_axis(shape: Shape, dimension: int, axis: int | None = None, nInputDims: int | None = None) -> int:
-    """The axis, from 0, that the pair means in `shape`. With a batch beyond `nInputDims`, dimensions move up by one."""
+    """The axis of `shape`, from 0, that `dimension` or `axis` names.
+
+    A `dimension` counts within one sample: it moves up by one if `shape` has more than `nInputDims` dimensions.
+    """
     rank = len(shape)
     if axis is not None:
         found = operator.index(axis + rank if axis < 0 else axis)

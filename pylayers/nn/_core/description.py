@@ -29,7 +29,7 @@ from .ownership import forward_lent
 
 _PASSES = frozenset({"forward", "updateOutput", "_forward", "_forward_planes"})
 _DESCRIPTIONS = frozenset({"_describe", "_describe_planes"})
-# What a description runs into when its input is not what it was written for.
+# The errors that a description raises when its input is not of the kind that it was written for.
 MISMATCHES = (*REFUSALS, ArithmeticError, AttributeError, LookupError)
 
 
@@ -77,7 +77,7 @@ class Describer:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        #: For what one layer's description leaves for another's, by any key.
+        #: Values that one layer's description passes to another's, as a max pooling does to its unpooling.
         self.notes: dict[Any, Any] = {}
 
     def describe_model(self, model: Any, x: Activity) -> Activity:
@@ -94,7 +94,7 @@ class Describer:
             reason = None
             if self.sees_through(module):
                 try:
-                    module._named_parameters()  # converts whatever was assigned
+                    module._named_parameters()  # which checks and converts newly assigned parameters
                     return module._describe(module._accept_values(x))
                 except MISMATCHES as error:
                     if hasattr(error, "_trail"):  # a child has refused its input, in its own words

@@ -39,7 +39,10 @@ def to_dot(model: Any) -> str:
 
 
 class _Drawing:
-    """Its methods take the boxes that feed a module, and return those that its output comes from."""
+    """A Graphviz drawing in the making.
+
+    Each method draws one module: it takes the boxes that feed the module, and returns those that its output comes from.
+    """
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         self.hierarchy = hierarchy

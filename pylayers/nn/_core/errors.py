@@ -6,7 +6,7 @@ REFUSALS = (ValueError, TypeError)
 
 
 def name_layer(error: Exception, layer: Any) -> None:
-    """Only the innermost layer is named."""
+    """Put the layer's name in front of the message, unless a layer inside it has put its own there."""
     if not hasattr(error, "_trail"):
         _prepend(error, layer._label())
 

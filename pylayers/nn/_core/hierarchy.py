@@ -115,7 +115,7 @@ def redirect(holder: Any, twins: dict[int, Any]) -> None:
 
 
 def _redirected(value: Any, twins: dict[int, Any], enclosing: frozenset[int]) -> Any:
-    """Collections are copied, since the caller of the constructor may still use them."""
+    """`value` with each layer replaced by its twin. A collection is copied, since the user may still hold it."""
     if not isinstance(value, _COLLECTIONS):
         return twins.get(id(value), value)
     if id(value) in enclosing or not any(id(layer) in twins for _, layer in _layers_in(value, "", set())):
@@ -185,7 +185,7 @@ class Hierarchy:
 
 
 def _keys(children: list[tuple[Step, Any]]) -> list[Step]:
-    """A name replaces a position, unless a sibling goes by the same."""
+    """Each child's step in a path: its name if it has one that no sibling has, and otherwise its position."""
     wanted = [step if isinstance(step, str) else child._given_name or str(step) for step, child in children]
     counts = Counter(wanted)
     return [key if counts[key] == 1 else step for key, (step, _) in zip(wanted, children, strict=True)]
@@ -244,7 +244,7 @@ def replace_children(parent: Any, callback: Any, hierarchy: Hierarchy) -> None:
 
 
 def _redirect_references(hierarchy: Hierarchy) -> None:
-    """A reference follows a layer that has left the model. It stays with one that was only wrapped."""
+    """Point attributes that refer to a replaced layer at its replacement, unless that only wraps the layer."""
     twins = {id(old): new for old, new in hierarchy.replaced if not any(x is old for x in all_modules(new))}
     gone = {id(module) for old, _ in hierarchy.replaced for module in hierarchy.below(old)}
     for module in hierarchy._members.values() if twins else ():

@@ -170,7 +170,10 @@ class Module(Recorded, ParameterHolder):
             raise
 
     def _trains_children_in_one_pass(self) -> bool:
-        """A class with only `updateGradInput` may call `backward` of its children there, so that cannot be skipped."""
+        """Whether `updateGradInput` must run even if its result is not wanted.
+
+        A user's class without `accGradParameters` may train its children by calling their `backward` there.
+        """
         cls = type(self)
         if cls.accGradParameters is not Module.accGradParameters or cls.updateGradInput is Module.updateGradInput:
             return False

@@ -45,7 +45,11 @@ class PlanarLayer(Layer):
         return batch if given.ndim == batch.ndim else batch[0]
 
     def _make_room(self, x: Array) -> None:
-        """Let the new result reuse the old one's memory, which may still be cached, if the shape has passed before."""
+        """Drop the previous output, so that the new one can reuse its memory while that is still in the cache.
+
+        Only for the input shape of the previous forward, which cannot be refused: a refusal must leave the layer as it
+        was.
+        """
         if x.shape == self._input_shape:
             self.output = self._result = self._saved = self._input_shape = None
 

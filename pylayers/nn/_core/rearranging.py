@@ -45,7 +45,7 @@ def along(axis: int, index: int | slice | None) -> Window:
 
 
 def new_axis(shape: Shape, dimension: int, axis: int | None) -> int:
-    """Where a new dimension goes, when the pair gives its place in the result."""
+    """The axis, from 0, of a new dimension whose place in the result is given as `dimension` or as `axis`."""
     try:
         return resolve_axis((*shape, 1), dimension, axis)
     except ValueError:

@@ -18,7 +18,7 @@ def snapshot(model: Module) -> Snapshot:
 
 
 def differences(earlier: Snapshot, last: Snapshot) -> Snapshot:
-    """What later passes replaced."""
+    """The attributes of `earlier` that later passes replaced, which are all that it takes to go back to it."""
     return [
         (module, {name: value for name, value in values.items() if value is not later.get(name)})
         for (module, values), (_, later) in zip(earlier, last, strict=True)

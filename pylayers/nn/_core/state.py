@@ -14,14 +14,17 @@ from .parameters import ParameterHolder, identity
 
 
 def own_arrays(module: ParameterHolder) -> Iterator[tuple[str, Array]]:
-    module._named_parameters()  # converts whatever was assigned
+    module._named_parameters()  # which checks and converts newly assigned parameters
     for name in (*module.parameterNames, *module.bufferNames):
         if isinstance(array := getattr(module, name), np.ndarray):
             yield name, array
 
 
 def _entries(model: ParameterHolder) -> Iterator[tuple[str, Array, ParameterHolder]]:
-    """Names may hold dots, so two paths can read the same. The later one then gets a number."""
+    """Each array with its key and its module.
+
+    Names may hold dots, so two paths can read the same. The later one then gets a number.
+    """
     taken: set[str] = set()
     for place in places(model):
         for name, array in own_arrays(place.module):

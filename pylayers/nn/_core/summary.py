@@ -173,14 +173,14 @@ class _CountingDescriber(Describer):
 
 
 def _as_tensor(value: Any) -> Any:
-    """A copy, since a layer may work in place. What is no array of numbers is for a user's layer, and stays as it is."""
+    """An example input as a new array, since a layer may overwrite it."""
     if not isinstance(value, (np.ndarray, list, tuple)) or (array := np.array(value)).dtype.kind not in "fiub":
         return value
     return as_real(array) if array.dtype.kind == "f" else array.astype(array.dtype.newbyteorder("="))
 
 
 def example_for(shape: Any) -> Activity:
-    """Ones, since they are valid as indices too."""
+    """An input of this shape. It holds ones, which are valid as indices too."""
     if isinstance(shape, np.ndarray):
         return shape
     if isinstance(shape, dict):

@@ -26,7 +26,7 @@ from ...ops._compute import scaled
 from .criterion import Criterion
 from .errors import REFUSALS, name_layer
 
-#: Where a term is. Each wrapper of several parts (or steps) on the way to it adds their number, then the position.
+#: The path to a term: (number of parts or steps, position among them) for each wrapper on the way, joined up.
 Place: TypeAlias = tuple[int, ...]
 #: A factor on each term's gradient. None leaves the gradient as ``backward`` gives it.
 Scales: TypeAlias = dict[Place, float] | None
@@ -38,7 +38,7 @@ class Term:
 
     place: Place
     loss: float
-    #: Empty for a sum. There are several where a wrapper divides what was a mean already.
+    #: What the term's total was divided by: nothing for a sum, and several numbers for a mean of means.
     divisors: tuple[float, ...]
     criterion: Criterion
     input: Activity
@@ -173,7 +173,7 @@ class LossSums:
         return total, divisors[0] if divisors else 0
 
     def weight(self) -> float:
-        """What `mean` counts for, beside that of other samples."""
+        """The weight of `mean` in an average with the means of other samples."""
         return self._sums[()][1] if len(self._sums.get((), ())) == 2 else self.samples
 
     def scales(self, terms: list[Term]) -> dict[Place, float]:

@@ -21,7 +21,7 @@ def trainable(model: ParameterHolder) -> list[tuple[Array, Array]]:
 
 
 def clear_gradients(model: ParameterHolder) -> None:
-    """Those that `getParameters` has put side by side take one pass, in place of one for each array."""
+    """Set the gradients to zero: in one pass where `getParameters` has made them views of one array."""
     flat = model._flat
     is_flat = flat is not None and flat.root() is model and flat.gradients.flags.writeable
     if flat is not None and is_flat:

@@ -18,7 +18,7 @@ __all__ = ["CTCCriterion"]
 
 
 def _lengths(given: Activity, samples: int, most: int, what: str) -> Array:
-    """One for each sample. None stands for `most` in all."""
+    """The checked length of each sample, which is `most` for all if none are given."""
     if given is None:
         return np.full(samples, most, np.intp)
     if not pairs_with(lengths := np.asarray(given), (samples,)):
@@ -54,14 +54,14 @@ class CTCCriterion(Criterion):
         self.zeroInfinity = flag("zeroInfinity", zeroInfinity)
 
     def _scores(self, input: Activity) -> tuple[Array, int]:
-        """With the blank's place among the classes."""
+        """The checked input, and the blank's class counted from 0."""
         x = as_real(input)
         if x.ndim != 3 or 0 in x.shape[1:]:
             raise ValueError(f"expected an input of shape (N, T, C) with some steps and classes, got {x.shape}")
         return x, 0 if self.blank is None else as_indices(self.blank, x.shape[2], self.zeroBased, what="blank").item()
 
     def _labels(self, given: Activity, given_counts: Activity, x: Array, blank: int) -> tuple[Array, Array]:
-        """Counted from 0, and how many each sample has."""
+        """The labels counted from 0, and how many each sample has."""
         labels, first = as_real(given, np.dtype(np.float64)), int(not self.zeroBased)
         if labels.ndim != 2 or len(labels) != len(x):
             raise ValueError(f"expected labels of shape ({len(x)}, S) for an input of {x.shape}, got {labels.shape}")

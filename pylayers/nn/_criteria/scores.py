@@ -47,7 +47,7 @@ class AlongClasses(ClassNLLCriterion):
         return x[None] if x.ndim == 1 else x if axis == 1 else np.moveaxis(x, axis, 1)
 
     def _arrange(self, x: Array) -> Array:
-        """In memory the classes may be anywhere, but the other axes keep their order, which is that of the labels."""
+        """The input as (N, C, ...), copied if need be so that its other axes have the memory order of the labels."""
         if x.ndim > 2 and np.moveaxis(x, self._class_axis(x.shape), -1).flags.c_contiguous:
             return self._classes_second(x)
         return self._classes_second(contiguous(x))
@@ -83,13 +83,13 @@ class AlongClasses(ClassNLLCriterion):
         return dx[0] if input.ndim == 1 else dx if axis == 1 else np.moveaxis(dx, 1, axis)
 
     def _class_weights(self, x: Array) -> Array:
-        """In a shape that broadcasts against (N, C, ...)."""
+        """The weights of the classes, in a shape that broadcasts against (N, C, ...)."""
         weights = np.ones(x.shape[1], x.dtype) if self.weights is None else weights_for(x, self.weights)
         return weights.reshape(x.shape[1], *[1] * (x.ndim - 2))
 
     def _label_weights(self, x: Array, labels: Array) -> tuple[Array, builtins.float]:
         """The weight at each position, which is 0 where the label is ignored, and the factor for the total loss."""
-        weights = np.append(self._class_weights(x), x.dtype.type(0))[labels].reshape(_positions(x))  # ignored is -1
+        weights = np.append(self._class_weights(x), x.dtype.type(0))[labels].reshape(_positions(x))  # -1 picks the 0
         return weights, 1 / ((self.sizeAverage and elementwise_sum("copy", weights)) or 1)
 
 

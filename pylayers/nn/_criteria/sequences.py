@@ -29,7 +29,7 @@ __all__ = ["TimeDistributedCriterion", "TimeDistributedMaskCriterion"]
 
 
 def _axis_of_samples(target: Activity) -> int:
-    """In a batch that is a table of arrays, each has a row for each sample. Stacking them moves that axis along."""
+    """The axis that runs over the samples once a target's nested tables are stacked: one further for each level."""
     return 1 + _axis_of_samples(target[0]) if type(target) is list and target else 0
 
 
@@ -128,7 +128,7 @@ class TimeDistributedMaskCriterion(SequenceCriterion):
         return not getattr(self.criterion, "sizeAverage", True)
 
     def _real_steps(self, x: Array, target: Activity) -> tuple[Array, Array, builtins.float]:
-        """Where they are, their targets, and the factor for the criterion's result."""
+        """The mask of the steps that are not padding, their targets, and the factor for the criterion's result."""
         target = np.asarray(target)
         if x.ndim < 2 or target.shape[:2] != x.shape[:2]:
             raise ValueError(f"expected an input and a target of shapes (N, T, ...), got {x.shape} and {target.shape}")

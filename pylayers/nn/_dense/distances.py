@@ -212,7 +212,7 @@ class Kmeans(Layer):
     descent moves it towards them. `scale`, if given, takes the place of that of backward.
     """
 
-    _stays_in_python = True  # as Euclidean does
+    _stays_in_python = True  # for the same reason as Euclidean
 
     def __init__(self, k: int, dim: int, scale: builtins.float | None = None, *, zeroBased: bool = False) -> None:
         self.k, self.dim, self.zeroBased = whole("k", k, 1), whole("dim", dim, 1), flag("zeroBased", zeroBased)

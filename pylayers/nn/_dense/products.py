@@ -191,7 +191,7 @@ class Bilinear(Layer):
         return as_pair(input, self._dtype)
 
     def _pieces(self, samples: int) -> Iterator[slice]:
-        """This is a Linear on the outer products of the inputs, which are made for a part of the batch at a time."""
+        """Slices of the batch. The layer is a Linear on outer products, which are too large to make all at once."""
         step = max(64, 2**20 // self.weight[0].size)
         return (slice(start, start + step) for start in range(0, samples, step))
 

@@ -56,7 +56,7 @@ def _vectors(*arrays: Array | None) -> list[Array | None]:
 
 
 def _add_summed(gradient: Array, terms: Array, scale: float) -> None:
-    """`gradient` broadcasts to the shape of `terms`."""
+    """Add `scale` times `terms` to `gradient`, summed over the axes along which `gradient` broadcasts."""
     axis = _channel_axis(gradient, terms)
     if axis is None:
         accumulate(gradient, sum_to(terms, gradient.shape), scale)

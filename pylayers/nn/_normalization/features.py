@@ -20,7 +20,7 @@ from .._core.vectors import expect_features
 __all__ = ["GroupNorm", "LayerNormalization", "RMSNorm"]
 
 
-_BLOCK_ROWS = 64  # share a partial sum of the parameters' gradients
+_BLOCK_ROWS = 64  # rows that share one partial sum of the parameters' gradients
 
 
 class FeatureNorm(Layer):

@@ -34,7 +34,7 @@ def _describe_norms(x: Value, p: float, sums: Callable[[Value], Value]) -> Value
 
 
 def _roots_gradient(y: Array, dy: Array, p: float) -> Array:
-    """It lacks a factor of 1 / p, as `_powers_gradient` lacks one of p."""
+    """p times the gradient of the p-th root. The factor cancels the p that `_powers_gradient` leaves out."""
     return elementwise("ratio_or_zero", dy, y) if p == 2 else elementwise("lp_slope", y, dy, settings=(1 - p,))
 
 

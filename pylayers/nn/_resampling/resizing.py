@@ -206,7 +206,10 @@ class PixelShuffle(PlanarLayer):
 
 
 def _paired_views(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
-    """Both with the same index for the same element, in an order that suits their memory. Splitting never copies."""
+    """Views of a pixel shuffle's two sides, in which the same index means the same element.
+
+    Their axes are in an order that suits the memory. The reshapes only split axes, so they never copy.
+    """
     (batch, planes), (height, width) = wide.shape[:2], deep.shape[2:]
     order = (0, 2, 4, 3, 5, 1) if abs(deep.strides[1]) < abs(deep.strides[3]) else (0, 1, 2, 3, 5, 4)
     deep = deep.reshape(batch, planes, r, r, height, width).transpose(0, 1, 4, 2, 5, 3)

@@ -22,7 +22,7 @@ __all__ = ["Index", "MaskedSelect", "Masking", "OneHot"]
 
 
 def _as_selector(value: Activity) -> Array:
-    """Whole numbers stay whole, since float32 cannot hold large ones."""
+    """Indices or a mask as an array. Integers keep their type, since float32 would round large ones."""
     array = np.asarray(value)
     return array if array.dtype.kind in "iub" else as_real(array)
 

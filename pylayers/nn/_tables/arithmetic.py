@@ -78,7 +78,7 @@ class CAddTable(TableLayer):
             total = x[0].plus(x[1])
             return total if self._may_defer else total.array()
         out = result_like(x)
-        # Beyond two arrays, a later one could be the first again.
+        # With three or more, the first array could come up again after it has been overwritten.
         if len(x) == 2 and x[0].shape == out.shape and self._may_overwrite(x[0]):
             out = x[0]
         if len(x) == 1:
