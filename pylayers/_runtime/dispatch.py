@@ -34,6 +34,7 @@ class Kernels:
             distance,
             elementwise,
             feature_norm,
+            integer_matrix,
             lookup,
             matrix,
             multiply_table,
