@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import nn
 from .._files.placeholder import Placeholder
-from ..nn._core.parameters import identity
+from ..nn._core.summary import count_parameters
 from . import inputs, source
 from .text import printable, show
 
@@ -26,8 +26,7 @@ def main(options: argparse.Namespace) -> None:
             print(printable(label + _brief(value)))
             continue
         print(*map(printable, _tree(value, label, 0)), sep="\n")
-        count = sum({identity(weight): weight.size for weight in value.parameters()[0]}.values())
-        print(f"{count:,} parameters, in {'training' if value.train else 'evaluate'} mode")
+        print(f"{count_parameters(value):,} parameters, in {'training' if value.train else 'evaluate'} mode")
         unknown |= {module.className for module in value.findModules(Placeholder)}  # type: ignore[attr-defined]
     if unknown:
         print(printable(f"unknown classes: {', '.join(sorted(unknown))}"))

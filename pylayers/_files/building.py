@@ -16,6 +16,7 @@ from ..nn import Module
 from ..nn._core.hierarchy import redirect
 from ..nn._core.layer import restoring, untouched_zeros
 from ..nn._core.parameters import gradient_name, identity, memory_of, view_like
+from ..ops._quantized import QuantizedArray
 
 T = TypeVar("T")
 
@@ -99,7 +100,7 @@ class Builder:
 
     def give(self, module: Module, name: str, array: Array | None) -> None:
         """Make `array` itself a parameter or buffer. Parameters that cover the same memory share one gradient."""
-        if isinstance(array, np.ndarray) and name in (getattr(module, "_shapes", None) or ()):
+        if isinstance(array, (np.ndarray, QuantizedArray)) and name in (getattr(module, "_shapes", None) or ()):
             if id(module) not in self._typed:  # a built-in layer takes the type of its first array
                 self._typed[id(module)], module._dtype = module, np.dtype("f8" if array.dtype == "f8" else "f4")
             if array.dtype != module._dtype:
@@ -109,7 +110,7 @@ class Builder:
         if name not in module.parameterNames:
             return
         gradient = None
-        if array is not None:
+        if array is not None and not isinstance(array, QuantizedArray):
             if identity(array) not in self._gradients:
                 self._gradients[identity(array)] = array, untouched_zeros(array.size, array.dtype)
             gradient = view_like(self._gradients[identity(array)][1], array)

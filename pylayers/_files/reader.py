@@ -12,6 +12,7 @@ from .._names import is_built_in
 from .._types import Array
 from ..nn import Module
 from ..nn._core.hierarchy import held_layers, redirect
+from ..ops._quantized import QuantizedArray
 from .building import MAX_DEPTH, Builder
 from .names import built_in_class
 from .tensors import TensorFile
@@ -76,6 +77,8 @@ class Reader:
             case {"array": str(name)}:
                 array = self.tensors[name].reshape(value["reshape"]) if "reshape" in value else self.tensors[name]
                 return array.transpose(value["transpose"]) if "transpose" in value else array
+            case {"codes": codes, "scale": scale}:
+                return QuantizedArray(self._value(codes, depth + 1), self._value(scale, depth + 1))
             case {"tuple": list(items)}:
                 return tuple(self._value(items, depth))
             case {"dict": list(pairs)}:
@@ -156,6 +159,8 @@ class Reader:
                 raise ValueError(f"{record['class']} has no parameter or buffer called {name!r}")
             self.builder.give(item, name, self._value(value, 0))
         item._frozen = bool(record.get("frozen"))
+        if record.get("quantized"):
+            item._is_quantized = True
         item._named_parameters()  # checks their shapes
 
     def _restore_held_layers(self, item: Module, record: dict[str, Any], constructed: list[tuple[str, Any]]) -> None:

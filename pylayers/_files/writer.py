@@ -21,6 +21,7 @@ from .._types import Array
 from ..nn import Criterion, Identity, Module, MultiRNNCell
 from ..nn._core.hierarchy import Hierarchy
 from ..nn._core.parameters import identity
+from ..ops._quantized import QuantizedArray
 from .atomic import replacing
 from .building import MAX_DEPTH
 from .names import built_in_name
@@ -99,6 +100,9 @@ class _Writer:
         cls: type = type(value)
         if isinstance(value, Recorded) or built_in_name(cls):
             return {"object": self._object(value, place, depth)}
+        if isinstance(value, QuantizedArray):
+            codes, scale = self._array(value.codes, place), self._array(value.scale, place + "Scale")
+            return self._since_version_2({"codes": codes, "scale": scale})
         if isinstance(value, np.generic) and value.dtype.kind in "fiubSU":
             value = value.item()
         entry = self._plain(value, place, depth)
@@ -231,6 +235,7 @@ class _Writer:
             record["arrays"] = named({name: array for name, array in arrays.items() if name in vars(item)})
             record["modules"] = [self._object(x, _join(place, i), depth + 1) for i, x in enumerate(item.modules)]
             record["frozen"], record["name"], record["alias"] = item._frozen, item._given_name, item._alias
+            record["quantized"] = item._is_quantized
             record["private"] = named(_private_children(item, hierarchy))
         record["attributes"] = named(public_attributes(item))
         args, kwargs = arguments_to_save(item) if isinstance(item, Recorded) else ((), _fields_of(item))

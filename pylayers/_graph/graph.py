@@ -17,11 +17,15 @@ from .._trees import leaves, map_leaves
 from .._types import Array
 from ..ops import _operators as op
 from ..ops._operators.dynamic import form_of, is_tensor
+from ..ops._operators.operator import with_size
+from ..ops._quantized import QuantizedArray
 from ..ops._sizes import Dimensions, Size, Symbols, simplified
 from .value import OBJECT, Value
 
 _MAX_SIZES = 64  # elements of a tensor that is followed symbolically: NumPy's shapes are no longer
 _SMALL_CONSTANT = 1 << 16  # elements. A larger one is folded only if it is no larger than what it is made from.
+# These get a quantised weight as codes and a scale. Any other operator gets the floats that it stands for.
+_READERS_OF_CODES = op.Gemm, op.MatMul, op.Conv
 
 
 class Node:
@@ -97,7 +101,7 @@ class Graph:
     def constant(self, array: Array) -> Value:
         """`array` is not copied. Pass parameters, or views of them, as they are: a Predictor then keeps one copy."""
         value = Value(self, array.shape, array.dtype)
-        value.array = array
+        value.array = np.asarray(array) if isinstance(array, QuantizedArray) else array
         return value
 
     def is_constant(self, value: Value) -> bool:
@@ -125,6 +129,10 @@ class Graph:
 
     def add(self, operator: op.Operator, *inputs: Any) -> Any:
         """Apply an operator. Its result is a constant if it can be computed now at little cost."""
+        if isinstance(operator, op.Gather) and isinstance(inputs[0], QuantizedArray):
+            return self._gather_quantized(operator, *inputs)
+        if isinstance(operator, _READERS_OF_CODES) and isinstance(weight := inputs[1], QuantizedArray):
+            inputs = inputs[0], self.add(op.Dequantize(), weight.codes, weight.scale), *inputs[2:]
         values, operator = self._as_values(inputs), operator.map(simplified)
         if isinstance(operator, op.Dynamic):
             return self._add_dynamic(operator, values)
@@ -139,8 +147,13 @@ class Graph:
             outputs[0].sizes = np.array(operator.values, object).reshape(operator.shape)
         return outputs if isinstance(types, list) else outputs[0]
 
+    def _gather_quantized(self, gather: op.Gather, table: QuantizedArray, indices: Any) -> Any:
+        """Only the chosen elements become floats."""
+        scale = np.broadcast_to(table.scale, with_size(table.scale.shape, gather.axis, table.shape[gather.axis]))
+        return self.add(gather, table.codes, indices).astype(table.dtype) * self.add(gather, scale, indices)
+
     def _as_values(self, inputs: Sequence[Any]) -> list[Any]:
-        dtypes = [value.dtype for value in inputs if isinstance(value, (Value, np.ndarray))]
+        dtypes = [value.dtype for value in inputs if isinstance(value, (Value, np.ndarray, QuantizedArray))]
         # Floats come first and booleans last, since indices and conditions have a type of their own.
         dtype = min(dtypes, key=lambda dtype: (dtype.kind != "f", dtype.kind == "b"), default=op.INT64)
         dtype = next((value.dtype for value in inputs if isinstance(value, Value) and value.dtype.kind == "f"), dtype)
@@ -158,6 +171,8 @@ class Graph:
             return None
         size = math.prod(result.shape)
         if all(value.array is not None for value in present):
+            if not operator.may_fold(*inputs):
+                return None
             if not operator.is_view and size > max(_SMALL_CONSTANT, sum(_stored(value.array) for value in present)):
                 return None
             return self.constant(operator.compute(*(None if value is None else value.array for value in inputs)))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ops import _operators as op
 from ..ops._operators.operator import float_type
+from ..ops._quantized import FEWEST_WEIGHTS
 from ..ops._sizes import Dimension
 from .composite import Composite
 from .value import Value
@@ -57,6 +58,9 @@ class DequantizeLinear(Composite):
 
     def expand(self, x: Value, scale: Value, zero: Value | None) -> Value:
         return _centred(x, zero, scale.dtype) * scale
+
+    def may_fold(self, x: Any, *others: Any) -> bool:  # type: ignore[override]
+        return x.dtype.itemsize > 1 or x.size < FEWEST_WEIGHTS  # a large weight stays in 8 bits
 
 
 class DynamicQuantizeLinear(Composite):

@@ -16,13 +16,16 @@ from ..ops._sizes import Dimension, same
 from .chains import Chain, batch_norm_terms, chain_pointwise
 from .weights import Weights
 
-_SMALL_WEIGHT = 1 << 16  # elements: a larger 1x1 weight would not stay in the cache between a depthwise layer's rows
+SMALL_WEIGHT = 1 << 16  # elements: a larger 1x1 weight would not stay in the cache between a depthwise layer's rows
+GRID_OF_ROW, GRID_OF_BATCH = "row", "batch"
 
 
 class Product(op.Operator):
     """``activation(convolution(x) * scale + bias + addend)``, of the inputs x and addend, in one kernel.
 
     Without a `convolution` it is a Gemm. The weight is the rows of `parts`, until `share_weights` makes it a `weight`.
+    With a `grid` the weight is of 8 bits, and x is rounded: on a grid that is fitted to each row or to the whole batch,
+    or with a given scale and zero point.
     """
 
     convolution: op.Conv | op.ConvTranspose | None
@@ -31,6 +34,8 @@ class Product(op.Operator):
     scale: Array | None = None  # for each output, and in float64 as the bias is while layers are folded into them
     activation: Chain | None = None
     weight: Any = None
+    grid: str | tuple[float, int] | None = None
+    zero_points: Array | None = None  # of a weight of 8 bits, for each output
 
     def changed(self, **attributes: Any) -> Product:
         return Product(**vars(self) | attributes)
@@ -156,7 +161,7 @@ def merge_sibling_products(flow: Flow) -> Flow:
     for node in flow.nodes:
         stage += node.operator.is_dynamic
         if (product := _open_product(node)) and not product.convolution and node.output not in outputs:
-            groups.setdefault((stage, node.inputs[0]), []).append(node)
+            groups.setdefault((stage, node.inputs[0], product.grid, product.parts[0].dtype), []).append(node)
     replacements: dict[Node, list[Node]] = {}
     for siblings in (group for group in groups.values() if len(group) > 1):
         replacements.update(_merged(siblings))
@@ -179,6 +184,7 @@ def _merged(siblings: list[Node]) -> dict[Node, list[Node]]:
         replacements[node] = [Node(op.Slice(first.ndim - 1, start, width), [whole], node.outputs, node.origins)]
         start += width
     merged = Product(None, tuple(product.parts[0] for product in products), joined("bias", 0), joined("scale", 1))
+    merged = merged.changed(grid=products[0].grid, zero_points=joined("zero_points", 0))
     origins = tuple(origin for node in siblings for origin in node.origins)
     replacements[siblings[0]].insert(0, Node(merged, siblings[0].inputs, [whole], origins))
     return replacements
@@ -191,7 +197,13 @@ def share_weights(flow: Flow, weights: Weights) -> Flow:
         if not isinstance(product := node.operator, Product):
             return None
         scale, bias = (None if v is None else np.array(v, node.output.dtype) for v in (product.scale, product.bias))
-        shared = product.changed(weight=weights.get(product.parts, scale), bias=bias, parts=(), scale=None)
+        if product.grid:  # integers cannot take in the scale, so the kernel applies it
+            scale = np.ones(sum(map(len, product.parts)), node.output.dtype) if scale is None else scale
+            zero_points = None if product.zero_points is None else np.array(product.zero_points, np.int32)
+            shared = product.changed(weight=weights.get(product.parts, None), scale=scale, zero_points=zero_points)
+        else:
+            shared = product.changed(weight=weights.get(product.parts, scale), scale=None)
+        shared = shared.changed(bias=bias, parts=())
         return [Node(shared, node.inputs, node.outputs, node.origins)]
 
     return rewrite(flow, rule)
@@ -210,7 +222,7 @@ def _separable(node: Node, producer_of: Producers) -> Fusion | None:
     is_depthwise = first.convolution.groups == first.weight.shape[0] > 1 and first.weight.shape[1] == 1
     is_pointwise = isinstance(plain, op.Conv) and {*second.weight.shape[2:], *plain.strides, plain.groups} == {1}
     is_unpadded = all(same(amount, 0) for amount in plain.before + plain.after)
-    if is_depthwise and is_pointwise and is_unpadded and np.prod(second.weight.shape) <= _SMALL_WEIGHT:
+    if is_depthwise and is_pointwise and is_unpadded and np.prod(second.weight.shape) <= SMALL_WEIGHT:
         return Fusion(producer, Separable(first, second), [producer.inputs[0], node.inputs[1]])
     return None
 

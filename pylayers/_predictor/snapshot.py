@@ -25,7 +25,9 @@ def reachable_modules(root: Module) -> list[Module]:
 
 
 def parameters_of(root: Module) -> list[Array]:
-    return [weight for module in reachable_modules(root) for weight, _ in module._named_parameters()]
+    modules = reachable_modules(root)
+    codes = [weight.codes for module in modules for weight in module._quantized_parameters().values()]
+    return codes + [weight for module in modules for weight, _ in module._named_parameters()]
 
 
 def copy_for_inference(model: Module, *, share_parameters: bool, memo: dict[Any, Any] | None = None) -> Module:
@@ -47,4 +49,6 @@ def copy_for_inference(model: Module, *, share_parameters: bool, memo: dict[Any,
         substitute(gradient, blank[: gradient.nbytes].view(gradient.dtype))
         if share_parameters:
             substitute(weight, None)
+    for module in reachable_modules(model) if share_parameters else ():
+        memo.update({id(weight): weight for weight in module._quantized_parameters().values()})
     return copy.deepcopy(model, memo)

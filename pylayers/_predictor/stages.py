@@ -24,6 +24,7 @@ from .._types import Array
 from ..ops import _operators as op
 from ..ops._sizes import Bindings, Guard
 from . import lowering, products  # noqa: F401  (the lowerings register themselves)
+from .integers import chain_integer_products, find_integer_products
 from .lowering.recurrent import split_recurrent_layers
 from .one_hot import look_up_one_hot_products
 from .planner import Planner
@@ -33,10 +34,11 @@ Values = dict[Value, Any]
 
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
-    flow = expand_composites(merge_duplicates(remove_dead_nodes(flow)))
+    flow = expand_composites(find_integer_products(merge_duplicates(remove_dead_nodes(flow))))
     flow = split_recurrent_layers(look_up_one_hot_products(flow), weights)
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
-    return products.fuse_separable_convolutions(products.share_weights(flow, weights))
+    flow = chain_integer_products(products.share_weights(flow, weights))
+    return products.fuse_separable_convolutions(flow)
 
 
 class Stage:

@@ -33,6 +33,13 @@ class Packing(NamedTuple):
     unpack: Callable[[Array, Array], None] | None
 
 
+def _copy(source: Array, target: Array) -> None:
+    if source.dtype.kind == "f":
+        copy(source, target)
+    else:
+        target[...] = source
+
+
 class Weight:
     """The rows of `parts` one after another, each times its `scale`. The parts are views of a model's parameters."""
 
@@ -60,7 +67,7 @@ class Weight:
         whole = empty(self.shape, self.dtype)
         for part, rows, scale in self._rows(whole):
             if scale is None:
-                copy(part, rows)
+                _copy(part, rows)
             else:
                 elementwise("multiply", part, scale, out=rows)
         return whole
@@ -71,7 +78,7 @@ class Weight:
         whole = empty(self.shape, self.dtype)
         self.lossless[0].unpack(self.lossless[1], whole)
         for part, rows, scale in self._rows(whole):
-            copy(rows if scale is None else elementwise("quotient", rows, scale, out=rows), part)
+            _copy(rows if scale is None else elementwise("quotient", rows, scale, out=rows), part)
 
     def can_discard(self) -> bool:
         low, high = _REVERSIBLE_SCALES

@@ -10,6 +10,7 @@ from .._kernels.arrays import empty, empty_like, is_dense, same_layout
 from .._runtime.dispatch import kernels
 from .._runtime.random import new_key
 from .._types import Array, Shape
+from ._quantized import QuantizedArray, multiply_quantized
 
 
 def elementwise(name: str, *operands: Array, settings: tuple[float, ...] = (), out: Array | None = None) -> Array:
@@ -53,7 +54,9 @@ def dense(x: Array) -> Array:
 
 
 def contiguous(x: Array) -> Array:
-    """`x`, or a copy in C order."""
+    """`x`, or a copy in C order. A quantised weight becomes floats."""
+    if isinstance(x, QuantizedArray):
+        return np.asarray(x)
     return x if x.flags.c_contiguous else copy(x, empty(x.shape, x.dtype))
 
 
@@ -112,7 +115,14 @@ def accumulate_rows(target: Array, x: Array, factor: float = 1) -> None:
 def matmul(
     a: Array, b: Array, out: Array | None = None, *, scale: float = 1, add: bool = False, bias: Array | None = None
 ) -> Array:
-    """scale * a @ b + bias, stored in or added to `out`: for matrices of any strides, or batches of them."""
+    """scale * a @ b + bias, stored in or added to `out`: for matrices of any strides, or batches of them.
+
+    `b` may be a quantised weight.
+    """
+    if isinstance(b, QuantizedArray):
+        if a.ndim == 2 and out is None and scale == 1:
+            return multiply_quantized(contiguous(a), b, bias)
+        b = np.asarray(b)
     if a.ndim == 2 and (out is None or out.flags.c_contiguous):
         return kernels[a.itemsize].matrix.product(a, b, out, scale, add, bias)
     if out is None:

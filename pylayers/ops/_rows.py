@@ -1,13 +1,19 @@
 """Arithmetic on the rows of matrices. Arguments are trusted to be real arrays of one type; indices count from 0."""
 
+import numpy as np
+
 from .._kernels.arrays import empty
 from .._runtime.dispatch import kernels
 from .._types import Array
 from ._compute import contiguous, elementwise
+from ._quantized import QuantizedArray, dequantize
 
 
 def gather(table: Array, indices: Array) -> Array:
-    """table[indices]"""
+    """table[indices], where `table` may be a quantised weight."""
+    if isinstance(table, QuantizedArray):
+        scale = np.broadcast_to(table.scale, (len(table), table.scale.shape[1]))
+        return dequantize(table.codes[indices], scale[indices])
     out = empty((len(indices), table.shape[1]), table.dtype)
     kernels[table.itemsize].lookup.gather(table, indices, out)
     return out

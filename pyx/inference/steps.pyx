@@ -46,6 +46,7 @@ cdef int read_scalar(Scalar* scalar, str name, tuple settings, int operands) exc
 
 include "chain_steps.pxi"
 include "product_steps.pxi"
+include "integer_steps.pxi"
 include "axis_steps.pxi"
 include "attention_steps.pxi"
 include "image_steps.pxi"

@@ -22,8 +22,10 @@ from ...nn._core.description import current_describer, describe
 from ...nn._core.layer import Layer
 from ...ops._compute import accumulate
 from ...ops._operators.dynamic import is_tensor
+from ...ops._quantized import FEWEST_WEIGHTS
 
 _SHOWN_ELEMENTS = 8  # of a constant, in `repr`
+_LONG_ROW = 32  # elements, beside which a scale takes little room
 
 
 def _read_only(array: Array) -> Array:
@@ -164,8 +166,13 @@ class Parameter(Source):
         self._draw_uniform(self.weight.size, stdv)
         return self
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        """Large matrices, such as a recurrent operator's weights or an embedding of positions, row by row."""
+        *rows, length = self.weight.shape or (1,)
+        return {"weight": len(rows)} if rows and length >= _LONG_ROW and self.weight.size >= FEWEST_WEIGHTS else {}
+
     def _forward(self, x: Activity) -> Array:
-        return _read_only(self.weight)
+        return _read_only(np.asarray(self.weight))
 
     def _describe(self, x: Activity) -> Value:
         return current_describer().graph.constant(self.weight)

@@ -12,6 +12,7 @@ from ..planner import Planner, channels_last, lowers
 from ..products import Product, Separable
 from ..weights import Packing
 from .dense import epilogue, lower_gemm
+from .integers import lower_integer_product
 
 
 def _engine(operator: Convolution, shape: Shape, weight: Any, filters: int) -> tuple[Any, Shape]:
@@ -57,6 +58,8 @@ def _computed(planner: Planner, operator: Convolution, x: Tensor, weight: Tensor
 
 @lowers(Product)
 def _product(planner: Planner, product: Product, x: Tensor, addend: Tensor | None) -> Tensor:
+    if product.grid:
+        return lower_integer_product(planner, product, x, addend)
     if product.convolution is None:
         return lower_gemm(planner, product, x, addend)
     order = channels_last(x.ndim)

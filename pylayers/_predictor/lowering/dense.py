@@ -22,7 +22,7 @@ def panels(planner: Planner, weight: Weight) -> Tensor:
     return planner.constant(planner.weights.packed(weight, packing))
 
 
-def _as_rows(planner: Planner, x: Tensor) -> Tensor:
+def as_rows(planner: Planner, x: Tensor) -> Tensor:
     """A matrix whose rows are contiguous and follow one another upwards, though perhaps with gaps."""
     shape = math.prod(x.shape[:-1]), x.shape[-1]
     matrix = x.reshape(shape)
@@ -32,7 +32,7 @@ def _as_rows(planner: Planner, x: Tensor) -> Tensor:
 
 
 def lower_gemm(planner: Planner, product: Product, x: Tensor, addend: Tensor | None) -> Tensor:
-    rows, addend, y = _as_rows(planner, x), planner.dense(addend), planner.result()
+    rows, addend, y = as_rows(planner, x), planner.dense(addend), planner.result()
     step = planner.kernels(x).Multiply(rows, y, panels(planner, product.weight), *epilogue(planner, product, addend))
     planner.emit(step, "packed")
     return y
@@ -54,7 +54,7 @@ def _gemm(planner: Planner, operator: op.Gemm, x: Tensor, weight: Tensor, bias: 
     """With a weight or a bias that is computed."""
     if not x.size:
         return None
-    rows, weight, bias, y = _as_rows(planner, x), planner.dense(weight), planner.dense(bias), planner.result()
+    rows, weight, bias, y = as_rows(planner, x), planner.dense(weight), planner.dense(bias), planner.result()
     matrix = planner.reshape(y, (rows.shape[0], weight.shape[0]))
     planner.emit(planner.kernels(x).MultiplyBatches(rows, weight.transpose((1, 0)), matrix, bias))
     return y

@@ -75,6 +75,9 @@ class Local(Convolving):
         planes = y.transpose(1, 2, 0).reshape(images.shape[0], filters, *windows.shape[2 : images.ndim])
         return self._like_input(planes, x)
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return {}  # its passes are written for floats alone
+
     def _forward(self, x: Array) -> Array:
         window, images = self._window(), self._sized_images(x)
         inside, windows = self._padded(images, window)

@@ -12,7 +12,7 @@ from ...ops._compute import contiguous, zeros
 from ...ops._convolution import convolution_gradients, convolve
 from ...ops._window import Window
 from .._core.arguments import flag
-from .standard import Convolving, add_depthwise_gradient, depthwise_filters, require_planes_first
+from .standard import Convolving, add_depthwise_gradient, depthwise_filters, large_filters, require_planes_first
 
 __all__ = ["SpatialSeparableConvolution"]
 
@@ -64,6 +64,9 @@ class SpatialSeparableConvolution(Convolving):
 
     def _depth_filters(self, window: Window) -> Array:
         return depthwise_filters(contiguous(self.depthWeight).reshape(*self.depthWeight.shape[:2], *window.kernel))
+
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return large_filters(self, "pointWeight")
 
     def _forward(self, x: Array) -> Array:
         window, channels = self._window(), self.depthWeight.shape[1]

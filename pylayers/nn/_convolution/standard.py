@@ -14,6 +14,7 @@ from ..._types import Array, Shape
 from ...ops import _operators as op
 from ...ops._compute import accumulate, contiguous, zeros
 from ...ops._convolution import convolution_gradients, convolve
+from ...ops._quantized import QuantizedArray
 from ...ops._window import SAME, Pad, Window
 from .._core.arguments import flag, whole
 from .._core.layer import Layer
@@ -28,6 +29,14 @@ __all__ = [
     "VolumetricConvolution",
     "VolumetricDilatedConvolution",
 ]
+
+_LARGE_WEIGHT, _LARGE_FILTER = 4096, 32  # elements
+
+
+def large_filters(layer: Layer, *names: str) -> dict[str, int]:
+    """For `_weights_to_quantize`. Small filters, as in a first or a depthwise layer, save little and lose much."""
+    weights = {name: getattr(layer, name) for name in names}
+    return {name: 1 for name, x in weights.items() if x.size >= max(_LARGE_WEIGHT, _LARGE_FILTER * len(x))}
 
 
 class Convolving(Layer):
@@ -113,9 +122,13 @@ class Convolving(Layer):
             raise ValueError(f"expected an input of shape {self._form(channels)}, got {x.shape}")
         return self._images(x)
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return large_filters(self, "weight")
+
     def _engine_parameters(self, window: Window) -> tuple[Array, Array | None]:
         bias = None if self.bias is None else contiguous(self._biases(self.bias)).reshape(-1)
-        return self._filters(contiguous(self.weight), window), bias
+        weight: Any = self.weight if isinstance(self.weight, QuantizedArray) else contiguous(self.weight)
+        return self._filters(weight, window), bias
 
     def _forward(self, x: Array) -> Array:
         window, groups = self._window(), self._groups()

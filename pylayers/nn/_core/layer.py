@@ -15,6 +15,7 @@ from ..._kernels.arrays import as_real, conform, get_default_dtype, has_shape, s
 from ..._runtime.random import generator
 from ..._trees import map_leaves
 from ..._types import Activity, Array, Shape
+from ...ops._quantized import QuantizedArray
 from .description import as_value
 from .errors import REFUSALS, name_layer
 from .hierarchy import held_layers
@@ -133,6 +134,8 @@ class Layer(Module, Borrower):
 
     def _backpropagate(self, input: Activity, gradOutput: Activity, scale: Any, propagate: bool) -> Activity:
         try:
+            if self._is_quantized:
+                self._refuse_backward()
             if self._unchecked:
                 self._check_parameters()
             x = self._accept(input)
@@ -216,6 +219,9 @@ class Layer(Module, Borrower):
                 if name == "bias" or name.startswith("grad"):
                     continue
                 raise TypeError(f"expected {name} of shape {shape}, got None")
+            if isinstance(value, QuantizedArray) and name in self.parameterNames and value.shape == shape:
+                setattr(self, name, value if value.dtype == self._dtype else value.astype(self._dtype))
+                continue
             array = as_real(value, self._dtype)
             if array.shape != shape:
                 raise ValueError(f"expected {name} of shape {shape}, got {array.shape}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from .hierarchy import all_modules, call_on_children, mark_placed, replace_child
 from .node import Node, holds_nodes
 from .ownership import CALLED_DIRECTLY, NOTHING
 from .parameters import ParameterHolder, as_dtype, dtype_of, parameter_sources, retire
+from .quantization import quantized_copy
 from .relocation import cast, flatten, share
 from .state import assign_state, named_arrays
 from .summary import summarize
@@ -145,6 +146,8 @@ class Module(Recorded, ParameterHolder):
         self, input: Activity, gradOutput: Activity, scale: builtins.float, propagateBack: bool, input_shape: Any
     ) -> Activity:
         try:
+            if self._is_quantized:
+                self._refuse_backward()
             self._check_latest(shape_of(input), input_shape)
             expected, found = shape_of(self.output), shape_of(gradOutput)
             if type(expected) is tuple and found != expected:
@@ -308,6 +311,14 @@ class Module(Recorded, ParameterHolder):
         """A deep copy, in which the named attributes, such as ``"weight", "bias"``, are shared with this module."""
         twin = copy.deepcopy(self)
         return twin.share(self, *shared) if shared else twin
+
+    def quantize(self, *, exclude: str | Iterable[str] = ()) -> Self:
+        """A copy for inference, whose large weights take 8 bits each. See :ref:`quantization`.
+
+        `exclude` names the layers to leave in floating point, with all that is inside them: by the name that
+        :meth:`setName` or a file gave, by class, or by path as in :meth:`state_dict`.
+        """
+        return quantized_copy(self, exclude)  # type: ignore[no-any-return]
 
     def share(self, other: Module, *names: str) -> Self:
         """Use the named arrays of `other`, which is built the same way. Sharing a parameter shares its gradient."""

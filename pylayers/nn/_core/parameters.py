@@ -8,12 +8,13 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from ..._kernels.arrays import address, get_default_dtype, is_dense
 from ..._types import Array
+from ...ops._quantized import QuantizedArray
 from .errors import REFUSALS, name_layer
 from .hierarchy import TRANSIENT, Hierarchy, Member
 
@@ -61,6 +62,7 @@ class ParameterHolder(Member):
     _dtype: np.dtype[Any] | None = None  # of the parameters, in a built-in layer that has some
     _unchecked = False  # a parameter or buffer was replaced since the last pass
     _frozen = False
+    _is_quantized = False  # it came from `quantize`, or is a part of such a model with weights of 8 bits inside it
     _keeps_type = False  # float() and double() leave this module and those inside it alone
     _flat: Flat | None = None
     _sharers: dict[str, Sharers] | None = None  # for each array, the modules that hold it too
@@ -77,7 +79,7 @@ class ParameterHolder(Member):
     def _check_parameters(self) -> None:
         for name, its_gradient in self._gradient_names:
             value = getattr(self, name)
-            if value is None:
+            if value is None or isinstance(value, QuantizedArray):
                 continue
             if not isinstance(value, np.ndarray) or value.dtype not in (np.float32, np.float64):
                 found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
@@ -103,7 +105,23 @@ class ParameterHolder(Member):
                 name_layer(error, self)
                 raise
         state = self.__dict__
-        return [(state[name], state[other]) for name, other in self._gradient_names if state.get(name) is not None]
+        return [
+            (state[name], state[other])
+            for name, other in self._gradient_names
+            if isinstance(state.get(name), np.ndarray)
+        ]
+
+    def _weights_to_quantize(self) -> dict[str, int]:
+        """What `quantize` puts in 8 bits: parameters, each with how many of its first axes the scale varies along."""
+        return {}
+
+    def _quantized_parameters(self) -> dict[str, QuantizedArray]:
+        """`_named_parameters` leaves these out, since they have no gradient."""
+        state = self.__dict__
+        return {name: state[name] for name in self.parameterNames if isinstance(state.get(name), QuantizedArray)}
+
+    def _refuse_backward(self) -> NoReturn:
+        raise ValueError("a quantised model is for inference and has no backward pass; train the one it came from")
 
     def _take_type(self, dtype: np.dtype[Any]) -> None:
         """Told of a cast, for a module whose floats are not all in its parameters and buffers."""
@@ -232,7 +250,8 @@ def as_dtype(name: Any) -> np.dtype[Any]:
 
 
 def dtype_of(model: ParameterHolder) -> np.dtype[Any]:
-    weights = model.parameters()[0]
+    weights: list[Any] = model.parameters()[0]
+    weights = weights or [x for module in model.listModules() for x in module._quantized_parameters().values()]
     return weights[0].dtype if weights else get_default_dtype()
 
 

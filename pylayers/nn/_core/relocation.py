@@ -130,7 +130,7 @@ def cast(modules: list[ParameterHolder], dtype: np.dtype[Any]) -> None:
     modules = [module for module in modules if id(module) not in kept]
     # Convert everything first, so that running out of memory changes nothing.
     converted: dict[tuple[Any, ...], Array] = {}
-    changes = []
+    changes: list[tuple[ParameterHolder, str, Any]] = []
     for module in modules:
         module._own_parameters()
         for name in module._tracked_names:
@@ -139,6 +139,7 @@ def cast(modules: list[ParameterHolder], dtype: np.dtype[Any]) -> None:
                 if identity(array) not in converted:
                     converted[identity(array)] = as_real(memory_of(array), dtype)
                 changes.append((module, name, view_like(converted[identity(array)], array)))
+        changes += [(module, name, x.astype(dtype)) for name, x in module._quantized_parameters().items()]
     for module, name, array in changes:
         setattr(module, name, array)
     for module in modules:

@@ -9,8 +9,11 @@ import numpy as np
 
 from ..._checks import warn
 from ..._types import Array
+from ...ops._quantized import QuantizedArray
 from .hierarchy import listed_modules, places
 from .parameters import ParameterHolder, identity
+
+_SCALE = "Scale"  # follows the name of a quantised weight's codes
 
 
 def own_arrays(module: ParameterHolder) -> Iterator[tuple[str, Array]]:
@@ -18,6 +21,9 @@ def own_arrays(module: ParameterHolder) -> Iterator[tuple[str, Array]]:
     for name in (*module.parameterNames, *module.bufferNames):
         if isinstance(array := getattr(module, name), np.ndarray):
             yield name, array
+        elif isinstance(array, QuantizedArray):
+            yield name, array.codes
+            yield name + _SCALE, array.scale
 
 
 def _entries(model: ParameterHolder) -> Iterator[tuple[str, Array, ParameterHolder]]:
@@ -57,6 +63,8 @@ def assign_state(module: ParameterHolder, state: Mapping[str, Any], strict: bool
     for name, array in given.items():
         if array.dtype.kind not in "fiub":
             raise TypeError(f"{module._label()}: expected {name} to hold real numbers, got {array.dtype}")
+        if own[name].dtype == np.int8 != array.dtype and name + _SCALE in own:
+            raise TypeError(f"{module._label()}: expected the int8 codes of the quantised {name}, got {array.dtype}")
         if array.shape != own[name].shape:
             raise ValueError(f"{module._label()}: expected {name} of shape {own[name].shape}, got {array.shape}")
     if extra and not given:

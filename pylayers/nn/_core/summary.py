@@ -16,7 +16,7 @@ from ..._graph.passes import Flow, remove_dead_nodes
 from ..._kernels.arrays import as_real, get_default_dtype, shape_of
 from ..._runtime.random import private_stream
 from ..._trees import arrays_in, leaves, map_leaves
-from ..._types import Activity
+from ..._types import Activity, Array
 from ...ops._sizes import example_of
 from .description import MISMATCHES, Describer, Scope, watched_modules
 from .hierarchy import places, step_label
@@ -45,10 +45,24 @@ def make_table(lines: Sequence[Sequence[str]], left: int, rows: list[dict[str, A
     return table
 
 
+def _codes(module: Any) -> list[Array]:
+    return [weight.codes for weight in module._quantized_parameters().values()]
+
+
+def _own_weights(module: Any) -> list[Array]:
+    return [weight for weight, _ in module._own_parameters()] + _codes(module)
+
+
+def count_parameters(model: Any) -> int:
+    """Those in 8 bits too, and shared ones once."""
+    weights = [*model.parameters()[0], *(codes for module in model.listModules() for codes in _codes(module))]
+    return sum({identity(weight): weight.size for weight in weights}.values())
+
+
 def summarize(model: Any, input_shape: Any) -> Table:
     rows = size_rows(model, example_for(input_shape))
     totals = {
-        "parameters": sum({identity(weight): weight.size for weight in model.parameters()[0]}.values()),
+        "parameters": count_parameters(model),
         "trainable": sum(weight.size for weight, _ in trainable(model)),
         "flops": sum(row["flops"] for row in rows),
     }
@@ -72,7 +86,7 @@ def size_rows(model: Any, x: Activity) -> list[dict[str, Any]]:
         {
             "layer": "  " * depth + step_label(step, module) + shortened(module._label()),
             "output": tally.outputs.get(id(module)),
-            "parameters": sum(weight.size for weight, _ in module._own_parameters() if id(module) in holders),
+            "parameters": sum(weight.size for weight in _own_weights(module) if id(module) in holders),
             "flops": tally.flops.pop(id(module), 0),
         }
         for module, depth, step, _ in places(twin)

@@ -43,6 +43,9 @@ class Linear(Layer):
         self._draw_uniform(self.weight.shape[-1], stdv)
         return self
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return {"weight": 1}
+
     def _forward(self, x: Array) -> Array:
         weight = self.weight
         if not x.ndim or x.shape[-1] != weight.shape[1]:

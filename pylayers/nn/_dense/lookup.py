@@ -115,6 +115,9 @@ class LookupTable(Layer):
             input = np.where((input < 0) & (input >= -count), input.astype(np.int64) + count, input)
         return as_indices(input, count, self.zeroBased, what="index", ignored=self._masked_index())
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return {"weight": 1} if self.maxNorm is None else {}  # with a limit, forward writes to the weight
+
     def _forward(self, x: Array) -> Array:
         weight, places = self.weight, x.reshape(-1)
         if self.maxNorm is not None:

@@ -140,6 +140,9 @@ class CompiledCell(GatedCell):
             raise ValueError(f"expected steps of {self.inputSize} features, got steps of shape {inputShape}")
         return [(self.hiddenSize,)] * (2 if "i" in self._gate_order else 1)
 
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return {name: 1 for name in self.parameterNames if np.ndim(getattr(self, name)) == 2}
+
     def _state_bias(self) -> Array | None:
         """What is added to the sums besides `bias`."""
         return self.recurrentBias

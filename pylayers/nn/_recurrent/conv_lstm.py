@@ -13,6 +13,7 @@ from ..._types import Array, Shape
 from ...ops import _operators as op
 from ...ops._compute import accumulate, rows, zeros
 from ...ops._convolution import SAME, Window, convolution_gradients, convolve
+from .._convolution.standard import large_filters
 from .._core.arguments import flag, whole
 from .._core.description import current_describer
 from .._core.module import Module
@@ -83,6 +84,9 @@ class ConvLSTMPeephole(GatedCell):
 
     def _names(self, part: str) -> list[str]:
         return [gate + part for gate in _GATES if getattr(self, gate + part, None) is not None]
+
+    def _weights_to_quantize(self) -> dict[str, int]:
+        return large_filters(self, *self._names("Weight"), *self._names("RecurrentWeight"))
 
     def _joined(self, part: str) -> Array:
         return np.concatenate([getattr(self, name) for name in self._names(part)])

@@ -4,6 +4,7 @@ from .attention import Attention as Attention
 from .attention import Sinusoids as Sinusoids
 from .convolution import Conv as Conv
 from .convolution import ConvTranspose as ConvTranspose
+from .dense import Dequantize as Dequantize
 from .dense import Gemm as Gemm
 from .dense import MatMul as MatMul
 from .dynamic import Dynamic as Dynamic

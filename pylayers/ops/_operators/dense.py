@@ -9,8 +9,22 @@ import numpy as np
 
 from ..._types import Array
 from .._compute import matmul, reshaped, rows, sum_axis, sum_to
+from .._quantized import dequantize
 from .._sizes import Dimension, broadcast
-from .operator import Gradients, Operator, Type, check_shape, float_type
+from .operator import Gradients, Movement, Operator, Type, check_shape, float_type
+
+
+class Dequantize(Movement):
+    """``codes * scale``: a weight from `Module.quantize`. A product with it may round its other factor to 7 bits."""
+
+    def infer(self, codes: Any, scale: Any) -> Type:
+        return Type(codes.shape, float_type(scale))
+
+    def compute(self, codes: Array, scale: Array) -> Array:
+        return dequantize(codes, scale)
+
+    def may_fold(self, *inputs: Any) -> bool:
+        return False
 
 
 class Gemm(Operator):

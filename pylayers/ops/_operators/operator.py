@@ -75,6 +75,10 @@ class Operator:
         """The arithmetic, from the types of the result and the inputs. A multiply-add counts 2."""
         return sum(math.prod(result.shape) for result in (y if isinstance(y, list) else [y]))
 
+    def may_fold(self, *inputs: Any) -> bool:
+        """Whether, for inputs that are constants, the result may take its place."""
+        return True
+
     def map(self, function: Callable[[Any], Any]) -> Self:
         """A copy with `function` applied to each attribute, also to those of operators that it is made of."""
         twin = object.__new__(type(self))

@@ -44,6 +44,8 @@ class _Folder(Tape):
             raise ValueError("it has to run")
         values = self._as_values(inputs)
         types = operator.infer(*values)
+        if not operator.may_fold(*values):
+            raise ValueError("it is smaller as it is")
         results = types if isinstance(types, list) else [types]
         written = sum(math.prod(result.shape) * result.dtype.itemsize for result in results)
         read = sum(value.array.nbytes for value in values if value is not None)

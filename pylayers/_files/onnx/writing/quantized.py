@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...._graph import quantized
+from ....ops import _operators as op
 from ....ops._sizes import is_static, same
 from .writer import Tensor, Writer, writes
 
@@ -45,6 +46,11 @@ def _dequantize(
     if y := _native("DequantizeLinear", x.dtype, x, scale, zero):
         return y
     return (x.cast(scale.dtype) if zero is None else x.cast(scale.dtype) - zero.cast(scale.dtype)) * scale
+
+
+@writes(op.Dequantize)
+def _dequantize_weight(writer: Writer, operator: op.Dequantize, codes: Tensor, scale: Tensor) -> Tensor:
+    return _dequantize(writer, quantized.DequantizeLinear(), codes, scale, None)
 
 
 @writes(quantized.DynamicQuantizeLinear)
