@@ -32,9 +32,14 @@ def shape(text: str) -> Shape:
     return tuple(map(int, text.replace("x", ",").split(","))) if text else ()
 
 
+def are_files(given: Sequence[Any] | None) -> bool:
+    """Whether the command line gave ``--input``, rather than ``--shape`` or nothing."""
+    return any(isinstance(item, str) for item in given or ())
+
+
 def example_for(model: nn.Module, given: Sequence[Any] | None) -> Activity:
     """`given` are the paths or the shapes from the command line. Without any, the model must know its shapes."""
-    if given and isinstance(given[0], str):
+    if given and are_files(given):
         return read_inputs(given)
     shapes = list(given or _declared_shapes(model))
     types = getattr(model, "input_types", [])

@@ -60,6 +60,21 @@ def test_convert_to_onnx(command):
         onnx.checker.check_model("out.onnx")
 
 
+def test_convert_to_int8(command, rng):
+    model = nn.Sequential(nn.Linear(128, 128), nn.Tanh(), nn.Linear(128, 128).setName("spiky"), nn.Linear(128, 4))
+    model[2].weight[:, 0], model[0].weight[0], model[0].bias[0] = 30, 0, 0  # a huge weight for a feature that is 0
+    pylayers.save(model, "float.safetensors")
+    np.save("x.npy", x := rng.standard_normal((8, 128), np.float32))
+    arguments = "convert", "float.safetensors", "int8.safetensors"
+    summary, _, worst, *others = command(*arguments, "--int8", "--input", "x.npy").splitlines()
+    change = np.linalg.norm(pylayers.load("int8.safetensors")(x) - model(x)) / np.linalg.norm(model(x))
+    assert f"{change:.2%}" in summary and worst.split()[1:3] == ["100%", "spiky"] and len(others) == 2
+    assert command(*arguments, "--int8", "--exclude", "spiky", "--shape", "1,128") == ""
+    assert_close(pylayers.load("int8.safetensors")(x), model(x), 0.03)
+    assert "no layer is named" in command(*arguments, "--int8", "--exclude", "spiny", status=1)
+    assert "without --int8" in command(*arguments, "--exclude", "spiky", status=1)
+
+
 def test_tables_and_several_models(command):
     pylayers.save({"nets": [nn.ReLU(), nn.ParallelTable(nn.Abs(), nn.ReLU())]}, "two.safetensors")
     np.save("x.npy", [-1.0, 2.0])
