@@ -22,9 +22,7 @@ def print_rounding_errors(model: nn.Module, quantized: nn.Module, example: Activ
         print(f"the output changes its size, from {exact.size:,} numbers to {rounded.size:,}")
         return
     overall, largest = _relative_change(rounded, exact), np.abs(_difference(rounded, exact)).max(initial=0)
-    print(
-        f"the output changes by {overall:.2%} of its norm, and no element by over {largest:.3g}"
-    )
+    print(f"the output changes by {overall:.2%} of its norm, and no element by over {largest:.3g}")
     if changes := sorted(_changes_by_layer(model, quantized, example), reverse=True):
         total = sum(change**2 for change, _, _ in changes) or 1  # independent errors add in their squares
         print(f"{'alone':>8} {'share':>6}  layer, by the name that --exclude takes")

@@ -32,6 +32,13 @@ def _positions_of_ones(x: Value, producers: dict[Value, Node]) -> Value | None:
     return None
 
 
+def _floats_of(weight: Value, producers: dict[Value, Node]) -> Array | None:
+    """If it is a constant, or a weight from `Module.quantize`."""
+    if (source := producers.get(weight)) and isinstance(source.operator, op.Dequantize):
+        return source.operator.compute(*(value.array for value in source.operands()))
+    return weight.array
+
+
 def look_up_one_hot_products(flow: Flow) -> Flow:
     producers = {value: node for node in flow.nodes for value in node.outputs}
 
@@ -39,12 +46,12 @@ def look_up_one_hot_products(flow: Flow) -> Flow:
         if not isinstance(node.operator, (op.Gemm, op.MatMul)):
             return None
         x, weight, bias = (*node.inputs, None)[:3]
-        if x is None or weight is None or weight.array is None or weight.ndim != 2:
+        if x is None or weight is None or weight.ndim != 2 or (positions := _positions_of_ones(x, producers)) is None:
             return None
         # Zero times infinity is NaN, which a look-up would not spread as the product does.
-        if (positions := _positions_of_ones(x, producers)) is None or not np.isfinite(weight.array).all():
+        if (array := _floats_of(weight, producers)) is None or not np.isfinite(array).all():
             return None
-        rows = weight.array if isinstance(node.operator, op.MatMul) else weight.array.T
+        rows = array if isinstance(node.operator, op.MatMul) else array.T
         table = x.graph.constant(np.ascontiguousarray(np.pad(rows, [(0, 1), (0, 0)])))
 
         def look_up() -> Value:

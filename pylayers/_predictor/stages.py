@@ -34,8 +34,8 @@ Values = dict[Value, Any]
 
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
-    flow = expand_composites(find_integer_products(merge_duplicates(remove_dead_nodes(flow))))
-    flow = split_recurrent_layers(look_up_one_hot_products(flow), weights)
+    flow = look_up_one_hot_products(merge_duplicates(remove_dead_nodes(flow)))
+    flow = split_recurrent_layers(expand_composites(find_integer_products(flow)), weights)
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
     flow = chain_integer_products(products.share_weights(flow, weights))
     return products.fuse_separable_convolutions(flow)
