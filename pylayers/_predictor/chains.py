@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._graph import Node, Value
-from .._graph.passes import Flow, rewrite
+from .._graph.passes import Flow, remove_dead_nodes, rewrite
 from .._types import Array
 from ..ops import _operators as op
 from ..ops._compute import power_function
@@ -17,6 +17,7 @@ from ..ops._sizes import same
 
 # With up to two new inputs and a result for each link, a chain then fits the kernel's 32 registers.
 _MAX_LINKS = 10
+_COMPARISONS = {"equal": "is_equal", "not_equal": "is_unequal", "less": "is_less", "less_equal": "is_at_most"}
 
 
 class Link(op.Operator):
@@ -73,9 +74,6 @@ def _as_links(node: Node) -> list[Node] | None:
                 if simpler := _with_number(function, constant.array.item(), constant is inputs[1]):
                     return [link(simpler, x)]
             return [link(Link(BINARY_FUNCTIONS[function][0]), *inputs)]
-        case op.Where():
-            mask = Value(y.graph, inputs[0].shape, y.dtype)
-            return [link(op.Cast(y.dtype), inputs[0], result=mask), link(Link("if_present_else"), mask, *inputs[1:])]
         case op.BatchNormalization() if terms := batch_norm_terms(node):
             # The mean goes first. In one multiply-add, a large mean would take the result's digits with it.
             mean, *affine = (y.graph.constant(np.array(v, y.dtype).reshape(-1, *[1] * (y.ndim - 2))) for v in terms)
@@ -84,9 +82,42 @@ def _as_links(node: Node) -> list[Node] | None:
     return None
 
 
+def _with_float_masks(flow: Flow) -> Flow:
+    """A chain holds only floats, so its conditions are *masks* of 1 and 0: ``Where(IsNaN(x), 0, x)`` is then one chain.
+
+    Each boolean that comes of comparing floats gets a mask beside it. Whichever of the two nothing reads is removed.
+    """
+    masks: dict[Value, Value] = {}
+
+    def rule(node: Node) -> list[Node] | None:
+        def masked(condition: Value, dtype: np.dtype[Any], operator: op.Operator, *operands: Value) -> Node:
+            masks[condition] = Value(condition.graph, condition.shape, dtype)
+            return Node(operator, operands, [masks[condition]], node.origins)
+
+        inputs = node.operands()
+        given = [masks[x] for x in inputs if x in masks]
+        match node.operator:
+            case op.Compare(relation) if inputs[0].dtype.kind == "f":
+                return [node, masked(node.output, inputs[0].dtype, Link(_COMPARISONS[relation]), *inputs)]
+            case op.Compare("equal") if given and inputs[1].ndim == 0 and np.array_equal(inputs[1].array, False):
+                return [node, masked(node.output, given[0].dtype, Link("differs", (1.0,)), *given)]
+            case op.Binary(function) if len(given) == 2 and given[0].dtype == given[1].dtype:
+                return [node, masked(node.output, given[0].dtype, Link(BINARY_FUNCTIONS[function][0]), *given)]
+            case op.Cast(dtype) if given and given[0].dtype == dtype:
+                return [Node(Link("copy"), given, node.outputs, node.origins)]
+            case op.Where() if (dtype := node.output.dtype).kind == "f":
+                has_mask = given and given[0].dtype == dtype
+                cast = [] if has_mask else [masked(inputs[0], dtype, op.Cast(dtype), inputs[0])]
+                operands = masks[inputs[0]], *inputs[1:]
+                return [*cast, Node(Link("if_present_else"), operands, node.outputs, node.origins)]
+        return None
+
+    return remove_dead_nodes(rewrite(flow, rule))
+
+
 def chain_pointwise(flow: Flow) -> Flow:
     """From the end backwards, a link joins the chain that all its readers are in, if its shape is that chain's."""
-    flow = rewrite(flow, _as_links)
+    flow = rewrite(_with_float_masks(flow), _as_links)
     readers: dict[Value, set[Node | None]] = {value: {None} for value in flow.outputs}  # each as its chain's last link
     chains: dict[Node, list[Node]] = {}
     kept = []

@@ -1,6 +1,7 @@
 # Steps that pick elements of any type by int64 indices, which may count from the end.
 
-from libc.string cimport memcpy
+cdef enum:
+    GATHER_TASK_BYTES = 1 << 14  # of the result: enough to hide the divisions that find where a task starts
 
 
 cdef int check_indices(const int64_t* indices, Py_ssize_t count, Py_ssize_t length) except -1 nogil:
@@ -12,10 +13,16 @@ cdef int check_indices(const int64_t* indices, Py_ssize_t count, Py_ssize_t leng
     return 0
 
 
+cdef inline int64_t from_start(int64_t index, Py_ssize_t length) noexcept nogil:
+    return index + length if index < 0 else index
+
+
 cdef inline void copy_bytes(char* target, const char* source, Py_ssize_t count) noexcept nogil:
     """With a size that the compiler knows, one element is a move and not a call."""
     if count == 4:
         memcpy(target, source, 4)
+    elif count == 1:
+        memcpy(target, source, 1)
     elif count == 8:
         memcpy(target, source, 8)
     else:
@@ -35,16 +42,24 @@ cdef class Gather(Step):
         self.indices = indices.contiguous(self.count, sizeof(int64_t))
         self.target = y.contiguous(outer * self.count * inner, x.dtype.itemsize)
 
-    cdef int run(self, char** buffers) except -1 nogil:
+    cdef void copy_rows(self, char** buffers, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef const int64_t* indices = <int64_t*>locate(self.indices, buffers)
-        cdef const char* x = locate(self.source, buffers)
+        cdef Py_ssize_t length = self.length, size = self.row_bytes, count = self.count, i = first % count, row
+        cdef const char* x = locate(self.source, buffers) + first // count * length * size
         cdef char* y = locate(self.target, buffers)
-        cdef Py_ssize_t rows = self.outer * self.count, length = self.length, size = self.row_bytes, row, index
-        check_indices(indices, self.count, length)
-        for row in prange(rows, schedule="static", num_threads=threads_for(rows * (4 + size / 4.0))):
-            index = indices[row % self.count]
-            index = row // self.count * length + (index + length if index < 0 else index)
-            copy_bytes(y + row * size, x + index * size, size)
+        for row in range(first, end):
+            copy_bytes(y + row * size, x + from_start(indices[i], length) * size, size)
+            i += 1
+            if i == count:
+                x, i = x + length * size, 0
+
+    cdef int run(self, char** buffers) except -1 nogil:
+        cdef Py_ssize_t rows = self.outer * self.count, first
+        cdef Py_ssize_t task = task_size(GATHER_TASK_BYTES // max(self.row_bytes, 1) + 1, rows)
+        cdef int threads = threads_for(rows * (2 + self.row_bytes / 4.0))
+        check_indices(<int64_t*>locate(self.indices, buffers), self.count, self.length)
+        for first in prange(0, rows, task, schedule="static", num_threads=threads):
+            self.copy_rows(buffers, first, min(first + task, rows))
         return 0
 
 
@@ -61,18 +76,25 @@ cdef class GatherElements(Step):
         self.indices, self.target = indices.contiguous(y.size, sizeof(int64_t)), y.contiguous(y.size, self.itemsize)
         starts.walk(&self.starts, y)
 
-    cdef int run(self, char** buffers) except -1 nogil:
+    cdef void copy_elements(self, char** buffers, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef const int64_t* indices = <int64_t*>locate(self.indices, buffers)
         cdef const char* x = locate(self.starts.start, buffers)
         cdef char* y = locate(self.target, buffers)
-        cdef Py_ssize_t first, i, index, at
+        cdef Py_ssize_t length = self.length, step = self.step, size = self.itemsize, along = self.starts.steps[0]
+        cdef Py_ssize_t run, i, at
         cdef Cursor cursor
-        check_indices(indices, self.size, self.length)
-        seek(&self.starts, &cursor, 0)
-        for first from 0 <= first < self.size by self.starts.sizes[0]:
-            for i in range(self.starts.sizes[0]):
-                index = indices[first + i]
-                at = cursor.at + i * self.starts.steps[0] + (index + self.length if index < 0 else index) * self.step
-                copy_bytes(y + (first + i) * self.itemsize, x + at * self.itemsize, self.itemsize)
+        seek(&self.starts, &cursor, first)
+        while first < end:
+            run, at = run_length(&self.starts, &cursor, end - first), cursor.at
+            for i in range(first, first + run):
+                copy_bytes(y + i * size, x + (at + from_start(indices[i], length) * step) * size, size)
+                at += along
+            first += run
             next_run(&self.starts, &cursor)
+
+    cdef int run(self, char** buffers) except -1 nogil:
+        cdef Py_ssize_t task = task_size(GATHER_TASK_BYTES // self.itemsize, self.size), first
+        check_indices(<int64_t*>locate(self.indices, buffers), self.size, self.length)
+        for first in prange(0, self.size, task, schedule="static", num_threads=threads_for(4.0 * self.size)):
+            self.copy_elements(buffers, first, min(first + task, self.size))
         return 0

@@ -193,7 +193,7 @@ cdef class Scatter(Step):
         cdef Py_ssize_t i
         check_indices(indices, self.count, self.length)
         for i in range(self.count):  # on one thread, since a row may come up twice
-            row = locate(self.target, buffers) + (indices[i] + (self.length if indices[i] < 0 else 0)) * self.row_bytes
+            row = locate(self.target, buffers) + from_start(indices[i], self.length) * self.row_bytes
             update = locate(self.updates, buffers) + i * self.row_bytes
             if self.function == CAST:
                 copy_bytes(row, update, self.row_bytes)

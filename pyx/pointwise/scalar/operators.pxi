@@ -1,11 +1,28 @@
 # The functions that only the operator graph uses. ops/_operators/pointwise.py says what each gradient reads.
 
-# These come from the C library and so do not vectorise. Models apply them to small tensors, such as tables of angles.
+# Apart from rounding, what comes from the C library does not vectorise. Models apply those functions to small tensors.
 from libc cimport math as libm
 
 
 cdef inline real subtract(real a, real b) noexcept nogil:
     return a - b
+
+
+cdef inline real is_equal(real a, real b) noexcept nogil:
+    """1 or 0, like the other comparisons."""
+    return ONE if a == b else ZERO
+
+
+cdef inline real is_unequal(real a, real b) noexcept nogil:
+    return ZERO if a == b else ONE
+
+
+cdef inline real is_less(real a, real b) noexcept nogil:
+    return ONE if a < b else ZERO
+
+
+cdef inline real is_at_most(real a, real b) noexcept nogil:
+    return ONE if a <= b else ZERO
 
 
 cdef inline real reciprocal(real x) noexcept nogil:
@@ -55,20 +72,42 @@ cdef inline real power_exponent_gradient(real a, real y, real dy) noexcept nogil
     return ZERO if a <= ZERO else dy * y * elementary.log(a)
 
 
+cdef inline double _rounded(double x) noexcept nogil:
+    """To a whole number, up to 2**51: the sum has no bits left for a fraction."""
+    return (x + 6755399441055744.0) - 6755399441055744.0
+
+
+cdef inline real _wave(real x, double phase) noexcept nogil:
+    """sin(x + pi * phase) for float32, within 2 ulp. Beyond 1e15, where floats are 1e7 periods apart, it is not exact.
+
+    x / pi is split into a whole number and a rest. 1 / pi is in two parts; the first has so few bits that its product
+    with a float32 is exact, so the rest keeps its digits however large x is.
+    """
+    cdef double high = <double>x * 0.3183098863810301, low = <double>x * -1.972394111648692e-10
+    cdef double whole = _rounded(high + low + phase)
+    cdef double sign = 1 - 4 * libm.fabs(0.5 * whole - _rounded(0.5 * whole))  # -1 where it is odd
+    cdef real r = <real>((((high - whole) + phase) + low) * sign * 3.141592653589793)
+    r = elementary.clamp(r, -TWO, TWO)
+    cdef real z = r * r
+    cdef real p = <real>(1.0 / 362880) + z * (<real>(-1.0 / 39916800) + z * <real>(1.0 / 6227020800.0))
+    p = <real>(-1.0 / 6) + z * (<real>(1.0 / 120) + z * (<real>(-1.0 / 5040) + z * p))
+    return elementary.clamp(r + r * z * p, -ONE, ONE)
+
+
 cdef inline real sine(real x) noexcept nogil:
-    return <real>libm.sin(x)
-
-
-cdef inline real sine_gradient(real x, real dy) noexcept nogil:
-    return dy * <real>libm.cos(x)
+    return _wave(x, 0) if SINGLE else <real>libm.sin(x)
 
 
 cdef inline real cosine(real x) noexcept nogil:
-    return <real>libm.cos(x)
+    return _wave(x, 0.5) if SINGLE else <real>libm.cos(x)
+
+
+cdef inline real sine_gradient(real x, real dy) noexcept nogil:
+    return dy * cosine(x)
 
 
 cdef inline real cosine_gradient(real x, real dy) noexcept nogil:
-    return -dy * <real>libm.sin(x)
+    return -dy * sine(x)
 
 
 cdef inline real arctangent(real x) noexcept nogil:
