@@ -10,7 +10,7 @@ sys.path.append(str(Path(__file__).parent / "_extensions"))
 
 project = "pylayers"
 release = pylayers.__version__
-extensions = ["sphinx.ext.autodoc", "sphinx.ext.doctest", "sphinx.ext.mathjax", "overview"]
+extensions = ["sphinx.ext.autodoc", "sphinx.ext.doctest", "sphinx.ext.mathjax", "onnx_operators", "overview"]
 html_theme = "furo"
 html_show_copyright = False
 exclude_patterns = ["_build"]

@@ -40,7 +40,7 @@ def _added_at(shape: tuple[int, ...], rows: Array, values: Array) -> Array:
 class Indices(Movement):
     """A layer's indices of any type, which count from `first`, as int64 that count from 0. Others are refused."""
 
-    first: int
+    first: Dimension
     count: Dimension
 
     def infer(self, given: Any) -> Type:

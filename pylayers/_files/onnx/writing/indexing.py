@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....ops import _operators as op
+from ....ops._sizes import same
 from .writer import OPSET, Tensor, Writer, writes
 
 _REDUCTIONS = {None: "none", "add": "add", "multiply": "mul"}
@@ -11,7 +12,7 @@ _REDUCTIONS = {None: "none", "add": "add", "multiply": "mul"}
 @writes(op.Indices)
 def _indices(writer: Writer, operator: op.Indices, given: Tensor) -> Tensor:
     indices = given if given.dtype == np.int64 else given.cast(np.int64)
-    return indices - np.int64(operator.first) if operator.first else indices
+    return indices if same(operator.first, 0) else indices - writer.scalar(operator.first)
 
 
 @writes(op.Gather)

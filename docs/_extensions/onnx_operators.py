@@ -1,0 +1,25 @@
+"""The directive ``onnx-operators``: the operators that ONNX files may use, and a table of the notes on them."""
+
+import inspect
+from typing import Any
+
+from docutils.nodes import Node
+from sphinx.util.docutils import SphinxDirective
+
+from pylayers._graph.onnx import OPERATORS
+
+
+class OnnxOperators(SphinxDirective):
+    def run(self) -> list[Node]:
+        notes: dict[str, list[str]] = {}
+        for name, function in sorted(OPERATORS.items()):
+            if note := inspect.getdoc(function):
+                notes.setdefault(" ".join(note.split("\n\n")[0].split()), []).append(name)
+        lines = [".. hlist::", "   :columns: 3", "", *(f"   * {name}" for name in sorted(OPERATORS, key=str.lower))]
+        lines += ["", ".. list-table::", "   :header-rows: 1", "   :widths: 1 2", "", "   * - Operator", "     - Notes"]
+        lines += [f"   * - {', '.join(names)}\n     - {note}" for note, names in notes.items()]
+        return self.parse_text_to_nodes("\n".join(lines))
+
+
+def setup(app: Any) -> None:
+    app.add_directive("onnx-operators", OnnxOperators)
