@@ -76,7 +76,8 @@ cdef class Accumulate(AlongMiddle):
         for task in prange(self.outer * strips, schedule="static", num_threads=threads):
             column = task % strips * RUNNING_STRIP
             width = min(<Py_ssize_t>RUNNING_STRIP, self.inner - column)
-            at, to = task // strips * self.length * self.inner + column, task // strips * self.kept * self.inner + column
+            at = task // strips * self.length * self.inner + column
+            to = task // strips * self.kept * self.inner + column
             if self.kind == INT64:
                 accumulate_strip(self, <int64_t*>x + at, <int64_t*>y + to, width)
             elif self.kind == FLOAT32:

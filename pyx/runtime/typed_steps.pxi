@@ -159,13 +159,17 @@ cdef inline int64_t of_integers(TypedFunction function, int64_t a, int64_t b) no
     return divided(function, a, b)
 
 
-cdef inline void combine(TypedFunction function, const element* a, const element* b, element* y, Py_ssize_t count) noexcept nogil:
+cdef inline void combine(
+    TypedFunction function, const element* a, const element* b, element* y, Py_ssize_t count
+) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
         y[i] = <element>of_integers(function, <int64_t>a[i], <int64_t>b[i])
 
 
-cdef Py_ssize_t calculate(TypedFunction function, const element* a, const element* b, element* y, Py_ssize_t count) noexcept nogil:
+cdef Py_ssize_t calculate(
+    TypedFunction function, const element* a, const element* b, element* y, Py_ssize_t count
+) noexcept nogil:
     """The quick functions are named as constants, so that each gets a loop of its own."""
     cdef Py_ssize_t i
     if function == ADD:
@@ -204,7 +208,9 @@ cdef void compare(TypedFunction function, const element* a, const element* b, ch
             y[i] = a[i] <= b[i]
 
 
-cdef void choose(const char* condition, const element* a, const element* b, element* y, Py_ssize_t count) noexcept nogil:
+cdef void choose(
+    const char* condition, const element* a, const element* b, element* y, Py_ssize_t count
+) noexcept nogil:
     cdef Py_ssize_t i
     cdef element chosen, otherwise
     for i in range(count):

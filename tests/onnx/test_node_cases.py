@@ -12,10 +12,9 @@ from support import leaves
 
 import pylayers
 from pylayers._graph.onnx import OPERATORS
+from pylayers._kernels import program
 
-TYPES = {
-    getattr(onnx.TensorProto, name) for name in "FLOAT DOUBLE BOOL INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64".split()
-}
+TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in program.TYPES}
 REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "no agreed meaning"}
 # A case that spells out a function has up to hundreds of nodes, and differs little from the next.
 EXPANSIONS_APART = 7

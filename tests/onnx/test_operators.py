@@ -141,24 +141,13 @@ def hostile_inputs(row, inputs):
     for position, array in enumerate(inputs):
         if array is None:
             continue
-        choices = [
-            None,
-            array[None],
-            array.ravel()[:0],
-            np.ones((), array.dtype),
-            array.astype(bool),
-            array.astype(np.int8),
-        ]
+        choices = [None, array[None], array.ravel()[:0], np.ones((), array.dtype)]
+        choices += [array.astype(bool), array.astype(np.int8)]
         choices += [array[:0], array[..., :0], array[..., 1:]] if array.ndim else []
-        if (
-            array.dtype == np.int64
-            or not isinstance(row.inputs[position], Given)
-            and array.dtype.kind == "f"
-            and array.size < 5
-        ):
-            choices += [
-                np.full_like(array, n) for n in (HOSTILE_FLOATS if array.dtype.kind == "f" else HOSTILE_INTEGERS)
-            ]
+        if array.dtype == np.int64:
+            choices += [np.full_like(array, n) for n in HOSTILE_INTEGERS]
+        elif array.dtype.kind == "f" and array.size < 5 and not isinstance(row.inputs[position], Given):
+            choices += [np.full_like(array, n) for n in HOSTILE_FLOATS]
         yield from ([*inputs[:position], choice, *inputs[position + 1 :]] for choice in choices)
 
 

@@ -8,7 +8,7 @@ import pylayers
 from pylayers import nn
 from pylayers.onnx import Operator
 
-INTEGERS = "uint8 int8 uint16 int16 uint32 int32 int64".split()
+INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "int64"]
 TYPES = ["bool", *INTEGERS, "float32", "float64"]
 SHAPE = 3, 41, 70  # several blocks of any type, which end inside a row
 
