@@ -9,7 +9,7 @@ import pytest
 from support import run_python
 
 import pylayers
-from pylayers import _hints, nn, optim
+from pylayers import _hints, data, nn, optim
 from pylayers._hints import advice
 
 X = np.ones((2, 3), np.float32)
@@ -35,6 +35,13 @@ X = np.ones((2, 3), np.float32)
         (lambda: nn.ELU(colour=1), TypeError, "it takes alpha, inplace"),
         (lambda: pylayers.fit(None, None, lr=0.1), TypeError, "method=optim.Adam(learningRate="),
         (lambda: pylayers.fit(None, None, optimizer=None), TypeError, "use method="),
+        (lambda: pylayers.fit(None, None, validation_split=0.2), TypeError, "use validation="),
+        (lambda: pylayers.fit(nn.Linear(3, 3), nn.MSECriterion(), iter([(X, X)])), TypeError, "as batches="),
+        (lambda: pylayers.History().history, AttributeError, "the history itself"),
+        (lambda: optim.OneCycle(max_lr=0.1), TypeError, "OneCycle() got an unexpected keyword argument 'max_lr'; use"),
+        (lambda: data.RandomHorizontalFlip, AttributeError, "use data.RandomFlip()"),
+        (lambda: data.Mixup(num_classes=3), TypeError, "use classes="),
+        (lambda: data.pad_sequences([[1]], maxlen=3), TypeError, "use length="),
     ],
 )
 def test_a_habit_gets_its_hint(habit, error, hint):
@@ -43,16 +50,15 @@ def test_a_habit_gets_its_hint(habit, error, hint):
 
 
 def test_the_advice_names_only_what_exists():
-    modules = {"pylayers": pylayers, "nn": nn, "optim": optim}
+    modules = {"pylayers": pylayers, "nn": nn, "optim": optim, "data": data}
     for table in *advice.NAMES.values(), *advice.METHODS.values(), advice._INSTEAD_OF_KEYWORDS:
-        for module, name in re.findall(r"\b(pylayers|nn|optim)\.(\w+)", " ".join(table.values())):
+        for module, name in re.findall(r"\b(pylayers|nn|optim|data)\.(\w+)", " ".join(table.values())):
             assert hasattr(modules[module], name), name
     for module, table in advice.NAMES.items():
         assert not [name for name in table if hasattr(modules[module.rpartition(".")[2]], name)]
-    classes = [value for module in (nn, optim) for value in vars(module).values() if isinstance(value, type)]
-    ours = {
-        name for f in (pylayers.fit, *(cls.__init__ for cls in classes)) for name in inspect.signature(f).parameters
-    }
+    classes = [value for module in (nn, optim, data) for value in vars(module).values() if isinstance(value, type)]
+    functions = pylayers.fit, data.pad_sequences, *(cls.__init__ for cls in classes)
+    ours = {name for function in functions for name in inspect.signature(function).parameters}
     assert set(re.findall(r"\w+", " ".join(advice._KEYWORDS.values()))) <= ours
 
 

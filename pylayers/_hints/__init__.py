@@ -86,6 +86,19 @@ def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
     return checked
 
 
+def checks_constructor_keywords(cls: type[T]) -> type[T]:
+    """The same for a class that is not `Recorded`."""
+    constructor = cls.__init__
+
+    @functools.wraps(constructor)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        check_keywords(cls.__name__, constructor, kwargs)
+        constructor(self, *args, **kwargs)
+
+    cls.__init__ = checked  # type: ignore[method-assign]
+    return cls
+
+
 def about_subclass(item: Any) -> str:
     """What to append where a user's module or criterion lacks a pass. It may be empty."""
     from . import advice

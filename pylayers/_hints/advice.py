@@ -96,7 +96,20 @@ _TOP_LEVEL = {
     "evaluate": "pylayers.score",
     "compile": "pylayers.Predictor(model)",
 }
-NAMES = {"pylayers": _table(_TOP_LEVEL), "pylayers.nn": _table(_LAYERS), "pylayers.optim": _table(_OPTIMIZERS)}
+_DATA = {
+    "Dataset TensorDataset DataLoader": "pylayers.fit(model, criterion, x, y), or its batches= for any iterable",
+    "Compose": "a list, as in pylayers.fit(..., transform=[data.RandomCrop(padding=4), data.RandomFlip()])",
+    "RandomHorizontalFlip": "data.RandomFlip()",
+    "RandomVerticalFlip": "data.RandomFlip(vertical=True)",
+    "image_dataset_from_directory": "data.ImageFolder",
+    "Normalize ToTensor Resize CenterCrop Rescaling": "NumPy, or the size, mean and std of data.ImageFolder",
+}
+NAMES = {
+    "pylayers": _table(_TOP_LEVEL),
+    "pylayers.nn": _table(_LAYERS),
+    "pylayers.optim": _table(_OPTIMIZERS),
+    "pylayers.data": _table(_DATA),
+}
 
 _OF_MODULES = {
     "eval": "evaluate(), and training() to switch back",
@@ -124,7 +137,8 @@ _OF_OPTIMIZERS = {
     "apply_gradients": "step(*model.getParameters())",
     "state_dict load_state_dict": "pylayers.save(optimizer, path) and pylayers.load(path)",
 }
-METHODS = {"Module": _table(_OF_MODULES), "Optimizer": _table(_OF_OPTIMIZERS)}
+_OF_HISTORIES = {"history": "the history itself, which is a dict"}
+METHODS = {"Module": _table(_OF_MODULES), "Optimizer": _table(_OF_OPTIMIZERS), "History": _OF_HISTORIES}
 
 # For each keyword, ours that may mean the same; "+" joins those that do so together. The first that the callee takes
 # is advised.
@@ -141,7 +155,7 @@ _KEYWORDS = _table(
         "out_channels filters": "nOutputPlane outputFrameSize nOutputChannel",
         "kernel_size pool_size": "kT+kW+kH kW+kH kW",
         "stride strides": "dT+dW+dH dW+dH dW",
-        "padding": "padT+padW+padH padW+padH padW pad",
+        "padding": "padT+padW+padH padW+padH padW pad side",
         "dilation dilation_rate": "dilationT+dilationW+dilationH dilationW+dilationH dilationW",
         "output_padding": "adjT+adjW+adjH adjW+adjH adjW",
         "groups num_groups": "nGroup nGroups",
@@ -159,11 +173,23 @@ _KEYWORDS = _table(
         "weight": "weights",
         "optimizer": "method",
         "loss loss_fn": "criterion",
-        "validation_data val_data": "validation",
+        "validation_data val_data validation_split": "validation",
         "num_epochs max_epochs n_epochs": "epochs",
         "verbose": "progress",
         "scheduler lr_scheduler": "schedule",
         "clipnorm max_grad_norm gradient_clip_val": "clip_norm",
+        "accumulate_grad_batches gradient_accumulation_steps": "accumulate",
+        "ema_decay ema_momentum use_ema": "ema",
+        "augment augmentation": "transform",
+        "early_stopping": "patience",
+        "total_steps total_iters T_max decay_steps": "steps",
+        "pct_start": "warmup",
+        "num_classes class_names": "classes",
+        "num_workers": "workers",
+        "image_size target_size": "size",
+        "maxlen max_length": "length",
+        "padding_side truncating": "side",
+        "padding_value fill": "value",
         "random_state": "seed",
         "X": "x",
     }
@@ -174,7 +200,10 @@ _INSTEAD_OF_KEYWORDS = _table(
         "lr learning_rate learningRate": "an optimiser's learningRate, as in method=optim.Adam(learningRate=1e-3)",
         "weight_decay": "an optimiser's weightDecay, as in method=optim.AdamW(weightDecay=0.01)",
         "params": "no parameters here, and step(*model.getParameters()) later",
-        "validation_split": "validation=(x, y), with samples that you have held out",
+        "max_lr": "the optimiser's learningRate, which a schedule multiplies",
+        "optimizer": "the method= of pylayers.fit, which applies the schedule to it",
+        "initial_epoch resume ckpt_path": "the checkpoint= of pylayers.fit, which resumes if the file exists",
+        "transform": "the transform= of pylayers.fit",
         "class_weight": "the criterion's `weights`",
         "reduction": 'sizeAverage=True for "mean" and sizeAverage=False for "sum"',
         "activation": "the activation as the next layer",

@@ -1,6 +1,7 @@
 """A user's data as arrays with a sample in each row, and batches of those rows."""
 
 import reprlib
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ def as_batch(x: Any, y: Any, weights: Any = None) -> Batch:
 def _as_weights(given: Any, samples: int) -> Array:
     weights = np.asarray(given)
     if weights.dtype.kind not in "biuf":
-        raise TypeError(f"expected sample_weight to hold real numbers, got {weights.dtype}")
+        advice = "" if weights.ndim else "; to weigh classes, give the criterion its `weights`"
+        raise TypeError(f"expected sample_weight to hold real numbers, got {weights.dtype}{advice}")
     if weights.shape not in ((samples,), (samples, 1)):
         raise ValueError(f"expected a sample_weight for each of {samples} samples, got shape {weights.shape}")
     weights = weights.astype(np.float64).reshape(samples)
@@ -56,13 +58,18 @@ def as_data(value: Any) -> Activity:
         return value.tocsr()
     if isinstance(value, (list, tuple)) and _is_table(value):
         return [as_data(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
     array = np.asarray(value).view()
     if array.dtype == object and _is_numeric_frame(value):
         array = value.to_numpy(np.float64, na_value=np.nan).view()
     elif type(value) is not np.ndarray and np.ma.is_masked(value):
         warn("the mask of a masked array is ignored, and the values under it are used; fill or drop them")
     if not array.ndim:
-        raise TypeError(f"expected an array with a sample in each row, got {type(value).__name__} {value!r:.40}")
+        found = f"{type(value).__name__} {value!r:.40}"
+        if callable(value) or (isinstance(value, Iterable) and not isinstance(value, (str, np.ndarray))):
+            found += "; fit and score take a source of (input, target) pairs as batches="
+        raise TypeError(f"expected an array with a sample in each row, got {found}")
     array.flags.writeable = False
     return array
 
@@ -94,6 +101,8 @@ def take(data: Activity, rows: Array | slice) -> Activity:
     """Those rows of an array or a table. The rows of a sparse matrix come out dense."""
     if type(data) is list:
         return [take(item, rows) for item in data]
+    if type(data) is dict:
+        return {key: take(item, rows) for key, item in data.items()}
     if type(data) is not np.ndarray:
         return None if data is None else data[rows].toarray() if is_sparse(data) else data[rows]
     # `take` is quicker for short rows, but would first copy the whole of an array that has gaps.

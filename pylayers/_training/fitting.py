@@ -1,5 +1,6 @@
 """`fit`: turns its arguments into a run."""
 
+import inspect
 import numbers
 import os
 import sys
@@ -69,7 +70,7 @@ def fit(
 ) -> History:
     """Train `model` in place, and return its :class:`History`. Each module is left in the mode that it had.
 
-    :param x, y: Arrays, memory maps, SciPy's sparse matrices or tables of them, with a sample in each row.
+    :param x, y: Arrays, memory maps, SciPy's sparse matrices, or lists or dicts of them, with a sample in each row.
     :param method: An optimiser; by default ``optim.Adam()``. Or a list of ``(module, optimiser)``, where each parameter
         goes to the first module that holds it.
     :param decay_biases_and_norms: If False, weight decay spares the biases and every other parameter that is a vector,
@@ -91,8 +92,9 @@ def fit(
     :param validation: Data to score after each epoch: a tuple ``(x, y)`` or ``(x, y, weights)``, a fraction of the
         samples to hold out at random, or anything that `batches` takes.
     :param metrics: What to report beside the loss: ``"accuracy"``, ``"top5"`` and the like, ``"auc"``, ``"f1"``,
-        ``"mae"``, ``"rmse"``, ``"r2"``, and functions from ``(output, target)`` to a batch's mean; or a dict of such
-        functions by name. By default the accuracy, if the criterion takes class labels.
+        ``"precision"``, ``"recall"``, ``"mae"``, ``"mse"``, ``"rmse"``, ``"r2"``, and functions from
+        ``(output, target)`` to a batch's mean; or a dict of such functions by name.
+        By default the accuracy, if the criterion takes class labels.
     :param epoch_metrics: Functions, or a dict of them, that get ``(outputs, targets)`` for the whole epoch at once. One
         whose first parameter is ``y_true``, as in scikit-learn, gets the targets first.
     :param schedule: A function from the number of steps taken, or with ``schedule_unit="epoch"`` of epochs, to a factor
@@ -139,7 +141,7 @@ def fit(
             meter = Meter(criterion, metrics, epoch_metrics)
             names = meter.names + ([VALIDATION + name for name in meter.names] if held_out else [])
             after_step, after_epoch = _sort_callbacks(callbacks)
-            if schedule is not None and (not callable(schedule) or isinstance(schedule, type)):
+            if schedule is not None and not _is_function_of(schedule, 1):
                 raise TypeError(f"expected schedule to be a function of the step, got {schedule!r:.60}")
             if schedule_unit not in ("step", "epoch"):
                 raise ValueError(f"expected schedule_unit to be 'step' or 'epoch', got {schedule_unit!r}")
@@ -174,10 +176,21 @@ def fit(
         return run.train()
 
 
+def _is_function_of(function: Any, arguments: int) -> bool:
+    """Whether it can be called with so many arguments, as far as its signature tells. A class does not count."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function may have no signature
+        pass
+    return not isinstance(function, type)
+
+
 def _transforms(given: Any) -> list[Transform]:
     transforms = [] if given is None else list(given) if isinstance(given, (list, tuple)) else [given]
     for transform in transforms:
-        if not callable(transform) or isinstance(transform, type):
+        if not _is_function_of(transform, 2) or isinstance(transform, Module):
             raise TypeError(f"expected transform to be a function of (batch, rng), got {transform!r:.60}")
     return transforms
 
@@ -208,6 +221,8 @@ def _sort_callbacks(callbacks: Any) -> tuple[list[Callback], list[Callback]]:
         on_step, on_epoch = getattr(callback, "on_step", None), getattr(callback, "on_epoch", None)
         if not (on_step or on_epoch or callable(callback)):
             raise TypeError(f"expected a function, or an object with on_epoch or on_step, got {callback!r:.60}")
+        if not (on_step or on_epoch or _is_function_of(callback, 1) or isinstance(callback, type)):
+            raise TypeError(f"expected a callback to take one argument, a Progress, got {callback!r:.60}")
         if on_step:
             after_step.append(on_step)
         if on_epoch or not on_step:

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from .._hints import foreign_methods
 from .._names import public
 from ..nn._core.module import Module
 
@@ -13,6 +14,7 @@ VALIDATION = "val_"
 
 
 @public("pylayers")
+@foreign_methods("history")
 class History(dict[str, list[float]]):
     """A list of values, one for each epoch, under each name: ``"loss"``, ``"accuracy"``, ``"val_loss"`` and so on.
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from .._checks import warn
 from .._types import Activity
 from ..nn._core.criterion import Criterion
 from ..nn._core.terms import LossSums
@@ -18,8 +19,19 @@ from .tallies import Tally
 Metric: TypeAlias = Callable[[Activity, Activity], float]
 Metrics: TypeAlias = str | Metric | Iterable[str | Metric] | Mapping[str, Metric] | None
 
-_OF_CLASSIFICATION = {"accuracy": tallies.Accuracy, "auc": tallies.AreaUnderCurve, "f1": tallies.F1}
-_OF_REGRESSION = {"mae": tallies.MeanAbsoluteError, "rmse": tallies.RootMeanSquaredError, "r2": tallies.R2}
+_OF_CLASSIFICATION = {
+    "accuracy": tallies.Accuracy,
+    "auc": tallies.AreaUnderCurve,
+    "f1": tallies.F1,
+    "precision": tallies.Precision,
+    "recall": tallies.Recall,
+}
+_OF_REGRESSION = {
+    "mae": tallies.MeanAbsoluteError,
+    "mse": tallies.MeanSquaredError,
+    "rmse": tallies.RootMeanSquaredError,
+    "r2": tallies.R2,
+}
 
 
 class Meter:
@@ -27,7 +39,8 @@ class Meter:
 
     def __init__(self, criterion: Criterion, metrics: Metrics, epoch_metrics: Metrics = None) -> None:
         if not isinstance(criterion, Criterion):
-            raise TypeError(f"expected a criterion, got {criterion!r:.60}")
+            expected = "a criterion, such as nn.MSECriterion() or an instance of your own subclass of nn.Criterion"
+            raise TypeError(f"expected {expected}, got {criterion!r:.60}")
         self._is_default = metrics is None  # accuracy is then reported if the outputs and targets allow it
         if metrics is None:
             metrics = ["accuracy"] if has_labels(innermost(criterion)) else []
@@ -44,7 +57,11 @@ class Meter:
             for name, function in named:
                 if name in self.names:
                     raise ValueError(f"expected metrics with different names, got {name!r} twice; name them in a dict")
-                self._tallies[name] = tally(function)
+                self._tallies[name] = tally(name, function)
+        for name, function in functions:
+            if tallies.takes_targets_first(function):
+                advice = "in epoch_metrics it would get the whole epoch, with the targets first"
+                warn(f"the metric {name} takes y_true first, but gets each batch's (output, target); {advice}")
         self.reset()
 
     @property

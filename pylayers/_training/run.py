@@ -59,8 +59,9 @@ class Run:
         group = self.group
         for source in filter(None, [self.training, self.validation]):
             source.count_steps()
-        if isinstance(self.schedule, OneCycle) and self.schedule.steps is None:
-            self.schedule = replace(self.schedule, steps=self._length())
+        if isinstance(self.schedule, OneCycle):
+            with group.sharing_errors():
+                self.schedule = self._fitted_to_run(self.schedule)
         if group.size > 1:
             self._check_that_ranks_agree()
         if any(group.allgather(bool(self.after_step))):  # then every rank must ask, after each step, whether to stop
@@ -81,12 +82,16 @@ class Run:
             assign(arrays, group.broadcast(arrays))
         self.step.note_infinities()
 
-    def _length(self) -> int:
-        """The whole run, in the schedule's unit."""
-        steps = 1 if self.schedule_by_epoch else self.training.steps
-        if steps is None:
-            raise collective(ValueError("the number of batches is not known in advance, so OneCycle needs steps"))
-        return max(self.epochs * steps, 1)
+    def _fitted_to_run(self, cycle: OneCycle) -> OneCycle:
+        unit, in_epoch = ("epochs", 1) if self.schedule_by_epoch else ("steps", self.training.steps)
+        length = None if in_epoch is None else max(self.epochs * in_epoch, 1)
+        if cycle.steps is None:
+            if length is None:
+                raise ValueError("the number of batches is not known in advance, so OneCycle needs steps")
+            return replace(cycle, steps=length)
+        if length is not None and length > cycle.steps:
+            warn(f"OneCycle ends after {cycle.steps} of the run's {length} {unit}; without steps it would fit the run")
+        return cycle
 
     def _settings(self) -> dict[str, Any]:
         """What the ranks, and a checkpoint and the run that resumes it, must have in common."""

@@ -86,6 +86,8 @@ class BatchSource:
             pair = transform(pair, rng)
             if not isinstance(pair, (list, tuple)) or len(pair) != 2:
                 raise TypeError(f"expected transform to return a pair (input, target), got {type(pair).__name__}")
+            if pair[1] is rng:
+                raise TypeError("expected transform to take (batch, rng), where batch is the pair (input, target)")
         return as_batch(pair[0], pair[1], batch.weights)
 
 

@@ -36,15 +36,31 @@ class Tally:
         return float(total / count) if count else math.nan
 
 
+def takes_targets_first(function: Callable[..., Any]) -> bool:
+    """Whether it follows scikit-learn and Keras, whose metrics begin with `y_true`."""
+    try:
+        return next(iter(inspect.signature(function).parameters), None) == "y_true"
+    except ValueError:  # a compiled function may have no signature
+        return False
+
+
+def _as_figure(name: str, result: Any) -> float:
+    try:
+        return float(result)
+    except (TypeError, ValueError):
+        found = f"an array of shape {result.shape}" if isinstance(result, np.ndarray) else f"{result!r:.60}"
+        raise TypeError(f"expected the metric {name} to return one number, got {found}") from None
+
+
 class BatchMean(Tally):
     """A user's function that gives the mean over a batch."""
 
-    def __init__(self, function: Callable[[Activity, Activity], float]) -> None:
-        self.function = function
+    def __init__(self, name: str, function: Callable[[Activity, Activity], float]) -> None:
+        self.name, self.function = name, function
 
     def summarize(self, batch: BatchLoss) -> list[Any]:
         samples = batch.batch.samples
-        return [float(self.function(batch.output, batch.batch.y)) * samples, samples]
+        return [_as_figure(self.name, self.function(batch.output, batch.batch.y)) * samples, samples]
 
 
 class Accuracy(Tally):
@@ -73,8 +89,21 @@ class F1(Tally):
 
     def value(self, summary: list[Any]) -> float:
         right, given, true = summary
-        occurs = given + true > 0
-        return float(np.mean(2 * right[occurs] / (given + true)[occurs])) if occurs.any() else 0.0
+        occurs, divisors = given + true > 0, self._divisors(given, true)
+        return float(np.mean((right / np.where(divisors > 0, divisors, 1))[occurs])) if occurs.any() else 0.0
+
+    def _divisors(self, given: Array, true: Array) -> Array:
+        return (given + true) / 2
+
+
+class Precision(F1):
+    def _divisors(self, given: Array, true: Array) -> Array:
+        return given
+
+
+class Recall(F1):
+    def _divisors(self, given: Array, true: Array) -> Array:
+        return true
 
 
 class MeanAbsoluteError(Tally):
@@ -82,10 +111,12 @@ class MeanAbsoluteError(Tally):
         return [float(abs(batch.estimates - batch.targets).sum()), batch.targets.size]
 
 
-class RootMeanSquaredError(Tally):
+class MeanSquaredError(Tally):
     def summarize(self, batch: Values) -> list[Any]:
         return [float(np.square(batch.estimates - batch.targets).sum()), batch.targets.size]
 
+
+class RootMeanSquaredError(MeanSquaredError):
     def value(self, summary: list[Any]) -> float:
         return math.sqrt(super().value(summary))
 
@@ -158,12 +189,8 @@ def _area(positives: Array, negatives: Array) -> float:
 class WholeEpoch(Collection):
     """A user's function of all the outputs and targets."""
 
-    def __init__(self, function: Callable[[Activity, Activity], float]) -> None:
-        self.function, self._earlier = function, None
-        try:
-            self._takes_targets_first = next(iter(inspect.signature(function).parameters), None) == "y_true"
-        except ValueError:  # a compiled function may have no signature
-            self._takes_targets_first = False
+    def __init__(self, name: str, function: Callable[[Activity, Activity], float]) -> None:
+        self.name, self.function, self._earlier = name, function, None
 
     def summarize(self, batch: BatchLoss) -> list[Any]:
         output, samples = batch.output, batch.batch.samples
@@ -181,4 +208,12 @@ class WholeEpoch(Collection):
 
     def value(self, summary: list[Any]) -> float:
         [(outputs, targets)] = self.compact(summary)
-        return float(self.function(targets, outputs) if self._takes_targets_first else self.function(outputs, targets))
+        if not takes_targets_first(self.function):
+            return _as_figure(self.name, self.function(outputs, targets))
+        try:
+            return _as_figure(self.name, self.function(targets, outputs))
+        except ValueError as error:
+            wrapped = f"lambda outputs, targets: {self.name}(targets, outputs.argmax(1))"
+            found = f"the model's raw outputs, of shape {shape_of(outputs)}"
+            error.add_note(f"{self.name} was given {found}. If it needs classes, pass a function such as {wrapped}")
+            raise

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from .._checks import flag, number, positive, whole
+from .._hints import checks_constructor_keywords
 from .._kernels.arrays import as_real, shape_of
 from .._types import Activity, Array
 from ..nn._core.arguments import as_indices, between
 from ..ops._compute import accumulate, scaled
+from ._sequences import type_holding
 
 __all__ = ["Mixup", "RandomCrop", "RandomFlip"]
+
+_COLOURS = (1, 3, 4)  # the channels of grey, RGB and RGBA
 
 
 def _images_and_target(transform: object, batch: tuple[Activity, Activity]) -> tuple[Array, Activity, bool]:
@@ -19,6 +23,9 @@ def _images_and_target(transform: object, batch: tuple[Activity, Activity]) -> t
     images, target = batch
     if not isinstance(images, np.ndarray) or images.ndim not in (3, 4):
         raise ValueError(f"{type(transform).__name__}: expected images (N, [C,] H, W), got shape {shape_of(images)}")
+    if images.ndim == 4 and images.shape[3] in _COLOURS and min(images.shape[1:3]) > max(_COLOURS):
+        advice = "the channels seem to come last, so pass images.transpose(0, 3, 1, 2)"
+        raise ValueError(f"{type(transform).__name__}: expected images (N, C, H, W), got {images.shape}; {advice}")
     return images, target, isinstance(target, np.ndarray) and target.ndim > 2 and target.shape[-2:] == images.shape[-2:]
 
 
@@ -29,6 +36,7 @@ def height_and_width(size: Any) -> tuple[int, int]:
     return whole("size", sides[0], 1), whole("size", sides[1], 1)
 
 
+@checks_constructor_keywords
 @dataclass
 class RandomCrop:
     """Surrounds each image ``(N, [C,] H, W)`` with `padding` pixels of `value`, and cuts out a random window.
@@ -37,14 +45,14 @@ class RandomCrop:
     the images' size, as in segmentation, is cut alike; it is padded by repeating its edge.
     """
 
-    _: KW_ONLY
-    padding: int = 0
     size: int | tuple[int, int] | None = None
+    padding: int = 0
+    _: KW_ONLY
     value: float = 0
 
     def __post_init__(self) -> None:
         self.padding = whole("padding", self.padding, 0)
-        number("value", self.value)
+        self.value = number("value", self.value)
         if self.size is not None:
             height_and_width(self.size)
         elif not self.padding:
@@ -63,9 +71,11 @@ class RandomCrop:
             windows = np.lib.stride_tricks.sliding_window_view(padded, window, (-2, -1))  # type: ignore[call-overload]
             return windows[np.arange(len(array)), ..., tops, lefts, :, :]
 
+        images = images.astype(type_holding(self.value, images.dtype), copy=False)
         return cut(images, constant_values=self.value), cut(target, mode="edge") if is_map else target
 
 
+@checks_constructor_keywords
 @dataclass
 class RandomFlip:
     """Mirrors each image ``(N, [C,] H, W)`` from left to right with the chance `p`, or with `vertical` upside down.
@@ -92,6 +102,7 @@ class RandomFlip:
         return mirror(images), mirror(target) if is_map else target
 
 
+@checks_constructor_keywords
 @dataclass
 class Mixup:
     """Blends each sample, and its target, with another of its batch (Zhang and others, 2018).

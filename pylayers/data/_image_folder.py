@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import flag, whole
+from .._hints import checks_constructor_keywords
 from .._types import Array
 from ._augmentation import height_and_width
 
@@ -20,6 +21,7 @@ _MODES = {1: "L", 3: "RGB"}
 _BATCHES_AHEAD = 2  # one would do if all steps took equally long
 
 
+@checks_constructor_keywords
 class ImageFolder:
     """The images under ``root/<class>/``, as `batches` or `validation` for :func:`pylayers.fit`.
 

@@ -6,12 +6,14 @@ from typing import Any, Literal
 import numpy as np
 
 from .._checks import number, whole
+from .._hints import checks_keywords
 from .._types import Array
 from ..nn._core.arguments import one_of
 
 __all__ = ["pad_sequences"]
 
 
+@checks_keywords
 def pad_sequences(
     sequences: Iterable[Any], length: int | None = None, *, value: float = 0, side: Literal["right", "left"] = "right"
 ) -> tuple[Array, Array]:
@@ -34,7 +36,9 @@ def pad_sequences(
     if len(shapes := {array.shape[1:] for array in real}) > 1:
         raise ValueError(f"expected steps of one shape in all the sequences, got {sorted(shapes)!s:.100}")
     length = max(map(len, arrays), default=0) if length is None else whole("length", length, 0)
-    dtype = _holding(number("value", value), np.result_type(*{array.dtype for array in real} or {np.dtype(np.int64)}))
+    dtype = type_holding(
+        number("value", value), np.result_type(*{array.dtype for array in real} or {np.dtype(np.int64)})
+    )
     padded = np.full((len(arrays), length, *next(iter(shapes), ())), value, dtype)
     mask = np.zeros((len(arrays), length), bool)
     for row, array in enumerate(arrays):
@@ -44,7 +48,7 @@ def pad_sequences(
     return padded, mask
 
 
-def _holding(value: float, dtype: np.dtype[Any]) -> np.dtype[Any]:
+def type_holding(value: float, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """`dtype`, or a wider one if `value` does not fit in it, as -100 does not in uint8."""
     if dtype.kind == "f":
         return dtype

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._hints import checks_constructor_keywords
 from ._optimizer import in_range
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
 ]
 
 
+@checks_constructor_keywords
 @dataclass
 class ExponentialDecay:
     """``factor ** (step / every)``"""
@@ -40,6 +42,7 @@ class StepDecay(ExponentialDecay):
         return self.factor ** (step // self.every)
 
 
+@checks_constructor_keywords
 @dataclass
 class PolynomialDecay:
     """From 1 to `final` as ``(1 - step / steps) ** power`` goes from 1 to 0, and `final` from then on."""
@@ -57,6 +60,7 @@ class PolynomialDecay:
         return self.final + (1 - self.final) * max(1 - step / self.steps, 0) ** self.power
 
 
+@checks_constructor_keywords
 @dataclass
 class CosineDecay:
     """From 1 to `final` in `steps` steps along half a wave of the cosine, and `final` from then on."""
@@ -72,6 +76,7 @@ class CosineDecay:
         return _along_cosine(1, self.final, min(step / self.steps, 1))
 
 
+@checks_constructor_keywords
 @dataclass
 class OneCycle:
     """From `initial` up to 1 over the fraction `warmup` of `steps` steps, then down to `final`, each along a cosine.
@@ -108,6 +113,7 @@ def _along_cosine(start: float, end: float, fraction: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
 
 
+@checks_constructor_keywords
 @dataclass
 class LinearWarmup:
     """Rises evenly to 1 over the first `steps` steps. The schedule `then` takes over, counting from 0.
@@ -131,6 +137,7 @@ class LinearWarmup:
         return 1.0 if self.then is None else self.then(step - self.steps)
 
 
+@checks_constructor_keywords
 @dataclass
 class ReduceOnPlateau:
     """Multiplies by `factor`, down to `minimum`, when more than `patience` losses in a row fail to beat the best.

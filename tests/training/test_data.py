@@ -41,6 +41,18 @@ def test_a_crop_is_any_window_and_takes_a_map_along(rng):
     assert grey.shape == (300, 4, 5) and grey.min() == -1 and labels.tolist() == list(range(300))
 
 
+@pytest.mark.parametrize("value", [-1, 0.5, 300])
+def test_a_crop_pads_bytes_with_any_value(value, rng):
+    cropped, _ = data.RandomCrop(4, 2, value=value)((np.ones((50, 4, 4), np.uint8), None), rng)
+    assert set(cropped.ravel().tolist()) == {1, value}
+
+
+@pytest.mark.parametrize("transform", [data.RandomCrop(padding=1), data.RandomFlip()])
+def test_images_with_their_channels_last_are_refused(transform, rng):
+    with pytest.raises(ValueError, match=r"transpose\(0, 3, 1, 2\)"):
+        transform((np.ones((2, 8, 8, 3)), None), rng)
+
+
 @pytest.mark.parametrize("axis", [2, 3])
 def test_flips(axis, rng):
     flipped, maps = data.RandomFlip(0.25, vertical=axis == 2)((IMAGES, -IMAGES), rng)

@@ -120,3 +120,26 @@ def test_a_metric_that_does_not_suit_the_criterion():
         with pytest.raises(ValueError, match=message):
             pylayers.score(nn.Identity(), criterion, X, Y, metrics=name)
     assert list(pylayers.score(nn.Identity(), nn.CTCCriterion(), np.zeros((2, 5, 3)), np.full((2, 3), 2))) == ["loss"]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_precision_and_recall(classes, rng):
+    """Of five classes, one is never given and one never true."""
+    scores, labels = rng.standard_normal((60, classes)), rng.integers(min(classes, 4), size=60)
+    scores[:, 3:4] = -9
+    average = "binary" if classes == 2 else "macro"
+    want = reference.precision_recall_fscore_support(labels, scores.argmax(1), average=average, zero_division=0)
+    found = figures(nn.CrossEntropyCriterion(), scores, labels + 1, ["precision", "recall", "f1"])
+    assert found == pytest.approx(want[:3])
+
+
+def test_mse_is_the_square_of_rmse():
+    mse, rmse = figures(nn.AbsCriterion(), X, X[::-1], ["mse", "rmse"])
+    assert mse == pytest.approx(rmse**2)
+
+
+def test_a_function_of_scikit_learn_in_the_wrong_place_gets_advice():
+    with pytest.warns(UserWarning, match="r2_score takes y_true first.*epoch_metrics"):
+        pylayers.score(nn.Identity(), nn.MSECriterion(), X, 2 * X, metrics=reference.r2_score)
+    with pytest.raises(ValueError, match=r"f1_score\(targets, outputs.argmax\(1\)\)"):
+        trained(epoch_metrics=reference.f1_score)

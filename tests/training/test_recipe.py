@@ -179,6 +179,19 @@ def test_one_cycle_takes_the_length_of_the_run():
     factors = [optim.OneCycle(100)(step) for step in range(101)]
     assert [factors[step] for step in (0, 29, 64, 99, 100)] == pytest.approx([0.04, 1, 0.500002, 4e-6, 4e-6])
     assert optim.OneCycle(1)(0) == 1
+    with pytest.warns(UserWarning, match="ends after 3 of the run's 12 steps"):
+        trained(schedule=optim.OneCycle(3))
+
+
+def test_inputs_by_name(tmp_path):
+    named, model = {"unused": Y, "x": X}, nn.Sequential(nn.SelectTable("x"), network())
+    options = {"validation": 0.2, "accumulate": 2, "epoch_metrics": spread}
+    got, history = trained(model, x=named, transform=lambda batch, rng: batch, checkpoint=tmp_path / "run", **options)
+    want, plain = trained(**options)
+    assert_close([got, pylayers.predict(model, named, batch_size=64)], [want, model[1].forward(X)], 0)
+    assert history == plain
+    with pytest.raises(ValueError, match="the same number of samples"):
+        trained(model, x=named | {"unused": Y[1:]})
 
 
 def test_the_history_as_csv(tmp_path):
@@ -201,6 +214,13 @@ def test_the_history_as_csv(tmp_path):
         ({"sample_weight": 0 * WEIGHTS}, "above 0"),
         ({"sample_weight": WEIGHTS, "x": None, "y": None, "batches": []}, r"\(input, target, weights\)"),
         ({"transform": data.RandomFlip}, r"a function of \(batch, rng\)"),
+        ({"transform": lambda image: image}, r"a function of \(batch, rng\)"),
+        ({"transform": nn.Dropout()}, r"a function of \(batch, rng\)"),
+        ({"transform": lambda x, y: (x, y)}, r"to take \(batch, rng\)"),
+        ({"schedule": lambda epoch, rate: rate}, "a function of the step"),
+        ({"callbacks": lambda epoch, logs: None}, "one argument"),
+        ({"metrics": lambda output, target: output}, r"one number, got an array of shape \(16, 3\)"),
+        ({"sample_weight": {0: 1, 1: 5}}, "to weigh classes"),
         ({"transform": lambda batch, rng: batch[0]}, "return a pair"),
         ({"schedule": optim.OneCycle(), "x": None, "y": None, "batches": lambda epoch: []}, "OneCycle needs steps"),
     ],
