@@ -23,7 +23,7 @@ Rule = Callable[..., Shape | None]
 
 #: What a rule runs into at a node that is not what it was written for.
 MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
-_ENDLESS = 2**31 - 1  # exporters write this, or more, for "to the end"
+_ENDLESS = 10**9  # for "to the end", tf2onnx writes this, and other exporters more
 _RULES: dict[str, Rule] = {}
 
 _COMPARISONS = "Equal Greater GreaterOrEqual Less LessOrEqual"

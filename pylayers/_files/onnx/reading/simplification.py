@@ -24,7 +24,7 @@ from .shapes import infer, is_known, sizes_read
 # A weight that has been through these is still a weight.
 _REARRANGING = {"Concat", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 # These change nothing if the result has the input's type and shape.
-_RESHAPING = {"Cast", "CastLike", "Expand", "Flatten", "Reshape"}
+_RESHAPING = {"Cast", "CastLike", "Expand", "Flatten", "Reshape", "Slice"}
 _ARITHMETIC = {"Add": operator.add, "Mul": operator.mul, "Div": operator.floordiv}
 
 _FREE_BYTES = 1 << 20  # a folded constant may have this many, whatever it is made from

@@ -8,7 +8,13 @@ from ..... import nn
 from ..network import Node, Tensor
 from .rules import Match, along_axis, array_of, both_orders, replaces, with_scalar
 
-_TABLE_LAYERS = {"Add": nn.CAddTable, "Div": nn.CDivTable, "Mul": nn.CMulTable, "Sub": nn.CSubTable}
+_TABLE_LAYERS = {
+    "Add": nn.CAddTable,
+    "Div": nn.CDivTable,
+    "Mul": nn.CMulTable,
+    "Sub": nn.CSubTable,
+    "Sum": nn.CAddTable,
+}
 
 
 def _linear(match: Match, product: Node, added: Tensor | None) -> list[Node] | None:

@@ -1,6 +1,6 @@
 """How rules are registered and applied.
 
-A rule gets a node's inputs and attributes as its arguments, and returns the nodes that take that node's place, or None::
+A rule's arguments are a node's inputs and attributes. It returns the nodes that take that node's place, or None::
 
     @replaces("Elu")
     def _elu(match: Match, x: Tensor, *, alpha: float = 1) -> list[Node]:
@@ -29,6 +29,7 @@ from ..weights import Weights
 Rule = TypeVar("Rule", bound=Callable[..., "list[Node] | None"])
 
 _OPSET = 17  # of the nodes that rules add
+_WITH_EXTRA_RESULTS = {"Dropout", "LayerNormalization", "MaxPool"}  # which a file may name, though nothing reads them
 _RULES: dict[str, list[Callable[..., list[Node] | None]]] = defaultdict(list)
 
 
@@ -101,6 +102,8 @@ class Recognizer:
         return Network(kept[::-1], network.outputs)
 
     def _replacement(self, node: Node) -> list[Node] | None:
+        if node.op_type in _WITH_EXTRA_RESULTS and self._needed.isdisjoint(node.outputs[1:]):
+            del node.outputs[1:]
         if node.output.dtype is not None and not node.output.is_float:  # layers compute with floats
             return None
         for rule in _RULES.get(node.op_type, ()):
