@@ -82,17 +82,19 @@ class Model(Graph):
         if given.dtype.kind not in "fiub":
             raise TypeError(f"expected the input {name!r} to hold real numbers, got {given.dtype}")
         if shape is not None and not _fits(given.shape, shape):
-            sizes = ", ".join("any" if size is None else str(size) for size in shape)
-            raise ValueError(f"expected the input {name!r} of shape ({sizes}), got {given.shape}")
+            raise ValueError(f"expected the input {name!r} of shape {declared_shape(shape)}, got {given.shape}")
         if dtype is None:
             return given
         if dtype.kind == "f":
             dtype = np.promote_types(dtype, np.float32) if self.precision is None else self.precision
         return given if given.dtype == dtype else _converted(name, given, dtype)
 
-    def _refuse_unknown_operators(self) -> None:
+    def _unknown_operators(self) -> list[str]:
         found = {module.opType for module in self.listModules() if isinstance(module, Operator)}
-        if unknown := sorted(found.difference(OPERATORS)):
+        return sorted(found.difference(OPERATORS))
+
+    def _refuse_unknown_operators(self) -> None:
+        if unknown := self._unknown_operators():
             advice = "replace their modules, or load it with `outputs` that come before them"
             raise ValueError(f"it has ONNX operators that pylayers lacks: {', '.join(unknown)}; {advice}")
         self._is_complete = True
@@ -137,6 +139,10 @@ class Model(Graph):
 
     def _repr_arguments(self) -> str:
         return f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"
+
+
+def declared_shape(sizes: Sizes | None) -> str:
+    return "(...)" if sizes is None else f"({', '.join('any' if size is None else str(size) for size in sizes)})"
 
 
 def _is_numbers(items: Any) -> bool:

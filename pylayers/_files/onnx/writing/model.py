@@ -7,15 +7,17 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from .... import __version__
-from ...._checks import whole
+from ...._checks import warn, whole
 from ...._graph import Value
 from ...._graph.passes import Flow, remove_dead_nodes
 from ...._kernels.arrays import as_real
 from ...._trees import leaves, map_leaves
 from ...._types import Activity, Array
-from ....nn import Module
+from ....nn import Module, Sequential
 from ....nn._core.layer import as_activity
 from ....ops._sizes import is_static, key_of
+from ..model import Model
+from ..modules import If
 from .free_axes import Description, Place, describe
 from .writer import IR_VERSION, OPSET, Writer
 
@@ -23,24 +25,55 @@ _MAX_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the graph
 
 
 def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelProto:
-    model, example = original.clone().float().evaluate(), map_leaves(_typed, as_activity(example_input))
-    places = _batches(leaves(example)) if free_axes is None else _places(free_axes, example)
+    model = original.clone().float().evaluate()
+    example, names, free = _inputs(_imported_at(model, 0), example_input)
+    places = list(free) if free_axes is None else _places(free_axes, leaves(example), names)
     description = describe(model, example, places, insist=free_axes is not None)
-    inputs = dict(zip(leaves(description.input), _names("input", example), strict=True))
+    _warn_of_branches(description)
+    inputs = dict(zip(leaves(description.input), names, strict=True))
     writer, results = Writer(description.graph.symbols, inputs), leaves(description.output)
     for node in remove_dead_nodes(Flow(description.graph.nodes, results)).nodes:
         writer.write(node)
-    outputs = list(zip(results, _names("output", description.output, taken=[*inputs.values()]), strict=True))
+    last, taken = _imported_at(model, -1), [*names, *(name for node in writer.nodes for name in node.output)]
+    output_names = _names("output", description.output, taken, last.output_names if last else None)
+    outputs = list(zip(results, output_names, strict=True))
     writer.nodes += [helper.make_node("Identity", [writer.tensor(value).name], [name]) for value, name in outputs]
     if sum(array.nbytes for array in writer.initializers.values()) > _MAX_BYTES:
         raise ValueError("an ONNX file holds at most 2 GB of parameters")
-    labels = _size_labels(description, [*inputs.values()], is_default=free_axes is None)
+    labels = _size_labels(description, names, free)
     declared = [[_declaration(value, name, labels) for value, name in side] for side in (inputs.items(), outputs)]
     graph = helper.make_graph(writer.nodes, type(model).__name__, declared[0], declared[1])
     producer = {"producer_name": "pylayers", "producer_version": __version__}
     file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **producer)
     file.graph.initializer.extend(writer.stored_tensors())  # last, since each step above copies the graph
     return file
+
+
+def _imported_at(model: Module, end: int) -> Model | None:
+    """The model from an ONNX file that `model` is, or that it starts (0) or ends (-1) with."""
+    while type(model) is Sequential and model.modules:
+        model = model.modules[end]
+    return model if isinstance(model, Model) else None
+
+
+def _inputs(imported: Model | None, given: Activity) -> tuple[Activity, list[str], dict[Place, str | None]]:
+    """The example in the file's types, the names of its arrays, and the axes that are free by default, with labels."""
+    if imported is None:
+        example = map_leaves(_typed, as_activity(given))
+        return example, _names("input", example), dict.fromkeys(_batches(leaves(example)), "batch")
+    example = map_leaves(lambda x: _typed(x) if x.dtype.kind == "f" else x, imported._accept(given))
+    free: dict[Place, str | None] = {}
+    for index, (array, sizes) in enumerate(zip(leaves(example), imported.input_shapes, strict=True)):
+        for axis, size in enumerate([None] * array.ndim if sizes is None else sizes):
+            if not isinstance(size, int) and array.shape[axis]:
+                free[index, axis] = size
+    return example, imported.input_names, free
+
+
+def _warn_of_branches(description: Description) -> None:
+    scopes = [cut.node.origins[0] for cut in description.graph.cuts if cut.node]
+    if names := [scope.module.getName() for scope in scopes if isinstance(scope.module, If)]:
+        warn(f"export_onnx: of {names}, the file has only the branch that the example takes, whatever its input")
 
 
 def _typed(array: Array) -> Array:
@@ -55,11 +88,9 @@ def _batches(arrays: list[Array]) -> list[Place]:
     return [(index, 0) for index, array in enumerate(arrays) if any(batch) and array.shape[:1] == batch]
 
 
-def _places(free_axes: Any, example: Activity) -> list[Place]:
+def _places(free_axes: Any, arrays: list[Array], names: list[str]) -> list[Place]:
     """From one list of axes for all the inputs, or a list or dict of them with one for each."""
-    arrays = leaves(example)
     if isinstance(free_axes, dict):
-        names = _names("input", example)
         if unknown := [name for name in free_axes if name not in names]:
             raise ValueError(f"free_axes: expected some of the inputs {names}, got {unknown[0]!r}")
         free_axes = [free_axes.get(name, []) for name in names]
@@ -78,24 +109,23 @@ def _places(free_axes: Any, example: Activity) -> list[Place]:
     return places
 
 
-def _names(stem: str, tree: Activity, taken: Sequence[str] = ()) -> list[str]:
-    """A dict's keys where they can serve, or else numbers."""
+def _names(stem: str, tree: Activity, taken: Sequence[str] = (), wanted: list[str] | None = None) -> list[str]:
+    """The `wanted` ones or a dict's keys where they can serve, or else numbers."""
     count = len(leaves(tree))
     if isinstance(tree, dict) and not any(isinstance(item, (dict, list)) for item in tree.values()):
-        keys = [str(key) for key in tree]
-        if len({*keys, *taken, ""}) == count + len(taken) + 1:
-            return keys
+        wanted = [str(key) for key in tree]
+    if wanted and len(set(wanted).difference(taken, [""])) == count:
+        return wanted
     while any(name.startswith(stem) for name in taken):
         stem = f"_{stem}"
     return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]
 
 
-def _size_labels(description: Description, names: list[str], *, is_default: bool) -> dict[Any, str]:
+def _size_labels(description: Description, names: list[str], given: dict[Place, str | None]) -> dict[Any, str]:
     """Sizes that the model makes agree share a label."""
     labels: dict[Any, str] = {}
     for index, axis in description.free:
-        is_batch = axis == 0 and (is_default or index == 0)
-        label = "batch" if is_batch else f"{names[index]}_axis_{axis}"
+        label = given.get((index, axis)) or ("batch" if index == axis == 0 else f"{names[index]}_axis_{axis}")
         labels.setdefault(key_of(description.size_at((index, axis))), label)
     return labels
 
