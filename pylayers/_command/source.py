@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser, metavar: str) -> None:
     parser.add_argument("file", metavar=metavar)
     parser.add_argument("-k", "--key", help="the place of the model in a checkpoint, as inspect shows it")
     parser.add_argument("--weights", metavar="FILE", help="the separate weight file of a BigDL model")
+    parser.add_argument("--cut", action="append", metavar="NAME", help="end an ONNX model at this tensor; repeatable")
 
 
 def chosen(options: argparse.Namespace) -> Any:
     """The part of the file that ``--key`` names, or all of it."""
-    value, rest = load(options.file, weights=options.weights), options.key
+    value, rest = load(options.file, weights=options.weights, outputs=options.cut), options.key
     while rest:
         items = {str(key): item for key, item in _items(value)}
         key = max((key for key in items if f"{rest}.".startswith(f"{key}.")), key=len, default=None)  # it may hold dots
