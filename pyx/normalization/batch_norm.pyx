@@ -21,7 +21,20 @@ from ..threads cimport task_size, threads_for
 from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_to
 from .loops cimport MAX_SETTINGS, Function, Loop, find
 from .reduction cimport row_sum
-from .simd cimport LANES, NAN, ZERO, flush_denormals, lane_sum, load, prefetch, real, restore_denormals, splat, vec
+from .simd cimport (
+    LANES,
+    NAN,
+    ZERO,
+    flush_denormals,
+    lane_sum,
+    load,
+    prefetch,
+    real,
+    restore_denormals,
+    splat,
+    store,
+    vec,
+)
 from .views cimport span
 
 cnp.import_array()
@@ -35,7 +48,7 @@ cdef enum:
     PIECE_ROWS = 32  # a piece is a multiple of this many rows, so that adding up the pieces' sums costs little
     SHORTEST_ROW = 128  # elements; a shorter row would spend its time entering and leaving the loop
     MANY_CHANNELS = 256  # from here on, one partly filled vector in each pixel costs little
-    CACHE_LINE = 64
+    PREFETCH_BYTES = 1536  # ahead of each stream. In a deep network the data is in DRAM, and this takes a third off.
 
 # The rows of `statistics`. It holds all that a forward pass used, since the parameters may change afterwards.
 cdef enum:

@@ -3,10 +3,7 @@
 cdef extern from * nogil:
     """
     /* NaN fails every comparison: as `v` it passes through, and as a bound it bounds nothing. */
-    SIMD vec clamped(vec v, vec low, vec high) {
-        v = choose((vec_mask)(v < low), low, v);
-        return choose((vec_mask)(v > high), high, v);
-    }
+    SIMD vec clamped(vec v, vec low, vec high) { return -larger(-high, -larger(low, v)); }
     SIMD vec clamp_gradient(vec v, vec dy, vec low, vec high) {
         return choose((vec_mask)(v <= low) | (vec_mask)(v >= high), (vec){0}, dy);
     }
@@ -65,6 +62,10 @@ cdef void repeat_coefficients(const Layout* layout, Affine affine) noexcept nogi
     repeat_along_row(layout, affine.offset)
 
 
+cdef inline Affine from_column(Affine affine, Py_ssize_t column) noexcept nogil:
+    return Affine(affine.centre + column, affine.slope + column, affine.offset + column, affine.gain + column)
+
+
 cdef inline vec coefficient(const real* values, Py_ssize_t i, Py_ssize_t count, bint planar) noexcept nogil:
     return splat(values[0]) if planar else load_up_to(values + i, count)
 
@@ -85,8 +86,14 @@ cdef inline void map_vector(
     Affine affine, const real[::1] x, const real[::1] dy, bint has_dy, const real* addend, vec low, vec high,
     real[::1] out, Py_ssize_t at, Py_ssize_t i, Py_ssize_t count, bint planar
 ) noexcept nogil:
-    cdef vec result = mapped(affine, x, <const real*>NULL if has_dy else addend, at, i, count, planar)
+    cdef vec result = mapped(affine, x, addend, at, i, count, planar)
+    cdef Py_ssize_t ahead = i + PREFETCH_BYTES // sizeof(real)
+    prefetch(&x[at] + ahead)
+    prefetch(&out[at] + ahead)
+    if addend:
+        prefetch(addend + at + ahead)
     if has_dy:
+        prefetch(&dy[at] + ahead)
         result += load_up_to(&dy[at + i], count) * coefficient(affine.gain, i, count, planar)
     else:
         result = clamped(result, low, high)
@@ -98,7 +105,7 @@ cdef inline void map_run(
     Py_ssize_t at, Py_ssize_t count, bint planar
 ) noexcept nogil:
     cdef Py_ssize_t i, whole = count - count % LANES
-    cdef const real* addend = epilogue.addend
+    cdef const real* addend = <const real*>NULL if has_dy else epilogue.addend
     cdef vec low = splat(epilogue.low), high = splat(epilogue.high)
     for i from 0 <= i < whole by LANES:
         map_vector(affine, x, dy, has_dy, addend, low, high, out, at, i, LANES, planar)
@@ -116,7 +123,10 @@ cdef void map_rows(
     cdef Py_ssize_t width = layout.width, at
     cdef unsigned state = flush_denormals()
     for at from start <= at < end by width:
-        map_run(affine, x, dy, has_dy, epilogue, out, at, min(width, end - at), False)
+        if has_dy:  # a constant in each call, so that each loop is compiled without the test
+            map_run(affine, x, dy, True, epilogue, out, at, min(width, end - at), False)
+        else:
+            map_run(affine, x, dy, False, epilogue, out, at, min(width, end - at), False)
     restore_denormals(state)
 
 
@@ -184,7 +194,7 @@ cdef inline void epilogue_gradient_run(
     """For at most STRETCH elements, whose coefficients start at `column`."""
     cdef real inputs[STRETCH]
     cdef const Epilogue* epilogue = &job.epilogue
-    cdef Affine affine = Affine(job.affine.centre + column, job.affine.slope + column, job.affine.offset + column, NULL)
+    cdef Affine affine = from_column(job.affine, column)
     cdef const real* addend = epilogue.addend
     cdef const real* dy = <const real*>NULL if job.gradient else job.dy + at
     cdef real* out = &inputs[0] if job.gradient else job.result + at

@@ -10,70 +10,122 @@ cdef inline void add_moments(
     second[0] += squares + shift * (2 * total + count * shift)
 
 
+cdef enum Terms:
+    MOMENTS
+    GRADIENT
+    CLAMPED_GRADIENT  # dy is that of a clamp's output, and the clamp's gradient is written on the way
+
+# Some rows of a strip of columns. They are read as two streams that lie far apart, which share the loads and stores of
+# the running sums. Neighbouring rows could share those too, but defeat the processor's prefetching.
+cdef struct Block:
+    Py_ssize_t start, rows  # of the first stream
+    Py_ssize_t apart  # the second stream's offset from the first, or 0 if there is none
+    Py_ssize_t step, ahead  # to the same column in the next row, and in the row to prefetch
+    Py_ssize_t column, columns
+
+
+cdef inline void sum_vector(
+    const real[::1] x, const real[::1] dy, Py_ssize_t top, Py_ssize_t j, Py_ssize_t count, Block block, int streams,
+    Terms terms, EpilogueGradient job, real* totals, real* products
+) noexcept nogil:
+    cdef vec total = load(totals + j), product = load(products + j), deviation, factor
+    cdef Py_ssize_t ahead = j + block.ahead, at, k
+    for k in range(streams):
+        at = top + k * block.apart
+        prefetch(&x[at] + ahead)
+        factor = deviation = load_up_to(&x[at + j], count) - load_up_to(job.affine.centre + j, count)
+        if terms == GRADIENT:
+            prefetch(job.dy + at + ahead)
+            factor = load_up_to(&dy[at + j], count)
+        elif terms == CLAMPED_GRADIENT:
+            prefetch(job.dy + at + ahead)
+            if job.epilogue.addend:
+                prefetch(job.epilogue.addend + at + ahead)
+            factor = clamp_gradient(
+                mapped(job.affine, x, job.epilogue.addend, at, j, count, False),
+                load_up_to(job.dy + at + j, count),
+                splat(job.epilogue.low),
+                splat(job.epilogue.high),
+            )
+            store_up_to(job.result + at + j, factor, count)
+        total += factor
+        product += factor * deviation
+    store(totals + j, total)
+    store(products + j, product)
+
+
 cdef inline void sum_block(
-    const real[::1] x, const real[::1] dy, Py_ssize_t at, const real* centre, Py_ssize_t rows, Py_ssize_t step,
-    Py_ssize_t width, double* first, double* second, bint moments, const EpilogueGradient* fused, Py_ssize_t column
+    const real[::1] x, const real[::1] dy, const real* centre, Block block, int streams, Terms terms,
+    const EpilogueGradient* fused, double* first, double* second
 ) noexcept nogil:
     """Moments are taken about the block's own first row, which keeps them from cancelling."""
     cdef real totals[STRIP]
     cdef real products[STRIP]
-    cdef Py_ssize_t row, top, k, j, whole = rows - rows % 4
-    cdef real origin, deviation, factor, total, product
-    cdef const real* dy_source = fused.dy if fused else &dy[0]
-    for j in range(width):
+    cdef Py_ssize_t columns = block.columns, whole = columns - columns % LANES, row, top, k, j
+    cdef EpilogueGradient job
+    job.dy = &dy[0]
+    if fused:
+        job = fused[0]
+        job.affine = from_column(job.affine, block.column)
+    job.affine.centre = <real*>(&x[block.start] if terms == MOMENTS else centre)
+    for j in range(round_up(columns, LANES)):
         totals[j] = products[j] = ZERO
-    for row from 0 <= row < rows by 4:
-        top = at + row * step
-        if fused:
-            for k in range(min(4, rows - row)):
-                epilogue_gradient_run(fused, x, top + k * step, column, width, False)
-        if row == whole:
-            break
-        for k in range(4, 8):  # rows side by side defeat the processor's own prefetching
-            for j from 0 <= j < width by CACHE_LINE // sizeof(real):
-                prefetch(&x[top] + k * step + j)
-                if not moments:
-                    prefetch(dy_source + top + k * step + j)
-        for j in range(width):
-            total, product, origin = totals[j], products[j], x[at + j] if moments else centre[j]
-            for k in range(4):
-                deviation = x[top + k * step + j] - origin
-                factor = deviation if moments else dy[top + k * step + j]
-                total += factor
-                product += factor * deviation
-            totals[j], products[j] = total, product
-    for row in range(whole, rows):
-        top = at + row * step
-        for j in range(width):
-            deviation = x[top + j] - (x[at + j] if moments else centre[j])
-            factor = deviation if moments else dy[top + j]
-            totals[j] += factor
-            products[j] += factor * deviation
-    for j in range(width):
+    for row in range(block.rows):
+        top = block.start + row * block.step
+        if terms == GRADIENT and fused:
+            for k in range(streams):
+                epilogue_gradient_run(fused, x, top + k * block.apart, block.column, columns, False)
+        for j from 0 <= j < whole by LANES:
+            sum_vector(x, dy, top, j, LANES, block, streams, terms, job, totals, products)
+        if whole < columns:
+            sum_vector(x, dy, top, whole, columns - whole, block, streams, terms, job, totals, products)
+    for j in range(columns):
         add_moments(
-            first + j, second + j, totals[j], products[j], <double>x[at + j] - centre[j] if moments else 0, rows
+            first + j, second + j, totals[j], products[j],
+            <double>job.affine.centre[j] - centre[j] if terms == MOMENTS else 0, streams * block.rows
         )
+
+
+cdef void sum_strips(
+    const real[::1] x, const real[::1] dy, bint moments, const real* centre, Block whole,
+    const EpilogueGradient* fused, double* sums
+) noexcept nogil:
+    """Each call of `sum_block` has constant arguments, so that its loop is compiled without tests of them."""
+    cdef Block block = whole
+    cdef double* first
+    cdef double* second
+    cdef Py_ssize_t j
+    for j from 0 <= j < whole.columns by STRIP:
+        block.start, block.column, block.columns = whole.start + j, j, min(<Py_ssize_t>STRIP, whole.columns - j)
+        first, second = sums + j, sums + whole.step + j
+        if not block.apart:
+            sum_block(x, dy, centre + j, block, 1, MOMENTS if moments else GRADIENT, fused, first, second)
+        elif moments:
+            sum_block(x, dy, centre + j, block, 2, MOMENTS, NULL, first, second)
+        elif fused and not fused.gradient:
+            sum_block(x, dy, centre + j, block, 2, CLAMPED_GRADIENT, fused, first, second)
+        else:
+            sum_block(x, dy, centre + j, block, 2, GRADIENT, fused, first, second)
 
 
 cdef void sum_rows(
     const Layout* layout, const real[::1] x, const real[::1] dy, bint moments, const real* centre, Py_ssize_t piece,
     const EpilogueGradient* fused, double* sums
 ) noexcept nogil:
-    cdef Py_ssize_t at = piece * layout.piece_size, end = min(at + layout.piece_size, layout.size)
-    cdef Py_ssize_t width = layout.width, j, rows, columns, strip
+    cdef Py_ssize_t start = piece * layout.piece_size, end = min(start + layout.piece_size, layout.size)
+    cdef Py_ssize_t width = layout.width, half = (end - start) // width // 2, row, j
+    cdef Block block = Block(start, 0, half * width, width, round_up(PREFETCH_BYTES // sizeof(real), width), 0, width)
     cdef unsigned state = flush_denormals()
     for j in range(2 * width):
         sums[j] = 0
-    while at < end:
-        columns = min(width, end - at)
-        rows = min(<Py_ssize_t>ROWS_BEFORE_WIDENING, (end - at) // columns)
-        for j from 0 <= j < columns by STRIP:
-            strip = min(<Py_ssize_t>STRIP, columns - j)
-            if moments:  # a constant in each call, so that each loop is compiled without the test
-                sum_block(x, dy, at + j, centre + j, rows, width, strip, sums + j, sums + width + j, True, NULL, j)
-            else:
-                sum_block(x, dy, at + j, centre + j, rows, width, strip, sums + j, sums + width + j, False, fused, j)
-        at += rows * columns
+    for row from 0 <= row < half by ROWS_BEFORE_WIDENING // 2:
+        block.start, block.rows = start + row * width, min(<Py_ssize_t>ROWS_BEFORE_WIDENING // 2, half - row)
+        sum_strips(x, dy, moments, centre, block, fused, sums)
+    block.start, block.rows, block.apart = start + 2 * half * width, 1, 0
+    while block.start < end:  # an odd row, and a partial one
+        block.columns = min(width, end - block.start)
+        sum_strips(x, dy, moments, centre, block, fused, sums)
+        block.start += width
     restore_denormals(state)
 
 
