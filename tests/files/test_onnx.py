@@ -224,3 +224,14 @@ def test_a_size_that_broadcasting_has_fixed_is_not_free(tmp_path):
     model = nn.Sequential(nn.BifurcateSplitTable(2), nn.CAddTable())
     with pytest.raises(ValueError, match=r"CAddTable.*axis 1 of the input cannot be free"):
         pylayers.export_onnx(model, tmp_path / "model.onnx", np.ones((2, 3)), free_axes=[1])
+
+
+def test_all_arithmetic_is_in_float32(exported, rng):
+    """ONNX Runtime has no float64 kernel for ELU, nor for most others."""
+    pylayers.set_default_dtype(np.float64)
+    wide = nn.DontCast(nn.Sequential(nn.Linear(4, 4), nn.ELU()), castin=True)
+    model = nn.ConcatTable(nn.ELU(), nn.Sequential(nn.Tanh(), wide), nn.Sequential(nn.Copy(None, "float64"), nn.ELU()))
+    for x in rng.standard_normal((3, 4)), rng.integers(-5, 5, (3, 4)):
+        results = exported(model, x)(x)
+        assert_close(results, model.forward(x), 1e-6)
+        assert {y.dtype.name for y in results} == {"float32"}

@@ -12,15 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from ...._graph import Graph
+from ...._graph import Graph, Value
+from ...._kernels.arrays import as_real
 from ...._trees import leaves, map_leaves
-from ...._types import Activity
+from ...._types import Activity, Array
 from ....nn import Module
 from ....nn._core.description import Describer, Scope
 from ....nn._core.errors import REFUSALS
+from ....ops import _operators as op
 from ....ops._sizes import Bindings, Guard, example_of, is_static, key_of, simplified
 
 Place = tuple[int, int]  # which input, and which of its axes
+
+
+class _SinglePrecisionGraph(Graph):
+    """Some layers ask for float64 even after `float()`, but runtimes have few operators for it."""
+
+    def constant(self, array: Array) -> Value:
+        return super().constant(as_real(array, op.FLOAT32) if array.dtype == op.FLOAT64 else array)
+
+    def add(self, operator: op.Operator, *inputs: Any) -> Any:
+        if isinstance(operator, op.Cast) and operator.dtype == op.FLOAT64:
+            return inputs[0].astype(op.FLOAT32)
+        return super().add(operator, *inputs)
 
 
 class _ExportDescriber(Describer):
@@ -38,7 +52,7 @@ class Description:
         for (index, axis), size in free.items():
             if arrays[index].shape[axis] != size:
                 arrays[index] = arrays[index].take(np.arange(size), axis, mode="wrap")
-        resized, self.graph = iter(arrays), Graph()
+        resized, self.graph = iter(arrays), _SinglePrecisionGraph()
         axes = [[axis for axis in range(x.ndim) if (index, axis) in free] for index, x in enumerate(arrays)]
         self.input = self.graph.inputs(map_leaves(lambda _: next(resized), example), axes)
         self.output = _ExportDescriber(self.graph).describe_model(model, self.input)

@@ -12,12 +12,18 @@ from ....ops._sizes import Dimension, is_static, maximum
 from .writer import Tensor, Writer, writes
 
 
-def _attributes(operator: SlidingPool) -> dict[str, Any] | None:
+def _attributes(operator: SlidingPool, x: Tensor) -> dict[str, Any] | None:
     """Those of ONNX's own operators, unless the padding varies or is more than runtimes take."""
-    pads = *operator.before, *operator.after
+    pads, ceil_mode = (*operator.before, *operator.after), operator.ceil_mode
+    if not is_static(pads):
+        return None
+    sides = zip(operator.kernel, operator.dilations, operator.strides, operator.after, strict=True)
+    if ceil_mode and any(after + stride > (size - 1) * dilation + 1 for size, dilation, stride, after in sides):
+        # A last window could start after the input. Runtimes drop it, but this opset's shape inference does not.
+        pads, ceil_mode = (*operator.before, *_whole_padding(operator, x)[x.ndim + 2 :]), False
     if not is_static(pads) or any(pad >= size for pad, size in zip(pads, operator.kernel * 2, strict=True)):
         return None
-    return {"kernel_shape": operator.kernel, "strides": operator.strides, "pads": pads, "ceil_mode": operator.ceil_mode}
+    return {"kernel_shape": operator.kernel, "strides": operator.strides, "pads": pads, "ceil_mode": ceil_mode}
 
 
 def _whole_padding(operator: SlidingPool, x: Tensor) -> list[Dimension]:
@@ -31,7 +37,7 @@ def _whole_padding(operator: SlidingPool, x: Tensor) -> list[Dimension]:
 
 @writes(op.MaxPool)
 def _max_pool(writer: Writer, operator: op.MaxPool, x: Tensor) -> Tensor | list[Tensor]:
-    attributes = _attributes(operator)
+    attributes = _attributes(operator, x)
     if operator.with_indices:
         if attributes is None:
             raise ValueError("the positions of maxima have no ONNX form with this padding")
@@ -53,7 +59,7 @@ def _window_sums(operator: SlidingPool, padded: Tensor, channels: Dimension) -> 
 
 @writes(op.AveragePool, op.SumPool)
 def _average_pool(writer: Writer, operator: SlidingPool, x: Tensor) -> Tensor:
-    method, attributes = operator.method(), _attributes(operator)
+    method, attributes = operator.method(), _attributes(operator, x)
     counts_padding = method == Method.MEAN and not all(
         is_static(n) and n == 0 for n in operator.before + operator.after
     )
