@@ -85,7 +85,8 @@ class Draw:
     def cell(self, size):
         hidden = self.width()
         simple = self.pick(nn.LSTM, nn.LSTM, nn.GRU, nn.LSTMPeephole, nn.RnnCell)(size, hidden)
-        return self.pick(simple, simple, simple, nn.MultiRNNCell([simple, nn.GRU(hidden, 4)]))
+        gru = nn.GRU(size, hidden, resetAfter=True)
+        return self.pick(simple, simple, simple, gru, nn.MultiRNNCell([simple, nn.GRU(hidden, 4)]))
 
     def of_sequences(self, shape):
         size = shape[2]
@@ -98,22 +99,34 @@ class Draw:
         def products():
             return nn.Sequential(nn.ConcatTable(nn.Linear(size, size), nn.Tanh()), nn.MM(*self.pick((1, 0), (0, 1))))
 
+        def over_real_steps():
+            mask = nn.Sequential(nn.Select(3, 1), nn.BinaryThreshold(0))
+            reduction = self.pick(nn.MaskedMean, nn.MaskedMax, nn.MaskedLast)()
+            return nn.Sequential(nn.ConcatTable(nn.Identity(), mask), reduction)
+
+        def convolution():
+            kind = self.pick(nn.TemporalConvolution, nn.TemporalConvolution, nn.TemporalFullConvolution)
+            options = {"padW": self.pick(-1, 0, 1, (2, 0)), "dilationW": self.whole(1, 2), "nGroup": heads}
+            return kind(size, heads * self.whole(1, 3), *window, **options)
+
         return [
             self_attention,
+            over_real_steps,
+            *[convolution] * 2,
+            lambda: nn.TemporalBatchNormalization(size),
             products,
             nn.PositionalEncoding,
             lambda: nn.TransformerEncoderLayer(size, heads, self.width(), normFirst=self.flag(), causal=self.flag()),
             lambda: nn.Recurrent(maskZero=self.flag()).add(self.cell(size)),
             lambda: nn.BiRecurrent(self.pick(None, nn.JoinTable(3))).add(self.cell(size)),
             lambda: nn.TimeDistributed(nn.Sequential(nn.Linear(size, self.width()), self.activation())),
-            lambda: nn.TemporalConvolution(size, self.width(), *window, padW=self.whole(-1, 1)),
-            lambda: nn.TemporalFullConvolution(size, self.width(), *window),
+            lambda: nn.TemporalConvolution(shape[1], self.width(), *window, featFirst=True),
             lambda: nn.TemporalMaxPooling(*window),
             lambda: nn.UpSampling1D(2),
         ]
 
     def of_images(self, shape):
-        size, side, stride = shape[1], self.pick(1, 2, 3, 3), self.pick(1, 1, 2)
+        size, side, stride = shape[1], self.pick(1, 2, 3, 3), self.pick(1, 1, 1, 2, 2, 3)
         pad, groups = self.pick(0, side // 2, -1), self.pick(1, 1, size, self.divisor(size))
         window = side, self.pick(side, side, 3), stride, stride, pad, pad
         pool = self.pick(nn.SpatialMaxPooling, nn.SpatialAveragePooling)
@@ -123,6 +136,7 @@ class Draw:
             *[lambda: nn.SpatialConvolution(size, groups * self.whole(1, 2), *window, groups)] * 2,
             lambda: nn.SpatialDilatedConvolution(size, self.width(), 3, 3, 1, 1, 2, 2, 2, 2),
             lambda: nn.SpatialFullConvolution(size, self.width(), *window),
+            lambda: nn.SpatialSeparableConvolution(size, self.width(), self.whole(1, 2), *window),
             lambda: pool(*window),
             lambda: pool(*window).ceil(),
             lambda: self.pick(nn.SpatialAdaptiveAveragePooling, nn.SpatialAdaptiveMaxPooling)(1, self.whole(1, 2)),
@@ -136,6 +150,7 @@ class Draw:
     def of_volumes(self, shape):
         return [
             lambda: nn.VolumetricConvolution(shape[1], self.width(), 2, 3, 1, 1, 1, 1, 1, 1, 0),
+            lambda: nn.VolumetricFullConvolution(shape[1], self.width(), 2, 3, 1, 2, 1, 1),
             lambda: self.pick(nn.VolumetricMaxPooling, nn.VolumetricAveragePooling)(1, 2, 2),
         ]
 
@@ -205,7 +220,8 @@ class Draw:
         if all(form[1:]) or len(form) > 2:
             first, inputs = nn.Identity(), [self.rng.standard_normal(shape) for shape in shapes]
         else:
-            first, inputs = nn.LookupTable(11, size), [self.rng.integers(1, 12, shape) for shape in shapes]
+            first = nn.LookupTable(11, size, maskZero=self.flag())
+            inputs = [self.rng.integers(not first.maskZero, 12, shape) for shape in shapes]
         rest = self.network([first.forward(x) for x in inputs], self.whole(2, 8))
         return nn.Sequential(first, rest).evaluate(), inputs, free
 

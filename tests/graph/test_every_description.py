@@ -61,7 +61,7 @@ def test_a_predictor_gives_and_refuses_what_the_layer_does(case, dtype, rng):
 @for_layers
 def test_only_the_listed_layers_run_in_python(case, dtype, rng):
     steps = Predictor(case.make()).explain(sample(case.input, rng, dtype))
-    assert ("[Python]" in steps) == (case.name in STAY_IN_PYTHON) or "FullConvolution" in case.name, steps
+    assert ("[Python]" in steps) == (case.name in STAY_IN_PYTHON), steps
 
 
 @for_layers

@@ -35,7 +35,7 @@ def test_predictor(seed):
     for x, arrange in zip(inputs, [np.copy, LAYOUTS["channels-last"], np.copy, LAYOUTS["reversed"]], strict=True):
         assert_close(double(arrange(x)), model.forward(x.copy()), 1e-9)
         assert_as_good_as_float32(single(arrange(convert(x, np.float32))), model, x)
-        assert "[Python]" not in double.explain() + single.explain() or "FullConvolution" in repr(model)
+        assert "[Python]" not in double.explain() + single.explain()
 
 
 @for_seeds
