@@ -3,6 +3,7 @@
 `is_leaf` stops the walk at a branch that stands for one value, such as a list of numbers that means an array.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -52,3 +53,15 @@ def map_leaves(
 def map_arrays(function: Callable[[Array], Any], tree: Any) -> Any:
     """`map_leaves` that keeps every leaf which is not an array as it is."""
     return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def map_keeping_types(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`map_leaves` for what passes between users' layers, which may count on a named tuple or a dict's subclass."""
+    if not isinstance(tree, _BRANCHES):
+        return function(tree)
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", type(tree))([map_keeping_types(function, item) for item in tree])
+    twin: Any = copy.copy(tree)
+    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        twin[key] = map_keeping_types(function, item)
+    return twin

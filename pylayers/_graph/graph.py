@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._trees import leaves, map_leaves
+from .._trees import leaves, map_keeping_types
 from .._types import Array
 from ..ops import _operators as op
 from ..ops._operators.dynamic import form_of, is_tensor
@@ -79,7 +79,7 @@ class Graph:
         """Values for a tensor or a table. Each size is a new symbol or, given each leaf's `free_axes`, only those."""
         self._cut(None, form_of(example))
         axes = iter(free_axes)
-        return map_leaves(lambda leaf: self._value_like(leaf, next(axes, None)), example)
+        return map_keeping_types(lambda leaf: self._value_like(leaf, next(axes, None)), example)
 
     def drop_examples(self) -> None:
         """Once the graph is complete: its values refer to it, and would keep these arrays alive."""
@@ -183,9 +183,12 @@ class Graph:
         elements = operator.compute(*map(_as_objects, present))
         return self.constant(elements) if elements.dtype == op.BOOL else self.sizes(elements, result.dtype)
 
+    def _result_of(self, operator: op.Dynamic, operands: list[Any]) -> Any:
+        return operator.compute(*operands)
+
     def _run_dynamic(self, operator: op.Dynamic, inputs: list[Value]) -> tuple[Node, Any]:
         if len(self.results) < len(self.cuts):
-            self.results.append(operator.map(self.symbols.examples).compute(*self._evaluate(self, inputs)))
+            self.results.append(self._result_of(operator.map(self.symbols.examples), self._evaluate(self, inputs)))
         result = self.results[len(self.cuts) - 1]
         node = self._append(operator, inputs, [])
         self._cut(node, operator.form(result))
@@ -193,7 +196,7 @@ class Graph:
 
     def _add_dynamic(self, operator: op.Dynamic, inputs: list[Value]) -> Any:
         node, result = self._run_dynamic(operator, inputs)
-        outputs = map_leaves(self._value_like, result)
+        outputs = map_keeping_types(self._value_like, result)
         node.outputs = tuple(leaves(outputs))
         for value in node.outputs:
             value.node = node

@@ -50,8 +50,7 @@ def identity_of(value: Value | None) -> Any:
 
 def merge_duplicates(flow: Flow) -> Flow:
     """Common subexpressions, such as a mask that each layer of a transformer prepares anew, are computed once."""
-    # A user's layer may overwrite its input, so that one is not shared with other readers.
-    exposed = {value for node in flow.nodes if node.operator.is_dynamic for value in node.operands()}
+    exposed = {value for node in flow.nodes if node.operator.may_overwrite for value in node.operands()}
     earlier: dict[Any, Node] = {}
     twins: dict[Value | None, Value] = {}
     nodes = []
@@ -103,6 +102,8 @@ def fuse(flow: Flow, *patterns: Callable[[Node, Producers], Fusion | None]) -> F
     producers: dict[Value | None, Node] = {}
     nodes: dict[Node, None] = {}  # an ordered set
     for node in flow.nodes:
+        if node.operator.may_overwrite:
+            producers.clear()
         if fusion := next(filter(None, (pattern(node, producers.get) for pattern in patterns)), None):
             # It runs at the later place, since it may read a value that was made in between.
             del nodes[fusion.producer]

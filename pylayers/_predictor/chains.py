@@ -120,14 +120,18 @@ def chain_pointwise(flow: Flow) -> Flow:
     flow = rewrite(_with_float_masks(flow), _as_links)
     readers: dict[Value, set[Node | None]] = {value: {None} for value in flow.outputs}  # each as its chain's last link
     chains: dict[Node, list[Node]] = {}
+    open_chains: set[Node | None] = set()  # to which a link can be delayed
     kept = []
     for node in reversed(flow.nodes):
         last = node
+        if node.operator.may_overwrite:
+            open_chains.clear()
         if isinstance(node.operator, Link):
             reader, *others = readers[node.output]
-            if not others and reader in chains and len(chains[reader]) < _MAX_LINKS:
+            if not others and reader and reader in open_chains and len(chains[reader]) < _MAX_LINKS:
                 last = reader if same(reader.output.shape, node.output.shape) else node
             chains.setdefault(last, []).append(node)
+            open_chains.add(last)
         if last is node:
             kept.append(node)
         for value in node.operands():

@@ -8,9 +8,11 @@ from typing import Any
 from .._graph import Graph, Value
 from .._graph.graph import needed_nodes
 from .._graph.passes import Flow
+from .._trees import map_keeping_types
 from .._types import Activity
 from ..nn import Module
 from ..nn._core.description import Call, Describer, watched_modules
+from ..ops._operators.dynamic import Dynamic, is_tensor
 from .snapshot import copy_for_inference, parameters_of
 from .stages import CompiledGraph, Plan, Stage, optimize, read
 from .weights import Weights
@@ -49,6 +51,19 @@ class _PredictorDescriber(Describer):
         return id(module) not in self._watched and super().sees_through(module)
 
 
+class _IsolatingGraph(Graph):
+    """The first call runs its dynamic nodes before its steps, so nothing that the steps will read may be overwritten."""
+
+    def _result_of(self, operator: Dynamic, operands: list[Any]) -> Any:
+        if not operator.may_overwrite:
+            return operator.compute(*operands)
+        return map_keeping_types(_copied, operator.compute(*map(_copied, operands)))
+
+
+def _copied(value: Any) -> Any:
+    return value.copy("K") if is_tensor(value) else value
+
+
 class _Evaluator:
     """Computes the inputs of dynamic nodes with the compiled steps, so that the first call rounds as later ones do."""
 
@@ -74,7 +89,7 @@ def compile_model(
     model: Module, x: Activity, results: list[Any], weights: Weights, copies: ThreadCopies
 ) -> CompiledGraph:
     """`results` are those of the dynamic nodes that have already run for `x`. The others are run and added to it."""
-    graph = Graph(_Evaluator(weights), results)
+    graph = _IsolatingGraph(_Evaluator(weights), results)
     with weights.model_in_use():
         inputs = graph.inputs(x)
         output = _PredictorDescriber(graph, model, copies).describe_model(model, inputs)

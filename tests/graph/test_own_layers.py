@@ -1,5 +1,6 @@
 """Users' own layers and subclasses in a Predictor, an exported file and a summary."""
 
+import collections
 import pickle
 
 import numpy as np
@@ -85,6 +86,36 @@ class Doubling(nn.Module):
         return input
 
 
-def test_a_layer_that_overwrites_its_input_harms_no_equal_value(rng):
-    branches = nn.Tanh(), nn.Sequential(nn.Tanh(), Doubling()), nn.Tanh()
-    assert_predicts(nn.Sequential(nn.ConcatTable(*branches), nn.CAddTable()), batches(rng, 4))
+class Reusing(nn.Module):
+    """Keeps its output's memory, as Torch7's layers do."""
+
+    def updateOutput(self, input):
+        return np.add(input, 1, out=self.output if np.shape(self.output) == input.shape else None)
+
+
+@pytest.mark.parametrize("make", [nn.Tanh, lambda: nn.Linear(4, 4)])
+def test_what_a_layer_overwrites_has_been_read_before(make, rng):
+    reusing, reader = Reusing(), make()
+    for branches in [
+        (reader, nn.Sequential(reader, Doubling()), reader),
+        (reader, Doubling()),
+        (nn.Sequential(reusing, reader), nn.Sequential(nn.Exp(), reusing)),
+    ]:
+        assert_predicts(nn.Sequential(nn.Abs(), nn.ConcatTable(*branches), nn.CAddTable()), batches(rng, 4))
+
+
+Moments = collections.namedtuple("Moments", "mean spread")
+
+
+class Split(nn.Module):
+    def updateOutput(self, input):
+        return collections.defaultdict(int, moments=Moments(input, 2 * input), note="text")
+
+
+class Join(nn.Module):
+    def updateOutput(self, input):
+        return input["moments"].mean * input["moments"].spread + input["missing"] + len(input["note"])
+
+
+def test_tables_pass_between_layers_with_their_own_types(rng):
+    assert_predicts(nn.Sequential(nn.Linear(4, 4), Split(), nn.Sequential(Join()), nn.Tanh()), batches(rng, 4))

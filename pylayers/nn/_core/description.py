@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from ..._graph import Graph, Value
 from ..._names import is_built_in
-from ..._trees import leaves, map_leaves
+from ..._trees import leaves, map_keeping_types
 from ..._types import Activity
 from ...ops import _operators as op
 from ...ops._schema import result_type
@@ -54,6 +54,8 @@ class Scope(NamedTuple):
 class Call(op.Dynamic):
     """Runs a module's own forward pass, on its inputs arranged as in `structure`. `instance` picks the copy to run."""
 
+    may_overwrite = True
+
     scope: Any
     structure: Any
     instance: Callable[[Any], Any]
@@ -63,8 +65,9 @@ class Call(op.Dynamic):
 
     def compute(self, *inputs: Any) -> Activity:
         given = iter(inputs)
+        x = map_keeping_types(lambda _: next(given), self.structure)
         try:
-            return forward_lent(self.instance(self.scope.module), map_leaves(lambda _: next(given), self.structure))
+            return forward_lent(self.instance(self.scope.module), x)
         except REFUSALS as error:
             raise self.scope.locate(error) from None
 
@@ -109,7 +112,7 @@ class Describer:
 
     def opaque(self, scope: Scope, x: Activity, reason: Exception | None) -> Activity:
         """For a module with no description, or with one that failed for `reason`."""
-        return self.graph.add(Call(scope, map_leaves(lambda _: None, x), self.instance), *leaves(x))
+        return self.graph.add(Call(scope, map_keeping_types(lambda _: None, x), self.instance), *leaves(x))
 
     def instance(self, module: Any) -> Any:
         return module

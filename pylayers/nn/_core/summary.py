@@ -15,7 +15,7 @@ from ..._graph import Graph, Node, Value
 from ..._graph.passes import Flow, remove_dead_nodes
 from ..._kernels.arrays import as_real, get_default_dtype, shape_of
 from ..._runtime.random import private_stream
-from ..._trees import arrays_in, leaves, map_leaves
+from ..._trees import arrays_in, leaves, map_keeping_types, map_leaves
 from ..._types import Activity, Array
 from ...ops._sizes import example_of
 from .description import MISMATCHES, Describer, Scope, watched_modules
@@ -81,7 +81,7 @@ def size_rows(model: Any, x: Activity) -> list[dict[str, Any]]:
     twin = model.clone().evaluate()
     tally, holders = _Tally(twin), {id(module) for module in parameter_sources(twin)}
     with private_stream(np.random.default_rng(0)), tally.hooks():
-        tally.add(twin, x)
+        tally.add(twin, map_leaves(_as_tensor, x, is_leaf=lambda branch: type(shape_of(branch)) is tuple))
     return [
         {
             "layer": "  " * depth + step_label(step, module) + shortened(module._label()),
@@ -110,7 +110,7 @@ class _Tally:
     def add(self, module: Any, x: Activity) -> None:
         """Count one call of `module`."""
         self.calls += 1
-        graph, x = Graph(), map_leaves(_as_tensor, x, is_leaf=lambda branch: type(shape_of(branch)) is tuple)
+        graph, x = Graph(), map_keeping_types(_as_tensor, x)
         describer = _CountingDescriber(graph, self)
         y = describer.describe_model(module, graph.inputs(x, [()] * len(leaves(x))))
         for node in remove_dead_nodes(Flow(graph.nodes, leaves(y) + describer.stand_ins)).nodes:

@@ -23,9 +23,9 @@ def is_tensor(value: Any) -> bool:
 def form_of(result: Any) -> Any:
     """The structure of a tensor or a table, with ranks and types but no sizes."""
     if isinstance(result, dict):
-        return dict, *((key, form_of(item)) for key, item in result.items())
+        return type(result), *((key, form_of(item)) for key, item in result.items())
     if isinstance(result, (list, tuple)):
-        return list, *map(form_of, result)
+        return type(result), *map(form_of, result)
     return (result.dtype, result.ndim) if is_tensor(result) else (object,)
 
 
