@@ -21,12 +21,17 @@ autodoc_inherit_docstrings = False
 # A class shows what it inherits from private bases, but not the protocols of these.
 protocols = "Module,Layer,Container,Criterion,Optimizer,BaseEstimator,ClassifierMixin,RegressorMixin,dict,tuple"
 autodoc_default_options = {"members": True, "inherited-members": protocols}
+# Each page's examples run in an empty folder, where they may write files.
 doctest_global_setup = """
+import contextlib, tempfile
+_afterwards = contextlib.ExitStack()
+_afterwards.enter_context(contextlib.chdir(_afterwards.enter_context(tempfile.TemporaryDirectory())))
 import numpy as np
 import pylayers
 from pylayers import nn, ops, optim
 pylayers.manual_seed(0)
 """
+doctest_global_cleanup = "_afterwards.close()"
 
 
 def add_schema(app: Any, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
