@@ -11,7 +11,6 @@ from ..ops._operators.operator import Gradients
 from .graph import Node
 from .passes import Flow, rewrite, spelt_out
 from .tape import Tape
-from .value import Value
 
 
 class Composite(op.Operator):
