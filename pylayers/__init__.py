@@ -1,10 +1,10 @@
 """Fast neural-network layers for NumPy arrays, with Torch7's API."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _hints
 from ._runtime.config import get_default_dtype, memory_usage, release_memory, set_default_dtype, show_config
+from ._runtime.locks import import_before_fork as _import
 from ._runtime.random import manual_seed
 from ._runtime.threads import get_num_threads, set_num_threads
 
@@ -66,9 +66,9 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES or name == "sklearn":  # which `dir` leaves out, since it needs an extra
-        return importlib.import_module(f".{name}", __name__)
+        return _import(f".{name}", __name__)
     if name in _LAZY_NAMES:
-        return getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
+        return getattr(_import(_LAZY_NAMES[name], __name__), name)
     _hints.refuse_name(__name__, name, __dir__())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._runtime.locks import delaying_fork
 from .names import by_name
 from .reader import read_safetensors
 
@@ -83,7 +84,8 @@ def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | Non
     if not is_safetensors and not is_onnx and not _is_torch7(start):
         if not _is_bigdl(start):
             raise ValueError(f"it is {_describe(start)}")
-        from .bigdl.conversion import read_bigdl
+        with delaying_fork():
+            from .bigdl.conversion import read_bigdl
 
         return read_bigdl(path, classes, weights)
     if weights is not None:
@@ -91,10 +93,12 @@ def _read(path: Path, start: bytes, classes: dict[str, Any], weights: Path | Non
     if is_safetensors:
         return read_safetensors(path, classes)
     if is_onnx:
-        from .onnx.reading.conversion import read_onnx
+        with delaying_fork():
+            from .onnx.reading.conversion import read_onnx
 
         return read_onnx(path, outputs)
-    from .torch7.conversion import read_torch7
+    with delaying_fork():
+        from .torch7.conversion import read_torch7
 
     return read_torch7(path, classes)
 
@@ -105,7 +109,8 @@ def _is_onnx(start: bytes) -> bool:
 
 
 def _is_torch7(start: bytes) -> bool:
-    from .torch7.parser import is_torch7
+    with delaying_fork():
+        from .torch7.parser import is_torch7
 
     return is_torch7(start)
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._arguments import Recorded
 from .._names import is_built_in
+from .._runtime.locks import import_before_fork
 
 # The prefix of a name -> the module of its classes, which is imported only for a file that names one of them.
 _PACKAGES = {
@@ -21,7 +21,7 @@ _PACKAGES = {
 
 @functools.cache
 def _classes_in(prefix: str) -> dict[str, type]:
-    package = importlib.import_module(_PACKAGES[prefix])
+    package = import_before_fork(_PACKAGES[prefix])
     members = {f"{prefix}.{name}": getattr(package, name) for name in package.__all__}
     return {name: member for name, member in members.items() if isinstance(member, type) and _is_savable(member)}
 

@@ -17,6 +17,7 @@ import numpy as np
 from .._arguments import Arguments, Recorded, arguments_to_save
 from .._kernels.arrays import is_dense
 from .._names import is_built_in
+from .._runtime.locks import delaying_fork
 from .._types import Array
 from ..nn import Criterion, Identity, Module, MultiRNNCell
 from ..nn._core.hierarchy import Hierarchy
@@ -61,8 +62,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _write(tensors: dict[str, Array], text: str, draft: Path, path: str | os.PathLike[str]) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
+    with delaying_fork():
+        from safetensors import SafetensorError
+        from safetensors.numpy import save_file
 
     tensors = tensors or {"empty": np.empty(0, np.uint8)}  # early releases write a malformed header if there are none
     try:

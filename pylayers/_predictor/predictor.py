@@ -11,7 +11,7 @@ import numpy as np
 
 from .._checks import whole
 from .._names import public
-from .._runtime.locks import ForkSafeLock
+from .._runtime.locks import ForkSafeLock, delaying_fork
 from .._trees import leaves, map_leaves
 from .._types import Activity
 from ..nn import Module
@@ -68,7 +68,8 @@ class Predictor:
         if isinstance(model, Module):
             self._start(copy_for_inference(model, share_parameters=False), max_plans)
         elif isinstance(model, (str, os.PathLike)):
-            from .._files.loading import load
+            with delaying_fork():
+                from .._files.loading import load
 
             if not isinstance(loaded := load(model, classes), Module):
                 raise ValueError(

@@ -7,6 +7,8 @@ import importlib
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -38,19 +40,42 @@ class ForkSafeLock:
 
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
-_importing = threading.RLock()
+_importers: list[int] = []  # the threads that are inside `delaying_fork`
+_importers_changed = threading.Condition()
 
 
-def import_before_fork(name: str) -> ModuleType:
-    """Import a module, and make a fork wait for that: the child would hang on Python's lock for a half-loaded one."""
-    with _importing:
-        return importlib.import_module(name)
+@contextmanager
+def delaying_fork() -> Iterator[None]:
+    """A fork waits for this block. Put imports on demand in one: a child would hang on a half-loaded module's lock.
+
+    Several threads may be inside at once. If they took turns, that could deadlock with Python's locks on the modules.
+    """
+    with _importers_changed:
+        _importers.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _importers_changed:
+            _importers.remove(threading.get_ident())
+            _importers_changed.notify_all()
+
+
+def import_before_fork(name: str, package: str | None = None) -> ModuleType:
+    with delaying_fork():
+        return importlib.import_module(name, package)
+
+
+def _wait_for_imports() -> None:
+    _importers_changed.acquire()
+    _importers_changed.wait_for(lambda: set(_importers) <= {threading.get_ident()})
 
 
 def _reset_in_child() -> None:
-    _importing.release()
+    _importers_changed.release()
     for lock in list(_locks):
         lock._free_if_orphaned()
 
 
-os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_reset_in_child)
+os.register_at_fork(
+    before=_wait_for_imports, after_in_parent=_importers_changed.release, after_in_child=_reset_in_child
+)

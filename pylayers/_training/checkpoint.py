@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._checks import warn
+from .._runtime.locks import delaying_fork
 from .._types import Array
 from ..nn._core.module import Module
 from ..nn._core.state import named_arrays
@@ -30,7 +31,8 @@ def assign(arrays: list[Array], values: list[Array]) -> None:
 
 
 def read(path: Path) -> dict[str, Any] | None:
-    from .._files.loading import load
+    with delaying_fork():
+        from .._files.loading import load
 
     if path.is_dir() or not path.parent.is_dir():  # found out now, and not after the first epoch
         raise ValueError(f"expected checkpoint to name a file in a folder that exists, got {str(path)!r}")
@@ -67,7 +69,8 @@ class Checkpoint:
 
     def write(self) -> None:
         """Every rank calls it, and the first one writes."""
-        from .._files.writer import public_attributes, save
+        with delaying_fork():
+            from .._files.writer import public_attributes, save
 
         step, state, average = self.step, self.state, self.average
         first, *others = map(public_attributes, step.methods.optimizers)

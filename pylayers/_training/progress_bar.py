@@ -3,6 +3,8 @@
 import sys
 import time
 
+from .._runtime.locks import delaying_fork
+
 _SECONDS_BETWEEN_LINES = 1.0  # the figures of epochs that come faster are skipped
 
 
@@ -10,7 +12,8 @@ class ProgressBar:
     """One bar for the whole run, with a line of figures above it from time to time."""
 
     def __init__(self, epochs: int, steps_per_epoch: int | None, epoch: int, step: int) -> None:
-        from tqdm import tqdm
+        with delaying_fork():
+            from tqdm import tqdm
 
         self._epochs, self._figures, self._written = epochs, "", time.monotonic()
         total = None if steps_per_epoch is None else epochs * steps_per_epoch

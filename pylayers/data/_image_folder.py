@@ -11,6 +11,7 @@ import numpy as np
 
 from .._checks import flag, whole
 from .._hints import checks_constructor_keywords
+from .._runtime.locks import delaying_fork
 from .._types import Array
 from ._augmentation import height_and_width
 
@@ -84,7 +85,8 @@ class ImageFolder:
         return math.ceil(len(self.files) / self.batch_size)
 
     def __call__(self, epoch: int = 0) -> Iterator[tuple[Array, Array]]:
-        from concurrent.futures import Future, ThreadPoolExecutor
+        with delaying_fork():
+            from concurrent.futures import Future, ThreadPoolExecutor
 
         order = np.arange(len(self.files))
         if self.shuffle:
@@ -109,7 +111,8 @@ class ImageFolder:
         return images, self.labels[rows]
 
     def _decode(self, path: Path) -> Array:
-        from PIL import Image, ImageOps
+        with delaying_fork():
+            from PIL import Image, ImageOps
 
         try:
             with Image.open(path) as file:

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from ..._runtime.locks import delaying_fork
+
 # message -> "type name number" of each field; * marks a repeated one. Packed floats have the wire format of bytes.
 _MESSAGES = {
     "Module": "string name 1, *Module subModules 2, Tensor weight 3, Tensor bias 4, *string preModules 5, "
@@ -23,7 +25,8 @@ _MESSAGES = {
 @functools.cache
 def _message_classes() -> dict[str, Any]:
     """All of them are kept alive: protobuf 4.22 to 4.24 crash on a message whose class has been collected."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    with delaying_fork():
+        from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     file = descriptor_pb2.FileDescriptorProto(name="bigdl.proto", syntax="proto2")  # which tells a 0 from no value
     for message_name, fields in _MESSAGES.items():
@@ -42,7 +45,8 @@ def _message_classes() -> dict[str, Any]:
 
 def parse(content: bytes) -> Any:
     try:
-        from google.protobuf.message import DecodeError
+        with delaying_fork():
+            from google.protobuf.message import DecodeError
     except ImportError as error:
         raise ImportError("reading BigDL files needs protobuf: pip install protobuf") from error
     try:

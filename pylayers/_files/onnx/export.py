@@ -4,6 +4,7 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 
+from ..._runtime.locks import delaying_fork
 from ..._types import Activity
 from ...nn import Module
 from ..atomic import replacing
@@ -29,7 +30,8 @@ def export_onnx(
         raise TypeError(f"expected a module to export, got {model!r:.60}")
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("export_onnx needs the onnx package: pip install onnx")
-    from .writing.model import to_onnx
+    with delaying_fork():
+        from .writing.model import to_onnx
 
     exported = to_onnx(model, example_input, free_axes)
     with replacing(path) as draft:
