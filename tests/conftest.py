@@ -8,6 +8,7 @@ from pylayers._kernels import threads
 EXPECTED_SKIPS = (
     "this case needs float64",  # a recorded case beyond float32's range or precision; its float64 twin runs
     "this platform has no wider type",  # long double is double on some processors
+    "only x86 is slow on denormal numbers",  # so only there are they flushed
     "this build caches nothing",  # the sanitised build turns the memory pool off
     "needs a limit on address space",  # AddressSanitizer reserves terabytes
     "the weights cannot be downloaded",  # the model hub is not ours to keep up

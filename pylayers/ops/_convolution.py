@@ -28,7 +28,7 @@ def set_winograd(enabled: bool) -> None:
     """Allow or forbid Winograd's method for convolutions, in the whole process. It is allowed to begin with.
 
     It is several times as fast for 3x3 and 5x5 kernels. In return it rounds more, and spreads a NaN or an infinity
-    over a tile of up to 4x4 outputs.
+    over every tile of 4x4 or 2x2 outputs that reads it.
     """
     global _winograd
     _winograd = bool(enabled)

@@ -177,6 +177,19 @@ def test_a_predictor_packs_every_kind_and_unpacks_it_again(kind, seed):
     assert_close(pickle.loads(pickle.dumps(predictor))(x), predictor(x), 0)
 
 
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (5, 2)])
+def test_a_nan_stays_within_the_tiles_that_read_it(side, tile, force_method):
+    force_method("winograd", tile)
+    layer, x = nn.SpatialConvolution(16, 16, side, side), np.ones((tile, 16, 18, 18))
+    for place in range(tile):
+        x[place, 0, 8 + place, 8 + place] = np.nan
+    for place, y in enumerate(np.isnan(layer.forward(x))):
+        first, end = 9 + place - side, 9 + place
+        assert y[:, first:end, first:end].all()
+        first, end = first // tile * tile, -(-end // tile) * tile
+        assert y[:, first:end, first:end].sum() == y.sum()
+
+
 def test_winograd_can_be_turned_off(rng):
     layer, x = nn.SpatialConvolution(32, 32, 3, 3, 1, 1, 1, 1), rng.standard_normal((4, 32, 16, 16))
     x[0, 0, 5, 5] = np.nan
