@@ -1,6 +1,8 @@
 """A loaded ONNX model is an ordinary module: its inputs, its names, training it, and writing it again."""
 
+import cProfile
 import pickle
+import pstats
 import re
 
 import numpy as np
@@ -267,3 +269,31 @@ def test_the_command(draft, tmp_path, monkeypatch, capsys):
     assert "ScaledDotProductAttention" in command("bench model.onnx --shape 1,4 --seconds 0")
     draft.save(y.Unheard())
     assert "unknown operators: Unheard" in command("inspect model.onnx")
+
+
+def test_a_layer_that_no_gradient_reaches_gets_a_warning(draft):
+    grid = np.float32(0.1), np.int8(0)
+    hidden = draft.input("x", ["batch", 3]).MatMul(draft.weight(3, 3), name="first")
+    scores = hidden.QuantizeLinear(*grid).DequantizeLinear(*grid) @ draft.weight(3, 2)
+    model, x, dy = draft.load(scores), np.ones((4, 3)), np.ones((4, 2))
+    model.forward(x)
+    (frozen := model.clone())["first"].freeze()
+    with pytest.warns(UserWarning, match="first will not train"):
+        model.backward(x, dy)
+    for quiet in model, frozen:
+        quiet.forward(x)
+        quiet.backward(x, dy)
+
+
+def test_ten_times_the_inputs_take_ten_times_the_calls(tmp_path):
+    calls = []
+    for count in 2, 6, 60:  # the first only imports what is needed
+        draft = Draft(tmp_path)
+        path = draft.save(draft.node("Sum", *(draft.input(f"x{index}", ["batch", 2]) for index in range(count))))
+        with cProfile.Profile() as profile:
+            model, feeds = pylayers.load(path), draft.example()
+            model.backward(feeds, model.forward(feeds))
+            pylayers.Predictor(model)(feeds)
+            pylayers.export_onnx(model, path, feeds)
+        calls.append(pstats.Stats(profile).total_calls)
+    assert calls[2] < 12 * calls[1]

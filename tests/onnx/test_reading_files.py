@@ -201,6 +201,16 @@ def test_every_truncation_is_refused(draft):
             pylayers.load(draft.path)
 
 
+def test_a_file_that_is_cut_between_two_opsets_is_refused(draft):
+    message = draft.message(draft.input("x", [2, 3, 4]).Softmax(axis=1))
+    message.opset_import.reverse()
+    data = message.SerializeToString()
+    for length in range(len(data) - 20, len(data)):
+        draft.path.write_bytes(data[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            pylayers.load(draft.path)
+
+
 @pytest.mark.parametrize("network", [encoder, convnet])
 def test_damage_gives_a_model_or_a_value_error(draft, rng, network):
     data, feeds = np.fromfile(draft.save(network(draft)), np.uint8), draft.example()

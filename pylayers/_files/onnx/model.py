@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import warn
 from ..._graph import Value
 from ..._graph.onnx import OPERATORS
 from ..._names import public
 from ..._types import Activity, Array
 from ...nn import Graph
 from ...nn._core.layer import is_array_literal
+from ...nn._core.updates import trainable
 from ...ops import _operators as op
 from ...ops._compute import zeros
-from .modules import Operator, as_table, one_or_table
+from .modules import If, Operator, as_table, one_or_table
 
 Sizes = list[int | str | None]
 
@@ -45,6 +47,7 @@ class Model(Graph):
     #: The type of all floats after :meth:`float` or :meth:`double`. Until then it is None, and they are as declared.
     precision: np.dtype[Any] | None = None
 
+    _has_met_dead_end = False  # a layer to train that no gradient reached, of which one warning is enough
     _is_complete = False  # it has been found to have no unknown operator
 
     def __init__(self) -> None:
@@ -120,6 +123,18 @@ class Model(Graph):
 
     def _describe(self, x: Activity) -> Activity:
         return one_or_table(self._declared(super()._describe(x)))
+
+    def _note_no_gradient(self, position: int, dy: Activity) -> None:
+        module = self.modules[position]
+        if self._has_met_dead_end or any(gradient is None for gradient in as_table(dy)) or not trainable(module):
+            return
+        self._has_met_dead_end = True
+        if self.findModules(If):  # then it may only be that the branch which reads the module was not taken
+            return
+        warn(
+            f"{self._label()}: {module._given_name or module._label()} will not train, since its output passes through "
+            "integers, as in QuantizeLinear or ArgMax, which have no gradient; freeze it, or use the float model"
+        )
 
     def _backpropagate(self, input: Activity, gradOutput: Activity, scale: Any, propagate: bool) -> Activity:
         dx = super()._backpropagate(input, gradOutput, scale, propagate)

@@ -160,6 +160,9 @@ class Graph(Container):
             wanted.append(any(wanted[source] for source in sources) or module._needs_backward())
         return wanted
 
+    def _note_no_gradient(self, position: int, dy: Activity) -> None:
+        """Told of each module that the backward pass from `dy` does not reach."""
+
     def _gradients(self, x: Activity, dy: Activity, scale: builtins.float | None, propagate: bool) -> Activity:
         count, wanted = self.nInputs, self._wanted(propagate)
         values = [*([x] if count == 1 else x), *self._saved]
@@ -167,6 +170,8 @@ class Graph(Container):
         _scatter(totals, self.outputs, dy)
         for position in reversed(range(len(self.modules))):
             gradient, sources = totals.pop().result(), self.sources[position]
+            if gradient is None and scale is not None:
+                self._note_no_gradient(position, dy)
             if gradient is None or not wanted[count + position]:
                 continue
             onward = any(wanted[source] for source in sources)

@@ -22,7 +22,7 @@ import numpy as np
 from ..model import Model, Sizes
 from .messages import Message, decode
 from .network import Network, Tensor, without_dead_nodes
-from .parsing import Parser, Scope, opset_of
+from .parsing import Parser, Scope, is_standard, opset_of
 from .recognition import Recognizer
 from .simplification import Simplifier
 from .tensors import BFLOAT16, ELEMENT_TYPES, TensorReader
@@ -37,7 +37,7 @@ def read_onnx(path: Path, output_names: list[str] | None) -> Model:
         file: IO[bytes] = cleanup.enter_context(path.open("rb"))
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             message = decode(data)
-        if "graph" not in message or (message.get("ir_version", 0) >= 3 and "opset_import" not in message):
+        if "graph" not in message or _lacks_opset(message):
             raise ValueError("this ONNX file is truncated: it lacks its graph or the version of its operators")
         if (opset := opset_of(message) if "opset_import" in message else 1) is not None and opset < _OLDEST_OPSET:
             converted = _upgraded(path, opset)
@@ -72,6 +72,13 @@ def read_onnx(path: Path, output_names: list[str] | None) -> Model:
     for node in (*nodes, *network.all_nodes()):
         vars(node).clear()  # nodes and tensors refer to each other, and would keep the weights until a collection
     return model.evaluate()
+
+
+def _lacks_opset(model: Message) -> bool:
+    """The versions come after the graph, one for each domain, so a file that is cut short may still have some."""
+    if "opset_import" not in model:
+        return bool(model.get("ir_version", 0) >= 3)  # the first that has them
+    return opset_of(model) is None and any(map(is_standard, model["graph"].get("node", ())))
 
 
 def _upgraded(path: Path, opset: int) -> bytes:

@@ -52,18 +52,20 @@ class Scope(NamedTuple):
         return self._replace(depth=self.depth + 1, **changes)
 
 
+def is_standard(message: Message) -> bool:
+    """Whether a node or an opset is of ONNX's own domain."""
+    return message.get("domain", "") in ("", "ai.onnx")
+
+
 def opset_of(message: Message) -> int | None:
     """The version of ONNX's own operators that a model or a function uses."""
-    own = [entry for entry in message.get("opset_import", ()) if entry.get("domain", "") in ("", "ai.onnx")]
+    own = [entry for entry in message.get("opset_import", ()) if is_standard(entry)]
     return own[0].get("version", 0) if own else None
 
 
-def _qualified(domain: str, name: str) -> str:
-    return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
-
-
 def _function_key(message: Message, field: str) -> tuple[str, str]:
-    return _qualified(message.get("domain", ""), message.get(field, "")), message.get("overload", "")
+    name = message.get(field, "")
+    return name if is_standard(message) else f"{message['domain']}.{name}", message.get("overload", "")
 
 
 class Parser:

@@ -55,17 +55,21 @@ class Description:
         resized, self.graph = iter(arrays), _SinglePrecisionGraph()
         axes = [[axis for axis in range(x.ndim) if (index, axis) in free] for index, x in enumerate(arrays)]
         self.input = self.graph.inputs(map_leaves(lambda _: next(resized), example), axes)
+        self._inputs = leaves(self.input)
         self.output = _ExportDescriber(self.graph).describe_model(model, self.input)
 
     def size_at(self, place: Place) -> Any:
-        return leaves(self.input)[place[0]].shape[place[1]]
+        return self._inputs[place[0]].shape[place[1]]
 
     def obstacles(self) -> dict[Place, Guard]:
         """The free axes that must be fixed after all, each with the guard that says so."""
         found = {}
+        by_size: dict[Any, list[Place]] = {}
+        for place in self.free:
+            by_size.setdefault(key_of(self.size_at(place)), []).append(place)
         for place in self.free:
             size = self.size_at(place)
-            together = [other for other in self.free if key_of(self.size_at(other)) == key_of(size)]
+            together = by_size[key_of(size)]
             if is_static(size):
                 found[place] = self._failing_guard({place: size + 1})
             elif place == together[0] and (guard := self._choice_among(together)):
