@@ -55,7 +55,12 @@ def bottleneck():
     return nn.Sequential(nn.ConcatTable(branch, unit(270, 700, 1, 2)), nn.CAddTable(), nn.ReLU())
 
 
+def recurrent():
+    return nn.Sequential(nn.Recurrent().add(nn.LSTM(128, 130)), nn.Recurrent().add(nn.GRU(130, 128)))
+
+
 MODELS = {
+    recurrent: lambda rng, n: rng.standard_normal((n, 4, 128)),
     perceptron: lambda rng, n: rng.standard_normal((n, 130)),
     encoder: lambda rng, n: rng.integers(1, 51, (n, 9)),
     bottleneck: lambda rng, n: rng.standard_normal((n, 270, 5, 4)),

@@ -25,7 +25,7 @@ from .value import OBJECT, Value
 _MAX_SIZES = 64  # elements of a tensor that is followed symbolically: NumPy's shapes are no longer
 _SMALL_CONSTANT = 1 << 16  # elements. A larger one is folded only if it is no larger than what it is made from.
 # These get a quantised weight as codes and a scale. Any other operator gets the floats that it stands for.
-_READERS_OF_CODES = op.Gemm, op.MatMul, op.Conv
+_READERS_OF_CODES = op.Gemm, op.MatMul, op.Conv, op.Recurrent
 
 
 class Node:
@@ -131,8 +131,10 @@ class Graph:
         """Apply an operator. Its result is a constant if it can be computed now at little cost."""
         if isinstance(operator, op.Gather) and isinstance(inputs[0], QuantizedArray):
             return self._gather_quantized(operator, *inputs)
-        if isinstance(operator, _READERS_OF_CODES) and isinstance(weight := inputs[1], QuantizedArray):
-            inputs = inputs[0], self.add(op.Dequantize(), weight.codes, weight.scale), *inputs[2:]
+        if isinstance(operator, _READERS_OF_CODES):
+            inputs = tuple(
+                self.add(op.Dequantize(), x.codes, x.scale) if isinstance(x, QuantizedArray) else x for x in inputs
+            )
         values, operator = self._as_values(inputs), operator.map(simplified)
         if isinstance(operator, op.Dynamic):
             return self._add_dynamic(operator, values)

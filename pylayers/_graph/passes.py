@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from .._kernels.arrays import address
 from .._trees import leaves
+from .._types import Array
 from ..ops._operators import Operator
-from .graph import Node
+from .graph import Node, needed_nodes
 from .value import Value
 
 _COMPARED_BY_VALUE = 256  # bytes. A larger constant equals another only if it is the same memory.
@@ -68,6 +69,17 @@ def merge_duplicates(flow: Flow) -> Flow:
 def rewrite(flow: Flow, rule: Callable[[Node], Iterable[Node] | None]) -> Flow:
     """Put the nodes that `rule` gives in the place of each node. None leaves it."""
     return Flow([new for node in flow.nodes for new in rule(node) or [node]], flow.outputs)
+
+
+def constant_of(value: Value) -> Array | None:
+    """Its elements, if it is a constant or comes from constants alone, as a weight that is kept in 8 bits does."""
+    known: dict[Value | None, Any] = {None: None}
+    for node in needed_nodes([value]):
+        known.update({operand: operand.array for operand in node.operands() if operand.array is not None})
+        if node.operator.is_dynamic or not node.operator.is_static() or not known.keys() >= set(node.inputs):
+            return None
+        known.update(zip(node.outputs, leaves(node.operator.compute(*map(known.get, node.inputs))), strict=True))
+    return known.get(value, value.array)
 
 
 def spelt_out(node: Node, describe: Callable[[], Any]) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._graph import Node, Value
-from .._graph.passes import Flow, remove_dead_nodes, rewrite, spelt_out
+from .._graph.passes import Flow, constant_of, remove_dead_nodes, rewrite, spelt_out
 from .._types import Array
 from ..ops import _operators as op
 from ..ops._sizes import same
@@ -32,13 +32,6 @@ def _positions_of_ones(x: Value, producers: dict[Value, Node]) -> Value | None:
     return None
 
 
-def _floats_of(weight: Value, producers: dict[Value, Node]) -> Array | None:
-    """If it is a constant, or a weight from `Module.quantize`."""
-    if (source := producers.get(weight)) and isinstance(source.operator, op.Dequantize):
-        return source.operator.compute(*(value.array for value in source.operands()))
-    return weight.array
-
-
 def look_up_one_hot_products(flow: Flow) -> Flow:
     producers = {value: node for node in flow.nodes for value in node.outputs}
 
@@ -49,7 +42,7 @@ def look_up_one_hot_products(flow: Flow) -> Flow:
         if x is None or weight is None or weight.ndim != 2 or (positions := _positions_of_ones(x, producers)) is None:
             return None
         # Zero times infinity is NaN, which a look-up would not spread as the product does.
-        if (array := _floats_of(weight, producers)) is None or not np.isfinite(array).all():
+        if (array := constant_of(weight)) is None or not np.isfinite(array).all():
             return None
         rows = array if isinstance(node.operator, op.MatMul) else array.T
         table = x.graph.constant(np.ascontiguousarray(np.pad(rows, [(0, 1), (0, 0)])))

@@ -35,7 +35,7 @@ Values = dict[Value, Any]
 
 def optimize(flow: Flow, weights: Weights) -> Flow:
     flow = look_up_one_hot_products(merge_duplicates(remove_dead_nodes(flow)))
-    flow = split_recurrent_layers(expand_composites(find_integer_products(flow)), weights)
+    flow = expand_composites(find_integer_products(split_recurrent_layers(flow, weights)))
     flow = products.merge_sibling_products(products.fuse_epilogues(products.find_products(flow)))
     flow = chain_integer_products(products.share_weights(flow, weights))
     return products.fuse_separable_convolutions(flow)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph import Node, Value
-from ..._graph.passes import Flow, rewrite
+from ..._graph.passes import Flow, constant_of, rewrite
 from ..._kernels import program
 from ..._kernels.tensors import Tensor
 from ...ops import _operators as op
@@ -37,10 +37,12 @@ def split_recurrent_layers(flow: Flow, weights: Weights) -> Flow:
         if not isinstance(operator := node.operator, op.Recurrent):
             return None
         given = op.RecurrentInputs(*node.inputs)
-        matrices = given.recurrent_weight, given.candidate_weight
-        if any(matrix is not None and matrix.array is None for matrix in matrices):
-            return None
-        packed = [None if matrix is None else weights.get([matrix.array], None) for matrix in matrices]
+        packed: list[Any] = [None, None]
+        for index, matrix in enumerate((given.recurrent_weight, given.candidate_weight)):
+            if matrix is not None:
+                if (array := constant_of(matrix)) is None:
+                    return None
+                packed[index] = weights.get([array], None)
         sums = Value(given.x.graph, (*given.x.shape[:2], given.weight.shape[0]), given.x.dtype)
         operands = [sums, given.candidate_bias, given.peepholes, given.real_steps, given.hidden, given.memory]
         return [
