@@ -50,7 +50,6 @@ cdef enum:
     STREAMED_BYTES = 48 << 10
     RESIDENT_BYTES = 16 << 10  # half a first-level cache: what spans no more than this stays there, however it is read
     GATHER_AHEAD = 8  # columns between the one that is copied and the one that is prefetched
-    CACHE_LINE = 64
 
 
 cdef inline Matrix part(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -195,7 +194,7 @@ cdef void multiply_in_blocks(
     if n == 0:
         return
     cdef Py_ssize_t depth_blocks = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES))
-    cdef Py_ssize_t deepest = max(1, ceil_div(k, depth_blocks))
+    cdef Py_ssize_t deepest = max(1, min(k, round_up(ceil_div(k, depth_blocks), UNROLLED_STEPS)))
     if suits_streaming(b, m, n, k):
         multiply_streaming(a, b, c, m, n, k, deepest, epilogue)
         return

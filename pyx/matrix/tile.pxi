@@ -20,15 +20,33 @@ cdef extern from *:
     /* With 64-byte vectors each load of b is a new cache line. Intel's own prefetcher falls behind at that rate, and
        fetching 8 steps ahead gains a tenth. */
     enum { TILE_COLUMNS = TILE_PANELS * PANEL, STEPS_AHEAD = VECTOR_BYTES == 64 ? 8 : 0 };
+    /* A core that runs two threads, as most in a cloud do, decodes half as many instructions for each. The loop's own
+       counting then delays the multiply-adds: unrolling it gained a quarter on such a core, and 8 steps no more. */
+    enum { UNROLLED_STEPS = 4 / TILE_PANELS };
+
+    /* sum + a * b in the register of the sum. Left to itself, GCC moves the sums around in an unrolled loop. */
+    SIMD vec multiply_add(vec sum, vec a, vec b) {
+    #if defined(__AVX512F__) || (defined(__FMA__) && VECTOR_BYTES == 32)
+        if (SINGLE) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        else __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        return sum;
+    #else
+        return sum + a * b;
+    #endif
+    }
     """
     enum:
         TILE_PANELS  # that the usual tile spans
         TILE_COLUMNS
         STEPS_AHEAD  # along k, at which b is fetched into the first-level cache; 0 leaves that to the processor
+        UNROLLED_STEPS
+    vec multiply_add(vec total, vec a, vec b) nogil
 
 cdef enum:
     WIDE_TILE_ROWS = 3  # up to this many rows, a tile spans several panels
     WIDEST_TILE = 4  # panels, for one row; two or three rows take half as many
+    CACHE_LINE = 64
+    UNROLLED_DEPTH = 32  # steps along k, from which the unrolled tile repays a call
     LONG_TILE = 32  # steps along k, beyond which a prefetch of c at the tile's start has arrived by its end
 
 
@@ -59,6 +77,20 @@ cdef inline real* row_of(const Matrix* matrix, Py_ssize_t i) noexcept nogil:
 
 cdef inline Py_ssize_t column_of(const Matrix* matrix, Py_ssize_t j) noexcept nogil:
     return matrix.columns[j] if matrix.columns else j * matrix.column_step
+
+
+cdef inline Py_ssize_t offset_of(
+    Access access, const Py_ssize_t* offsets, Py_ssize_t step, Py_ssize_t k
+) noexcept nogil:
+    """`column_of`, decided at compile time."""
+    return offsets[k] if access == INDEXED else k * step
+
+
+cdef inline void fetch_ahead(Prefetcher* ahead, int panels, Py_ssize_t panel_step, int steps) noexcept nogil:
+    cdef int p
+    for p in range(panels):
+        prefetch(ahead.at + p * panel_step * sizeof(real))
+    ahead.at += steps * ahead.step
 
 
 cdef void store_edge(
@@ -114,17 +146,39 @@ cdef inline void store_tile(
             store(target + v * LANES, sums[i][v])
 
 
+cdef inline void add_step(
+    int rows, int panels, int vectors, vec (*sums)[TILE_ROWS][2], real** a_rows, Py_ssize_t at, const real* b,
+    Py_ssize_t panel_step
+) noexcept nogil:
+    """One step along k: the column `at` of a, times one row of each panel."""
+    cdef vec right[TILE_PANELS][2]
+    cdef vec value
+    cdef int p, i, v
+    for p in range(panels):
+        for v in range(vectors):
+            right[p][v] = load(b + p * panel_step + v * LANES)
+            if STEPS_AHEAD:
+                prefetch(b + p * panel_step + v * LANES + STEPS_AHEAD * PANEL)
+    for i in range(rows):
+        value = splat(a_rows[i][at])
+        for p in range(panels):
+            for v in range(vectors):
+                sums[p][i][v] = multiply_add(sums[p][i][v], value, right[p][v])
+
+
 cdef inline void tile(
     int rows, int panels, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
     Py_ssize_t panel_step, Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
-    const Epilogue* epilogue, Prefetcher* ahead
+    const Epilogue* epilogue, Prefetcher* ahead, int known_step
 ) noexcept nogil:
-    """`rows` rows of a times one or two vectors of each of one or two panels of b."""
+    """`rows` rows of a times one or two vectors of each of one or two panels of b.
+
+    A `known_step` is the step between the columns of a, as a constant. With that and packed panels, it is unrolled.
+    """
     cdef vec sums[TILE_PANELS][TILE_ROWS][2]
-    cdef vec right[TILE_PANELS][2]
-    cdef vec value
     cdef const Py_ssize_t* offsets = a.columns
-    cdef Py_ssize_t a_step = a.column_step, at = 0, k
+    cdef Py_ssize_t a_step = known_step if known_step else a.column_step, k
+    cdef Py_ssize_t singles = 0 if known_step else depth
     cdef int p, i, v
     for p in range(panels):
         for i in range(rows):
@@ -132,25 +186,21 @@ cdef inline void tile(
                 sums[p][i][v] = splat(ZERO)
             if depth > LONG_TILE and vectors == 2:
                 prefetch(row_of(c, top + i) + column + (p + 1) * PANEL - 1)
-    for k in range(depth):
-        if access == INDEXED:
-            at = offsets[k]
-        for p in range(panels):
-            if access != BARE:
-                prefetch(ahead.at + p * panel_step * sizeof(real))
-            for v in range(vectors):
-                right[p][v] = load(b + p * panel_step + v * LANES)
-                if STEPS_AHEAD:
-                    prefetch(b + p * panel_step + v * LANES + STEPS_AHEAD * PANEL)
-        for i in range(rows):
-            value = splat(a_rows[i][at])
-            for p in range(panels):
-                for v in range(vectors):
-                    sums[p][i][v] += value * right[p][v]
+    for k in range(singles):
         if access != BARE:
-            ahead.at += ahead.step
-        at += a_step
+            fetch_ahead(ahead, panels, panel_step, 1)
+        add_step(rows, panels, vectors, sums, a_rows, offset_of(access, offsets, a_step, k), b, panel_step)
         b += b_step
+    for k from singles <= k < depth by UNROLLED_STEPS:
+        fetch_ahead(ahead, panels, panel_step, UNROLLED_STEPS)
+        # Written out, since the compiler would not unroll so long a loop.
+        add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k), b, panel_step)
+        add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 1), b + PANEL, panel_step)
+        b += 2 * PANEL
+        if UNROLLED_STEPS == 4:
+            add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 2), b, panel_step)
+            add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 3), b + PANEL, panel_step)
+            b += 2 * PANEL
     if panels == 2:
         store_tile(rows, 2, access, sums[0], c, top, column, PANEL, epilogue)
         column, width = column + PANEL, width - PANEL
@@ -211,6 +261,49 @@ cdef void apply_epilogue(
             epilogue.activation(row, row, row, row, n, epilogue.settings)
 
 
+cdef inline void unrolled_tiles(
+    int rows, Access access, int known_step, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top,
+    Py_ssize_t n, Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
+) noexcept nogil:
+    cdef real* a_rows[TILE_ROWS]
+    cdef const real* panel = b.data
+    cdef Py_ssize_t column
+    cdef int i
+    for i in range(rows):
+        a_rows[i] = row_of(a, top) + i if known_step == TILE_ROWS else row_of(a, top + i)
+    for column from 0 <= column < n by TILE_COLUMNS:
+        tile(
+            rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column, TILE_COLUMNS,
+            epilogue, &ahead, known_step,
+        )
+        panel += TILE_PANELS * b.panel_step
+
+
+cdef Py_ssize_t whole_tiles(
+    int rows, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n, Py_ssize_t depth,
+    const Epilogue* epilogue, Prefetcher ahead
+) noexcept nogil:
+    """The whole tiles of a strip of 4 or 6 rows, if an unrolled loop suits `a`. Return the columns that are done.
+
+    Nearly all the time of a large product is spent here. It is a function apart, so that the compiler has nothing
+    else to keep in registers.
+    """
+    n -= n % TILE_COLUMNS
+    if a.columns and rows == TILE_ROWS:
+        unrolled_tiles(TILE_ROWS, INDEXED, 1, a, b, c, top, n, depth, epilogue, ahead)
+    elif a.columns:
+        unrolled_tiles(4, INDEXED, 1, a, b, c, top, n, depth, epilogue, ahead)
+    elif a.column_step == 1 and rows == TILE_ROWS:
+        unrolled_tiles(TILE_ROWS, STEPPED, 1, a, b, c, top, n, depth, epilogue, ahead)
+    elif a.column_step == 1:
+        unrolled_tiles(4, STEPPED, 1, a, b, c, top, n, depth, epilogue, ahead)
+    elif a.column_step == TILE_ROWS and rows == TILE_ROWS and row_of(a, top + 5) == row_of(a, top) + 5:  # gathered
+        unrolled_tiles(TILE_ROWS, STEPPED, TILE_ROWS, a, b, c, top, n, depth, epilogue, ahead)
+    else:
+        return 0
+    return n
+
+
 cdef inline void strip(
     int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
     Py_ssize_t depth, const Epilogue* epilogue, Prefetcher* ahead
@@ -220,6 +313,12 @@ cdef inline void strip(
     cdef const real* panel = b.data
     cdef Py_ssize_t column = 0, step = b.row_step, apart = b.panel_step
     cdef int panels = WIDEST_TILE if rows == 1 else WIDEST_TILE // 2, i
+    cdef bint unrolls = depth >= UNROLLED_DEPTH and depth % UNROLLED_STEPS == 0 and step == PANEL
+    # The unrolled tile prefetches once for all its steps, which must not skip a cache line.
+    if rows > WIDE_TILE_ROWS and unrolls and ahead.step * UNROLLED_STEPS <= CACHE_LINE:
+        column = whole_tiles(rows, a, b, c, top, n, depth, epilogue, ahead[0])
+        ahead.at += column // TILE_COLUMNS * depth * ahead.step
+        panel += column // PANEL * apart
     for i in range(rows):
         a_rows[i] = a.data + (top + i) * a.row_step if access == BARE else row_of(a, top + i)
     while rows <= WIDE_TILE_ROWS and n - column >= panels * PANEL:
@@ -227,15 +326,15 @@ cdef inline void strip(
         column += panels * PANEL
         panel += panels * apart
     while TILE_PANELS == 2 and rows > WIDE_TILE_ROWS and n - column > PANEL + LANES:
-        tile(rows, 2, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
+        tile(rows, 2, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
         column += 2 * PANEL
         panel += 2 * apart
     while n - column > LANES:
-        tile(rows, 1, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
+        tile(rows, 1, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
         column += PANEL
         panel += apart
     if column < n:
-        tile(rows, 1, 1, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
+        tile(rows, 1, 1, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
     if access != BARE and needs_second_pass(epilogue):
         apply_epilogue(c, top, rows, n, epilogue)
 
