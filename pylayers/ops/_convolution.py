@@ -27,8 +27,9 @@ _winograd = True
 def set_winograd(enabled: bool) -> None:
     """Allow or forbid Winograd's method for convolutions, in the whole process. It is allowed to begin with.
 
-    It is several times as fast for 3x3 and 5x5 kernels. In return it rounds more, and spreads a NaN or an infinity
-    over every tile of 4x4 or 2x2 outputs that reads it.
+    It is several times as fast for small kernels. In return it rounds more, and spreads a NaN or an infinity over every
+    tile that reads it, of up to 4x4 outputs or 7 in a row. Rounding errors spread likewise, so a causal layer's output
+    can depend on later frames in its last bits.
     """
     global _winograd
     _winograd = bool(enabled)
@@ -38,46 +39,66 @@ def set_winograd(enabled: bool) -> None:
 _TRANSFORM_COST = 8  # of one plane of a tile at one point
 _WEIGHT_COST = 9  # of reading or transforming one weight at one point
 _FEWEST_WINOGRAD_PLANES = 16  # a vector's worth
+_LINE_POINTS = 8  # of a tile that is one row high
+
+
+def _tile_widths(kernel: Shape) -> list[int]:
+    """Those that Winograd's method has for a kernel of three axes."""
+    _, height, width = kernel
+    if height == 1 and 1 < width < _LINE_POINTS:
+        return [_LINE_POINTS + 1 - width]
+    return {(3, 3): [2, 4], (5, 5): [2]}.get((height, width), [])
 
 
 def choose_method(batch: int, channels: int, filters: int, groups: int, size: Shape, window: Window) -> tuple[str, int]:
-    """The method, and the side of its output tile: whichever an estimate finds cheapest."""
+    """For three axes: the method and the width of its output tile, whichever an estimate finds cheapest."""
     if groups == channels == filters > 1:
         return "depthwise", 0
-    *frames, side = window.kernel
-    is_square = window.kernel[-2:] in ((3, 3), (5, 5))
-    if not is_square or groups > 1 or max(window.stride) > 1 or min(channels, filters) < _FEWEST_WINOGRAD_PLANES:
+    if groups > 1 or max(window.stride) > 1 or min(channels, filters) < _FEWEST_WINOGRAD_PLANES:
         return "patches", 0
     if min(window.padding(size)[1]) < 0:
         return "patches", 0
-    out, inputs = window.outputs(size), channels * math.prod(frames[:-1])
+    out, inputs, (_, height, width) = window.outputs(size), channels * window.kernel[0], window.kernel
 
     def cost(tile: int) -> int:
         if not tile:
-            return side**2 * inputs * filters * (batch * math.prod(out) + _WEIGHT_COST)
-        sides = zip(out[-2:], window.dilation[-2:], strict=True)
-        tiles = batch * math.prod(out[:-2]) * math.prod(-(-length // (tile * apart)) * apart for length, apart in sides)
+            return height * width * inputs * filters * (batch * math.prod(out) + _WEIGHT_COST)
+        rows = tile if height > 1 else 1
+        sides = zip(out, (1, rows, tile), (1, *window.dilation[1:]), strict=True)
+        tiles = batch * math.prod(-(-length // (side * apart)) * apart for length, side, apart in sides)
         transforms = tiles * (inputs + filters) * _TRANSFORM_COST
-        return (tile + side - 1) ** 2 * (inputs * filters * (tiles + _WEIGHT_COST) + transforms)
+        return (rows + height - 1) * (tile + width - 1) * (inputs * filters * (tiles + _WEIGHT_COST) + transforms)
 
-    tile = min((0, 2, 4) if side == 3 else (0, 2), key=cost)
+    tile = min([0, *_tile_widths(window.kernel)], key=cost)
     return ("winograd" if tile else "patches"), tile
+
+
+def _as_volume(size: Shape, window: Window, groups: int) -> tuple[Shape, Window]:
+    """The same convolution with three axes, arranged so that Winograd's tiles fit its kernel if they can."""
+    gaps = [apart if kernel > 1 else 1 for kernel, apart in zip(window.kernel, window.dilation, strict=True)]
+    axes = list(zip(size, window.kernel, window.stride, *window.padding(size), gaps, strict=True))
+    unit = 1, 1, 1, 0, 0, 1
+    if groups == 1 < len(axes) and axes[-1][1:5] == unit[1:5] and axes[-2][2] == 1 < axes[-2][1]:
+        # A kernel that is one column wide is a dilated one on the rows put end to end.
+        (length, kernel, stride, before, after, dilation), width = axes[-2], axes[-1][0]
+        axes[-2:] = [(length * width, kernel, stride, before * width, after * width, dilation * width)]
+    if groups == 1 and len(axes) == 2 and not _tile_widths((1, axes[0][1], axes[1][1])):
+        axes.insert(1, unit)  # its rows become frames, which tiles of one row take as further channels
+    sizes, taps, strides, befores, afters, dilations = zip(*[unit] * (3 - len(axes)), *axes, strict=True)
+    return sizes, Window(taps, strides, tuple(zip(befores, afters, strict=True)), dilations)
 
 
 @functools.lru_cache(maxsize=512)
 def _plan(
     itemsize: int, shape: Shape, filters: int, groups: int, window: Window, transposed: bool, winograd: bool
 ) -> tuple[Convolution, Shape]:
-    batch, channels, size = *shape[:2], shape[2:]
-    out, pad = window.outputs(size), window.padding(size)[0]
-    method, tile = choose_method(batch, channels, filters, groups, size, window)
+    planes, result = (*shape[:2], filters, groups), (shape[0], filters, *window.outputs(shape[2:]))
+    size, volume = _as_volume(shape[2:], window, groups)
+    method, tile = choose_method(*planes, size, volume)
     if method == "winograd" and not winograd:
         method, tile = "patches", 0
-    ones = (1,) * (3 - len(size))
-    sides = [(*ones, *values) for values in (size, out, window.kernel, window.stride)]
-    sides += [(0,) * len(ones) + pad, ones + window.dilation]
-    settings = method, tile, batch, channels, filters, groups, *sides, transposed
-    return kernels[itemsize].convolution.Convolution(*settings), (batch, filters, *out)
+    sides = size, volume.outputs(size), volume.kernel, volume.stride, volume.padding(size)[0], volume.dilation
+    return kernels[itemsize].convolution.Convolution(method, tile, *planes, *sides, transposed), result
 
 
 def plan(itemsize: int, shape: Shape, filters: int, groups: int, window: Window) -> tuple[Convolution, Shape]:

@@ -38,6 +38,7 @@ from .simd cimport (
     ONE,
     ZERO,
     flush_denormals,
+    lane_sum,
     larger,
     load,
     prefetch,
@@ -121,9 +122,11 @@ cdef inline void activate(const Epilogue* epilogue, real* y, Py_ssize_t count) n
 include "phases.pxi"
 include "weights.pxi"
 include "patches.pxi"
+include "few_filters.pxi"
 include "patch_gradients.pxi"
 include "depthwise.pxi"
 include "transforms.pxi"
+include "line_tiles.pxi"
 include "tiles.pxi"
 include "winograd.pxi"
 include "winograd_gradients.pxi"
@@ -176,7 +179,7 @@ cdef class Convolution:
         require(g.method != DEPTHWISE or channels == filters == groups)
         if transposed:
             g[0] = transpose_of(g)
-        self.method = f"winograd {tile}x{tile}" if g.method == WINOGRAD else method
+        self.method = f"winograd {tile_side(g, 1)}x{tile}" if g.method == WINOGRAD else method
         self.input_size, self.output_size = batch * volume(g.size) * g.channels, batch * volume(g.out) * g.filters
         self.weight_size = filters * (channels // groups) * kernel[0] * kernel[1] * kernel[2]
         self.can_restore = g.method != DEPTHWISE and not keeps_points(g)
@@ -187,7 +190,7 @@ cdef class Convolution:
         else:
             self.form, self.prepared_size = f"panels of {groups} groups", panels_size(g)
         if transposed:
-            self.form += f", transposed with strides {stride} and dilations {dilation}"
+            self.form += f", transposed with taps {[tap_spacing(g, i) for i in range(3)]} apart"
 
     def prepare(self, const real[::1] weight not None, real[::1] prepared not None):
         require(weight.shape[0] == self.weight_size > 0 and prepared.shape[0] == self.prepared_size)

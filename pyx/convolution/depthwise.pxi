@@ -207,60 +207,7 @@ cdef inline Lookahead after_links(
     return Lookahead(<const char*>(x + last + g.size[2] * g.channels), plan.lines_read)
 
 
-cdef inline void slide(
-    int width, const real* x, const Pass* conv, const Link* links, const Columns* phase, real* y, Py_ssize_t channel
-) noexcept nogil:
-    """A row of one vector of channels, for three rows of three taps, which stay in registers.
-
-    The first segment has this `width`, and a second one has the rest. Each input adds to the sums of `width` outputs.
-    """
-    cdef const Segment* wide = phase.segments
-    cdef const Segment* narrow = phase.segments + (width < 3)
-    cdef const real* lines[3]
-    cdef vec taps[3][3]
-    cdef vec sums[3]
-    cdef vec shift = splat(ZERO), floor = splat(floor_of(&conv.epilogue)), value
-    cdef Py_ssize_t first = wide.first, end = wide.end, count = phase.count, step = phase.source_step
-    cdef Py_ssize_t y_step = phase.step, apart = narrow.source - wide.source - step, at = 0, position, tap
-    cdef Py_ssize_t narrow_first = narrow.first + 1, narrow_end = narrow.end + 1
-    cdef int i, j
-    if conv.epilogue.bias:
-        shift = load(conv.epilogue.bias + channel)
-    for i in range(3):
-        lines[i], sums[i] = x + links[i].source + wide.source + channel, shift
-        for j in range(3):
-            tap = wide.weight + j * wide.weight_step if j < width else narrow.weight
-            taps[i][j] = load(conv.weight + links[i].weight + tap + channel)
-    for position in range(count + width - 1):
-        sums[2], sums[1], sums[0] = sums[1], sums[0], shift
-        if first <= position < end:
-            for i in range(3):
-                value = load(lines[i] + at)
-                for j in range(width):
-                    sums[j] += value * taps[i][j]
-        if width == 2 and narrow_first <= position < narrow_end:
-            for i in range(3):
-                sums[1] += load(lines[i] + at + apart) * taps[i][2]
-        if position >= width - 1:
-            store(y + channel, larger(floor, sums[width - 1]))
-            y += y_step
-        at += step
-
-
-cdef bint slide_row(const Depthwise* plan, const Pass* conv, const real* x, real* y, const Link* links) noexcept nogil:
-    """The commonest kernel has a loop of its own, for images that are in the cache. Returns whether it applied."""
-    cdef const Geometry* g = plan.g
-    cdef Py_ssize_t start
-    if g.kernel[2] != 3 or g.dilation[2] > 1 or g.stride[2] > (1 if g.transposed else 2):
-        return False
-    if plan.lines_read or g.channels < LANES or conv.epilogue.addend:
-        return False
-    for start from 0 <= start < g.channels by LANES:
-        if plan.phases.segments.width == 3:
-            slide(3, x, conv, links, plan.phases, y, min(start, g.channels - LANES))
-        else:
-            slide(2, x, conv, links, plan.phases, y, min(start, g.channels - LANES))
-    return True
+include "sliding.pxi"
 
 
 cdef void gather_row(
@@ -279,7 +226,11 @@ cdef void gather_row(
     cdef Lookahead inputs = after_links(plan, x, links, height)
     cdef Lookahead outputs = Lookahead(<const char*>(y + length), plan.lines_written)
     cdef int i
-    for index in range(0 if height == 3 and slide_row(plan, conv, x, y, links) else plan.count):
+    if suits_sliding(plan.g, height) and not addend:
+        slide_row(False, plan, Row(x, y, <real*>conv.weight, bias, floor_of(&conv.epilogue), links), height)
+        activate(&conv.epilogue, y, length)
+        return
+    for index in range(plan.count):
         phase = plan.phases[index]
         for first from 0 <= first < phase.count by BLOCK_PIXELS:
             for start from 0 <= start < channels by LANES:
@@ -316,6 +267,9 @@ cdef void correlate_row(
     cdef Lookahead inputs = after_links(plan, x, links, height)
     cdef Lookahead outputs = Lookahead(<const char*>(dy + (row + 1) * phase.count * channels), plan.lines_written)
     cdef int i
+    if suits_sliding(plan.g, height):
+        slide_row(True, plan, Row(x, <real*>dy + row * phase.count * channels, sums, NULL, ZERO, links), height)
+        return
     for first from 0 <= first < phase.count by BLOCK_PIXELS:
         for channel from 0 <= channel < channels by LANES:
             at = Stencil(

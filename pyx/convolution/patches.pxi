@@ -164,6 +164,8 @@ cdef int multiply_patches(
 ) except -1 nogil:
     """Narrow groups share the cache lines of a pixel, so there each thread takes a few pixels through all groups."""
     cdef Py_ssize_t piece, pieces = ceil_div(product.pixels, PIXELS_AT_ONCE)
+    if has_few_filters(g):
+        return multiply_by_dots(g, a, b, c, product, epilogue)
     if g.groups == 1 or g.filters // g.groups > PANEL or not b.panel_step:
         return multiply_groups(g, a, b, c, product.pixels, product.length, epilogue, False)
     for piece in prange(pieces, schedule="static", num_threads=threads_for(work_of(g))):
@@ -171,7 +173,7 @@ cdef int multiply_patches(
     return 0
 
 
-cdef int patches_forward(Pass conv, const real* x, real* y) except -1 nogil:
+cdef int multiply_phases(Pass conv, const real* x, real* y) except -1 nogil:
     cdef const Geometry* g = conv.geometry
     cdef Py_ssize_t length = patch_length(g), phase
     cdef Matrix a = strided(x, g.channels, 1), b = packed(conv.weight, length), c = strided(y, g.filters, 1), rows
@@ -202,4 +204,12 @@ cdef int patches_forward(Pass conv, const real* x, real* y) except -1 nogil:
         release_patches(&patches)
         release(panels)
         release(tap_rows)
+    return 0
+
+
+cdef int patches_forward(Pass conv, const real* x, real* y) except -1 nogil:
+    cdef const Geometry* g = conv.geometry
+    multiply_phases(conv, x, y)
+    if has_few_filters(g) and conv.epilogue.activation:
+        activate_all(&conv.epilogue, y, g.batch * volume(g.out) * g.filters)
     return 0

@@ -1,8 +1,9 @@
 # Where Winograd's tiles lie, and the transforms of whole ranges of tiles and of filters.
 #
-# Tiles cover height and width. Each frame of a volume is tiled like an image, and its taps in depth are further
-# channels. With a dilation of d, the pixels that lie d apart form an image of their own, so a tile's pixels are d
-# apart, and d neighbouring tiles interleave. A transposed convolution is an ordinary one with its kernel mirrored.
+# Tiles are square, or one row high if the kernel is. Each frame of a volume is tiled like an image, and its taps in
+# depth are further channels. With a dilation of d, the pixels that lie d apart form an image of their own, so a tile's
+# pixels are d apart, and d neighbouring tiles interleave. A transposed convolution is an ordinary one with its kernel
+# mirrored.
 
 cdef enum:
     MOST_TAPS = 25  # in height and width
@@ -26,17 +27,25 @@ cdef struct Place:  # of a tile
     Py_ssize_t image, frame, row, column
 
 
+cdef inline bint has_line_tiles(const Geometry* g) noexcept nogil:
+    return g.kernel[1] == 1
+
+
+cdef inline int tile_side(const Geometry* g, int axis) noexcept nogil:
+    return 1 if g.kernel[axis] == 1 else g.tile
+
+
 cdef inline int points_of(const Geometry* g) noexcept nogil:
-    """Along one side."""
+    """Along the width."""
     return g.tile + g.kernel[2] - 1
 
 
 cdef inline int count_points(const Geometry* g) noexcept nogil:
-    return points_of(g) * points_of(g)
+    return points_of(g) * (1 if has_line_tiles(g) else points_of(g))
 
 
 cdef inline Py_ssize_t tiles_along(const Geometry* g, int axis) noexcept nogil:
-    return ceil_div(g.out[axis], g.tile * g.dilation[axis]) * g.dilation[axis]
+    return ceil_div(g.out[axis], tile_side(g, axis) * g.dilation[axis]) * g.dilation[axis]
 
 
 cdef inline Py_ssize_t tiles_per_image(const Geometry* g) noexcept nogil:
@@ -72,12 +81,13 @@ cdef inline Py_ssize_t locate_side(
 ) noexcept nogil:
     """Where a tile starts along an axis, and which of its rows or columns are inside."""
     cdef Py_ssize_t apart = g.dilation[axis], size = g.size[axis] if of_input else g.out[axis]
-    cdef Py_ssize_t side = points_of(g) if of_input else g.tile, start = -padding_of(g, axis) if of_input else 0
+    cdef Py_ssize_t tile = tile_side(g, axis), side = tile + g.kernel[axis] - 1 if of_input else tile
+    cdef Py_ssize_t start = -padding_of(g, axis) if of_input else 0
     if apart == 1:  # spare the divisions
-        start += index * g.tile
+        start += index * tile
         first[0], end[0] = min(max(-start, 0), side), min(max(size - start, 0), side)
     else:
-        start += index // apart * apart * g.tile + index % apart
+        start += index // apart * apart * tile + index % apart
         first[0], end[0] = min(ceil_div(max(-start, 0), apart), side), min(ceil_div(max(size - start, 0), apart), side)
     return start
 
@@ -89,7 +99,7 @@ cdef inline Window window_of(const Geometry* g, const Place* place, bint of_inpu
     cdef Window window
     cdef Py_ssize_t top = locate_side(g, 1, place.row, of_input, &window.top, &window.bottom)
     cdef Py_ssize_t left = locate_side(g, 2, place.column, of_input, &window.left, &window.right)
-    if not 0 <= frame < sides[0]:
+    if not 0 <= frame < sides[0] or window.top >= window.bottom:
         window.right = 0
     window.corner = (((place.image * sides[0] + frame) * sides[1] + top) * sides[2] + left) * planes
     window.row_step, window.column_step = g.dilation[1] * sides[2] * planes, g.dilation[2] * planes
@@ -103,14 +113,17 @@ cdef void spread_inputs(
     cdef Place place = first_place(g, tiles.first, &limits)
     cdef Window window
     cdef Py_ssize_t i
+    cdef real* row
     cdef unsigned state = flush_denormals()
     x += channels.first
     for i in range(tiles.count):
-        window = window_of(g, &place, True, depth_tap)
-        if points_of(g) == 6:
-            to_points(6, 6, x, window, channels.count, points.data + i * points.row_step, points.point_step)
+        window, row = window_of(g, &place, True, depth_tap), points.data + i * points.row_step
+        if has_line_tiles(g):
+            line_to_points(LINE_POINTS, x, window, channels.count, row, points.point_step)
+        elif points_of(g) == 6:
+            to_points(6, 6, x, window, channels.count, row, points.point_step)
         else:
-            to_points(4, 4, x, window, channels.count, points.data + i * points.row_step, points.point_step)
+            to_points(4, 4, x, window, channels.count, row, points.point_step)
         advance(&place, &limits)
     restore_denormals(state)
 
@@ -127,7 +140,9 @@ cdef void evaluate_gradients(
     dy += filters.first
     for i in range(tiles.count):
         window, row = window_of(g, &place, False, 0), points.data + i * points.row_step
-        if g.tile == 4:
+        if has_line_tiles(g):
+            line_to_points(g.tile, dy, window, filters.count, row, points.point_step)
+        elif g.tile == 4:
             to_points(6, 4, dy, window, filters.count, row, points.point_step)
         elif points_of(g) == 6:
             to_points(6, 2, dy, window, filters.count, row, points.point_step)
@@ -159,7 +174,9 @@ cdef void combine_outputs(
     y += filters.first
     for i in range(tiles.count):
         window, row = window_of(g, &place, False, 0), points.data + i * points.row_step
-        if g.tile == 4:
+        if has_line_tiles(g):
+            line_to_output(g.tile, y, window, filters.count, row, points.point_step, bias, addend, floor)
+        elif g.tile == 4:
             to_output(6, 4, y, window, filters.count, row, points.point_step, bias, addend, floor)
         elif points_of(g) == 6:
             to_output(6, 2, y, window, filters.count, row, points.point_step, bias, addend, floor)
@@ -172,7 +189,7 @@ cdef void combine_outputs(
 
 
 cdef void collect_gradients(const Geometry* g, real* dx, Tiles tiles, Points points) noexcept nogil:
-    """For a kernel of one frame. The tiles of an image must come in order."""
+    """For a square kernel of one frame. The tiles of an image must come in order."""
     cdef Place limits
     cdef Place place = first_place(g, tiles.first, &limits)
     cdef int overlap = g.kernel[2] - 1, rows, columns
@@ -214,7 +231,9 @@ cdef void transform_panel(
                 taps, tap_step = <const real*>buffer, LANES
             if g.transposed and source != UNMIRRORED:
                 taps, tap_step = taps + (area - 1) * tap_step, -tap_step
-            if g.tile == 4:
+            if has_line_tiles(g):
+                line_filter_to_points(area, taps, tap_step, points + lane, point_step)
+            elif g.tile == 4:
                 filter_to_points(6, 3, taps, tap_step, points + lane, point_step)
             elif points_of(g) == 6:
                 filter_to_points(6, 5, taps, tap_step, points + lane, point_step)
@@ -236,7 +255,9 @@ cdef void restore_taps(
         for lane from 0 <= lane < filters by LANES:
             source = points.data + channel * points.row_step + lane
             target = taps + channel * volume(g.kernel) * tap_step + lane
-            if g.tile == 4:
+            if has_line_tiles(g):
+                points_to_line_filter(g.kernel[2], source, points.point_step, target, tap_step)
+            elif g.tile == 4:
                 points_to_filter(6, 3, source, points.point_step, target, tap_step)
             elif points_of(g) == 6:
                 points_to_filter(6, 5, source, points.point_step, target, tap_step)

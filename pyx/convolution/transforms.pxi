@@ -3,7 +3,8 @@
 # `combine` and `collect` are the transposes of `evaluate` and `spread`, which is all that the gradients need.
 #
 # Four points are 0, 1, -1 and infinity. Six are 0, +-NEAR, +-FAR and infinity: 5/8 and 3/2 cost as many operations as
-# the usual 1 and 2, and keep the terms closer in size, so less is lost to rounding.
+# the usual 1 and 2, and keep the terms closer in size, so less is lost to rounding. Eight are 0,
+# +-1/2, +-1, +-2 and infinity.
 
 cdef extern from *:
     const real NEAR "((REAL)0.625)"
@@ -12,22 +13,50 @@ cdef extern from *:
 cdef enum:
     # A tile's pixels are too far apart for the processor to foresee, so those of the tile after next are prefetched.
     PIXELS_AHEAD = 8
+    ROWS_AHEAD = 2
+    LINE_POINTS = 8  # of a tile that is one row high
+
+
+cdef inline real point_of(int n, int pair) noexcept nogil:
+    """The positive one of points 2 pair + 1 and 2 pair + 2."""
+    if n == 8:
+        return <real>0.5 * (1 << pair)
+    return ONE if n == 4 else FAR if pair else NEAR
+
+
+cdef inline real square_of(int n, int pair) noexcept nogil:
+    return point_of(n, pair) * point_of(n, pair)
 
 
 cdef inline real weight_of(int n, int point) noexcept nogil:
-    cdef real near = NEAR * NEAR, far = FAR * FAR
-    if point == n - 1:
-        return ONE
-    if n == 4:
-        return <real>0.5 if point else -ONE
-    if point == 0:
-        return ONE / (near * far)
-    return <real>0.5 / (near * (near - far) if point < 3 else far * (far - near))
+    """Lagrange's: one over the product of its distances from the other finite points."""
+    cdef int own = (point + 1) // 2 - 1, pair
+    cdef real square = square_of(n, own) if point else ZERO, product = 2 * square if point else ONE
+    for pair in range(n // 2 - 1):
+        if pair != own:
+            product *= square - square_of(n, pair)
+    return ONE if point == n - 1 else ONE / product
+
+
+cdef inline void spread_eight(const vec* d, vec* v, int step) noexcept nogil:
+    cdef real total = square_of(8, 0) + square_of(8, 1) + square_of(8, 2), square
+    cdef vec even, odd
+    cdef int pair
+    v[0], v[7 * step] = (d[6] - d[0]) + total * (d[2] - d[4]), (d[7] - d[1]) + total * (d[3] - d[5])
+    for pair in range(3):
+        square = square_of(8, pair)  # the product of all three is 1
+        even = d[6] - (total - square) * d[4] + (ONE / square) * d[2]
+        odd = d[5] - (total - square) * d[3] + (ONE / square) * d[1]
+        v[(2 * pair + 1) * step] = even + point_of(8, pair) * odd
+        v[(2 * pair + 2) * step] = even - point_of(8, pair) * odd
 
 
 cdef inline void spread(int n, const vec* d, vec* v, int step) noexcept nogil:
     cdef real near = NEAR * NEAR, far = FAR * FAR
     cdef vec even, odd
+    if n == 8:
+        spread_eight(d, v, step)
+        return
     if n == 4:
         v[0], v[step], v[2 * step], v[3 * step] = d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]
         return
@@ -55,36 +84,38 @@ cdef inline void collect(int n, const vec* v, vec* d, int step) noexcept nogil:
 
 
 cdef inline void evaluate(int n, int length, const vec* g, vec* u, int step) noexcept nogil:
-    """The polynomial with `length` coefficients, from 2 to 5, at each point."""
+    """The polynomial with `length` coefficients, from 2 to n - 1, at each point."""
     cdef vec even, odd
-    cdef real point
-    cdef int pair
+    cdef real point, power
+    cdef int pair, j
     u[0], u[(n - 1) * step] = g[0], g[length - 1]
     for pair in range(n // 2 - 1):
-        point = ONE if n == 4 else FAR if pair else NEAR
-        even, odd = g[0], g[1]
-        if length > 2:
-            even += (point * point) * g[2]
-        if length > 3:
-            odd += (point * point) * g[3]
-        if length > 4:
-            even += (point * point * point * point) * g[4]
+        point, power, even, odd = point_of(n, pair), ONE, g[0], g[1]
+        for j in range(2, n - 1, 2):
+            power *= point * point
+            if j < length:
+                even += power * g[j]
+            if j + 1 < length:
+                odd += power * g[j + 1]
         u[(2 * pair + 1) * step], u[(2 * pair + 2) * step] = even + point * odd, even - point * odd
 
 
 cdef inline void combine(int n, int length, const vec* u, vec* g, int step) noexcept nogil:
-    cdef real near = ONE, far = ONE
+    cdef real first = ONE, second = ONE, third = ONE  # the powers of each pair's point
     cdef vec total
     cdef int j
-    for j in range(length):
-        total = near * (u[1] - u[2] if j % 2 else u[1] + u[2])
-        if n == 6:
-            total += far * (u[3] - u[4] if j % 2 else u[3] + u[4])
-            near, far = near * NEAR, far * FAR
+    for j in range(n - 1):
+        total = first * (u[1] - u[2] if j % 2 else u[1] + u[2])
+        if n > 4:
+            total += second * (u[3] - u[4] if j % 2 else u[3] + u[4])
+        if n > 6:
+            total += third * (u[5] - u[6] if j % 2 else u[5] + u[6])
+        first, second, third = first * point_of(n, 0), second * point_of(n, 1), third * point_of(n, 2)
         if j == 0:
             total += u[0]
         if j == length - 1:
-            total += u[n - 1]
+            g[j * step] = total + u[n - 1]
+            return
         g[j * step] = total
 
 
@@ -93,37 +124,56 @@ cdef struct Window:  # where a tile lies in an image, which may not hold all of 
     int top, bottom, left, right  # the rows and columns of the tile that are inside
 
 
+cdef inline bint is_whole(const Window* window, int side, Py_ssize_t channels) noexcept nogil:
+    """Whether a vector of channels can go without the tests at each pixel, which take a third of a transform's time."""
+    return window.bottom - window.top == side == window.right - window.left and channels >= LANES
+
+
+cdef inline void read_window(
+    int n, int side, bint is_inside, const real* source, const Window* window, Py_ssize_t channels, vec* half
+) noexcept nogil:
+    """The first half of the way to the points: half[i * 6 + j] for each of `side` columns j."""
+    cdef vec line[6]
+    cdef int i, j
+    for j in range(side):
+        for i in range(side):
+            if side < 6 or (i >= 2 and j >= 2):  # the rest belong to earlier tiles too
+                prefetch(source + i * window.row_step + PIXELS_AHEAD * window.column_step)
+            line[i] = load(source + i * window.row_step) if is_inside else splat(ZERO)
+        if not is_inside and window.left <= j < window.right:
+            for i in range(side):
+                if window.top <= i < window.bottom:
+                    line[i] = load_first(source + i * window.row_step, channels)
+        if side == n:
+            spread(n, line, half + j, 6)
+        else:
+            evaluate(n, side, line, half + j, 6)
+        source += window.column_step
+
+
 cdef inline void to_points(
     int n, int side, const real* images, Window window, Py_ssize_t channels, real* points, Py_ssize_t point_step
 ) noexcept nogil:
     """A window of n x n inputs is spread; a smaller one, of the output's gradient, is evaluated."""
     cdef vec line[6]
-    cdef vec half[6][6]
-    cdef const real* source
+    cdef vec half[36]
+    cdef real* target
     cdef Py_ssize_t channel
     cdef int i, j
     for channel from 0 <= channel < channels by LANES:
-        for j in range(side):
-            source = images + window.corner + channel + j * window.column_step
-            for i in range(side):
-                line[i] = splat(ZERO)
-                if PIXELS_AHEAD and (side < 6 or (i >= 2 and j >= 2)):  # the rest belong to earlier tiles too
-                    prefetch(source + i * window.row_step + PIXELS_AHEAD * window.column_step)
-            if window.left <= j < window.right:
-                for i in range(side):
-                    if window.top <= i < window.bottom:
-                        line[i] = load_first(source + i * window.row_step, channels - channel)
-            if side == n:
-                spread(n, line, &half[0][j], 6)
-            else:
-                evaluate(n, side, line, &half[0][j], 6)
+        if is_whole(&window, side, channels - channel):
+            read_window(n, side, True, images + window.corner + channel, &window, LANES, half)
+        else:
+            read_window(n, side, False, images + window.corner + channel, &window, channels - channel, half)
+        target = points + channel
         for i in range(n):
             if side == n:
-                spread(n, half[i], line, 1)
+                spread(n, half + 6 * i, line, 1)
             else:
-                evaluate(n, side, half[i], line, 1)
+                evaluate(n, side, half + 6 * i, line, 1)
             for j in range(n):
-                store(points + (i * n + j) * point_step + channel, line[j])
+                store(target, line[j])
+                target += point_step
 
 
 cdef inline void read_points(
@@ -141,29 +191,57 @@ cdef inline void read_points(
             combine(n, side, line, half + j, 6)
 
 
+cdef inline void write_outputs(
+    int most, int count, const vec* line, real* y, Py_ssize_t at, Py_ssize_t step, Py_ssize_t lanes, vec bias,
+    const real* addend, real floor
+) noexcept nogil:
+    """One row of a tile, from offset `at` on. `most` is a constant bound of `count`, so that the loop unrolls."""
+    cdef vec value
+    cdef int j
+    for j in range(most):
+        if j < count:
+            value = line[j] + bias
+            prefetch(y + at + PIXELS_AHEAD * step)
+            if addend:
+                prefetch(addend + at + PIXELS_AHEAD * step)
+                value += load_first(addend + at, lanes)
+            store_first(y + at, larger(splat(floor), value), lanes)
+            at += step
+
+
 cdef inline void to_output(
     int n, int side, real* y, Window window, Py_ssize_t channels, const real* points, Py_ssize_t point_step,
     const real* bias, const real* addend, real floor
 ) noexcept nogil:
     cdef vec line[6]
     cdef vec half[36]
-    cdef vec shift = splat(ZERO), value
+    cdef vec shift = splat(ZERO)
     cdef Py_ssize_t channel, at
-    cdef int i, j
+    cdef int i
     for channel from 0 <= channel < channels by LANES:
         read_points(n, side, points + channel, point_step, half)
         if bias:
             shift = load_first(bias + channel, channels - channel)
         for i in range(window.bottom):
             combine(n, side, half + 6 * i, line, 1)
-            for j in range(side):
-                if j < window.right:
-                    at, value = window.corner + channel + i * window.row_step + j * window.column_step, line[j] + shift
-                    if PIXELS_AHEAD:
-                        prefetch(y + at + PIXELS_AHEAD * window.column_step)
-                    if addend:
-                        value += load_first(addend + at, channels - channel)
-                    store_first(y + at, larger(splat(floor), value), channels - channel)
+            at = window.corner + channel + i * window.row_step
+            if window.right == side and channels - channel >= LANES:
+                write_outputs(side, side, line, y, at, window.column_step, LANES, shift, addend, floor)
+            else:
+                write_outputs(
+                    side, window.right, line, y, at, window.column_step, channels - channel, shift, addend, floor
+                )
+
+
+cdef inline void write_gradients(
+    int n, int left, int right, int written, const vec* line, real* dx, Py_ssize_t step, Py_ssize_t lanes
+) noexcept nogil:
+    cdef int j
+    for j in range(n):
+        if left <= j < right:
+            prefetch(dx + PIXELS_AHEAD * step)
+            store_first(dx, line[j] + load_first(dx, lanes) if j < written else line[j], lanes)
+        dx += step
 
 
 cdef inline void to_input_gradient(
@@ -175,20 +253,19 @@ cdef inline void to_input_gradient(
     cdef vec half[36]
     cdef Py_ssize_t channel
     cdef real* target
-    cdef int i, j, written
+    cdef int i, written
     for channel from 0 <= channel < channels by LANES:
         read_points(n, n, points + channel, point_step, half)
         for i in range(window.top, window.bottom):
             collect(n, half + 6 * i, line, 1)
-            written = n if i < rows_written else columns_written
-            for j in range(n):
-                if window.left <= j < window.right:
-                    target = dx + window.corner + channel + i * window.row_step + j * window.column_step
-                    if PIXELS_AHEAD:
-                        prefetch(target + PIXELS_AHEAD * window.column_step)
-                    if j < written:
-                        line[j] += load_first(target, channels - channel)
-                    store_first(target, line[j], channels - channel)
+            written, target = n if i < rows_written else columns_written, dx + window.corner + i * window.row_step
+            if window.right - window.left == n and channels - channel >= LANES:
+                write_gradients(n, 0, n, written, line, target + channel, window.column_step, LANES)
+            else:
+                write_gradients(
+                    n, window.left, window.right, written, line, target + channel, window.column_step,
+                    channels - channel,
+                )
 
 
 cdef inline void filter_to_points(
@@ -206,6 +283,8 @@ cdef inline void filter_to_points(
         evaluate(n, side, half[i], line, 1)
         for j in range(n):
             store(points, line[j] * (weight_of(n, i) * weight_of(n, j)))
+            if ROWS_AHEAD:
+                prefetch(points + ROWS_AHEAD * PANEL)
             points += point_step
 
 

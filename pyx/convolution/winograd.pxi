@@ -14,9 +14,11 @@ cdef enum:
     BLOCK_BYTES = 192 << 10  # of the tiles at the points, beside such a weight
     FEWEST_BLOCK_TILES = 4 * TILE_ROWS  # that repay reading the weight again
     FEWEST_OWN_TILES = 3 * TILE_ROWS  # for each thread, below which it is better to divide the filters
-    # A streamed piece and its block's outputs share the second-level cache: each is 36 x 64 x PIECE_FILTERS elements.
+    # A streamed piece and its block's outputs share the second-level cache: in float32 each takes about 300 KiB.
     PIECE_CHANNELS = 64
-    PIECE_FILTERS = PANEL
+    PIECE_FILTERS = 32
+    LINE_PIECE_CHANNELS = 128  # eight points leave room for four times as many weights
+    LINE_PIECE_FILTERS = 64
     STREAMED_TILES = 11 * TILE_ROWS
     FEWEST_OWN_STREAMED_TILES = 8 * TILE_ROWS  # for each thread, which then transforms the whole weight for itself
     # From so many tiles on, streaming would transform each piece several times. A weight of up to so many elements at
@@ -31,6 +33,8 @@ cdef bint suits_winograd(const Geometry* g) noexcept nogil:
     for i in range(3):
         if g.stride[i] > 1 or g.size[i] + g.pad[i] > g.out[i] + reach(g, i):
             return False
+    if has_line_tiles(g):
+        return g.groups == 1 and points_of(g) == LINE_POINTS and min(side, g.tile) > 1
     return g.groups == 1 and g.kernel[1] == side and (side == 3 and g.tile == 4 or side in (3, 5) and g.tile == 2)
 
 
@@ -58,6 +62,14 @@ cdef inline Py_ssize_t row_length(Py_ssize_t planes) noexcept nogil:
 
 cdef inline Planes piece_of(Py_ssize_t planes, Py_ssize_t width, Py_ssize_t index) noexcept nogil:
     return Planes(index * width, min(width, planes - index * width))
+
+
+cdef inline Py_ssize_t piece_channels(const Geometry* g) noexcept nogil:
+    return LINE_PIECE_CHANNELS if has_line_tiles(g) else PIECE_CHANNELS
+
+
+cdef inline Py_ssize_t piece_filters(const Geometry* g) noexcept nogil:
+    return LINE_PIECE_FILTERS if has_line_tiles(g) else PIECE_FILTERS
 
 
 cdef void transform_filters(const Geometry* g, const real* weight, Source source, real* points) noexcept nogil:
@@ -240,7 +252,7 @@ cdef int run_forward(Forward job) except -1 nogil:
     cdef bint is_shared = threads > 1 and tiles < threads * fewest
     job.tiles = equal_blocks(tiles if is_shared else ceil_div(tiles, threads), most)
     if job.is_streamed:
-        job.channels, job.filters = PIECE_CHANNELS, PIECE_FILTERS
+        job.channels, job.filters = piece_channels(g), piece_filters(g)
         job.inputs, job.piece = points_in(NULL, job.tiles, job.channels), points_in(NULL, job.channels, job.filters)
     else:
         is_shared = is_shared and g.filters >= 2 * PANEL

@@ -42,9 +42,9 @@ cdef void backward_range(const Backward* plan, Tiles whole, real* sums, real* me
     """The inputs' gradient takes the inputs' place, a row of points at a time, once the weight's has used them."""
     cdef const Geometry* g = plan.g
     cdef Geometry back = transpose_of(g)
-    cdef int n = points_of(g), point
+    cdef int n = points_of(g), points = count_points(g), point
     cdef Points inputs = placed(plan.inputs, memory)
-    cdef Points slopes = placed(plan.slopes, memory + n * n * plan.inputs.point_step)
+    cdef Points slopes = placed(plan.slopes, memory + points * plan.inputs.point_step)
     cdef Py_ssize_t end = whole.first + whole.count, step = filter_step(&back), first, depth_tap
     cdef Tiles tiles
     for first from whole.first <= first < end by plan.tiles:
@@ -53,11 +53,11 @@ cdef void backward_range(const Backward* plan, Tiles whole, real* sums, real* me
         for depth_tap in range(g.kernel[0]):
             if sums:
                 spread_inputs(g, plan.job.x, tiles, depth_tap, Planes(0, g.channels), inputs)
-            for point from 0 <= point < n * n by n:
+            for point from 0 <= point < points by n:
                 if sums:
                     correlate_points(
-                        inputs, slopes, placed(plan.sums, sums + depth_tap * n * n * plan.sums.point_step), tiles.count,
-                        g.channels, g.filters, point, n, first > whole.first,
+                        inputs, slopes, placed(plan.sums, sums + depth_tap * points * plan.sums.point_step),
+                        tiles.count, g.channels, g.filters, point, n, first > whole.first,
                     )
                 if plan.filters:
                     multiply_many(
@@ -168,7 +168,7 @@ cdef int weight_gradient_by_pieces(const Geometry* g, const Gradients* job) exce
     cdef Py_ssize_t tiles = g.batch * tiles_per_image(g), first, task
     cdef Backward plan
     plan.g, plan.job, plan.tiles = g, job, equal_blocks(tiles, SHARED_TILES)
-    plan.channels, plan.filters_in_piece = PIECE_CHANNELS, PIECE_FILTERS
+    plan.channels, plan.filters_in_piece = piece_channels(g), piece_filters(g)
     plan.inputs = points_in(NULL, plan.tiles, plan.channels)
     plan.slopes = points_in(NULL, plan.tiles, plan.filters_in_piece)
     plan.sums = points_in(NULL, plan.channels, plan.filters_in_piece)
@@ -193,8 +193,12 @@ cdef int weight_gradient_by_pieces(const Geometry* g, const Gradients* job) exce
 cdef int winograd_backward(const Geometry* g, Gradients job) except -1 nogil:
     cdef Py_ssize_t each = tiles_per_image(g), size = patch_length(g) * g.filters
     cdef Py_ssize_t ranges = count_partial_sums(min(g.batch, <Py_ssize_t>MOST_RANGES), count_weights_at_points(g))
-    if keeps_points(g) and ranges >= FEWEST_IMAGE_RANGES and g.kernel[0] == 1 and g.out[0] == g.size[0]:
+    cdef bint is_one_square = g.kernel[0] == 1 and g.out[0] == g.size[0] and not has_line_tiles(g)
+    cdef bint has_many_tiles = min(g.batch, g.batch * each // FEWEST_BLOCK_TILES) >= FEWEST_IMAGE_RANGES
+    if is_one_square and ranges >= FEWEST_IMAGE_RANGES:
         return backward_by_ranges(g, &job, ranges, each)
+    if is_one_square and has_many_tiles and count_weights_at_points(g) <= WHOLE_POINTS:
+        return backward_by_ranges(g, &job, FEWEST_IMAGE_RANGES, each)
     if job.dx:
         input_gradient(g, &job)
         job.dx = NULL

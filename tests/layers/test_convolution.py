@@ -132,6 +132,21 @@ def test_winograd_with_gaps_and_frames(seed, force_method):
     check_passes(rng, (8 if seed % 2 else 1, int(rng.integers(16, 24)), *size), int(rng.integers(16, 24)), window)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("taps", range(2, 8))
+def test_winograd_along_one_axis(taps, seed, force_method):
+    rng, kernel = (
+        np.random.default_rng([taps, seed]),
+        [(taps,), (taps,), (1, taps), (taps, 1), (2, taps), (2, 1, taps)][seed],
+    )
+    force_method("winograd", 9 - taps)
+    dilation, pad = rng.integers([[1], [0]], [[4], [6]], (2, len(kernel))).tolist()
+    window = Window(kernel, (1,) * len(kernel), (pad[0], 0) if seed == 3 else tuple(pad), tuple(dilation))
+    size = [span + int(rng.integers(100 // len(kernel) ** 3)) for span in window.spans()]
+    channels, filters = rng.integers(*((150, 200) if seed == 0 else (16, 40)), 2).tolist()
+    check_passes(rng, (int(rng.choice([1, 9])), channels, *size), filters, window)
+
+
 @pytest.mark.parametrize(
     ("shape", "filters"), [((1, 150, 7, 9), 139), ((6, 70, 18, 19), 83), ((13, 70, 15, 16), 69), ((1, 70, 3, 6, 5), 40)]
 )
@@ -147,6 +162,8 @@ def random_layer(rng, kind, rank):
     channels, filters, groups = *rng.integers(1, 40, 2).tolist(), int(rng.integers(1, 4))
     if kind == "depthwise":
         channels, filters, groups = 1, 1, channels + 1
+    elif kind == "few filters":
+        channels, filters, groups = channels + 31, 1 + filters % 2, 1
     elif kind != "patches":
         kernel[:], stride[:], groups = 3, 1, 1
         channels, filters = rng.integers(*((32, 48) if kind == "winograd" else (70, 140)), 2).tolist()
@@ -164,7 +181,7 @@ def random_layer(rng, kind, rank):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("kind", ["patches", "depthwise", "winograd", "large weight"])
+@pytest.mark.parametrize("kind", ["patches", "few filters", "depthwise", "winograd", "large weight"])
 def test_a_predictor_packs_every_kind_and_unpacks_it_again(kind, seed):
     rng, rank, dtype = np.random.default_rng(seed), [1, 2, 2, 3][seed % 4], [np.float32, np.float64][seed % 3 == 0]
     layer, planes = random_layer(rng, kind, rank)
