@@ -31,6 +31,7 @@ class Packing(NamedTuple):
     size: int
     pack: Callable[[Array, Array], None]
     unpack: Callable[[Array, Array], None] | None
+    takes_transposed: bool = False  # `pack` also reads a matrix in Fortran order, which saves transposing it first
 
 
 def _copy(source: Array, target: Array) -> None:
@@ -61,10 +62,12 @@ class Weight:
                 None if self.scale is None else self.scale[rows].reshape(-1, *[1] * (part.ndim - 1)),
             )
 
-    def assemble(self) -> Array:
-        if self.scale is None and len(self.parts) == 1 and self.parts[0].flags.c_contiguous:
-            return self.parts[0]
-        whole = empty(self.shape, self.dtype)
+    def assemble(self, may_transpose: bool) -> Array:
+        first = self.parts[0]
+        is_transposed = may_transpose and first.flags.f_contiguous and not first.flags.c_contiguous
+        if self.scale is None and len(self.parts) == 1 and (is_transposed or first.flags.c_contiguous):
+            return first
+        whole = empty(self.shape[::-1], self.dtype).T if is_transposed else empty(self.shape, self.dtype)
         for part, rows, scale in self._rows(whole):
             if scale is None:
                 _copy(part, rows)
@@ -109,7 +112,7 @@ class Weights:
         if (packed := weight.forms.get(packing.name)) is None:
             self._restore([weight] if weight in self._discarded else [])
             packed = empty((packing.size,), weight.dtype)
-            packing.pack(weight.assemble(), packed)
+            packing.pack(weight.assemble(packing.takes_transposed), packed)
             weight.forms[packing.name] = packed
             if packing.unpack and not weight.lossless:
                 weight.lossless = packing, packed

@@ -22,9 +22,12 @@ def packed_weight_size(Py_ssize_t outputs, Py_ssize_t inputs):
     return packed_size(inputs, outputs)
 
 
-def pack_weight(const real[:, ::1] weight, real[::1] panels):
+def pack_weight(const real[:, :] weight, real[::1] panels):
+    """`weight` is in C order, or transposed as a MatMul's is."""
+    cdef Py_ssize_t output_step = weight.strides[0] // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t input_step = weight.strides[1] // <Py_ssize_t>sizeof(real)
     require(panels.shape[0] == packed_size(weight.shape[1], weight.shape[0]) > 0)
-    pack(strided(&weight[0, 0], 1, weight.shape[1]), weight.shape[1], weight.shape[0], &panels[0])
+    pack(strided(&weight[0, 0], input_step, output_step), weight.shape[1], weight.shape[0], &panels[0])
 
 
 def unpack_weight(const real[::1] panels, real[:, ::1] weight):

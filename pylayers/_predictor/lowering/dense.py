@@ -18,7 +18,8 @@ def epilogue(planner: Planner, product: Product, addend: Tensor | None) -> tuple
 def panels(planner: Planner, weight: Weight) -> Tensor:
     """A weight of (outputs, inputs), packed for the register tile."""
     steps = planner.kernels(weight)
-    packing = Packing("packed", steps.packed_weight_size(*weight.shape), steps.pack_weight, steps.unpack_weight)
+    size = steps.packed_weight_size(*weight.shape)
+    packing = Packing("packed", size, steps.pack_weight, steps.unpack_weight, takes_transposed=True)
     return planner.constant(planner.weights.packed(weight, packing))
 
 

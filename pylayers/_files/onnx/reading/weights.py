@@ -6,6 +6,7 @@ a mask, and that a gradient can reach from the outputs.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -34,15 +35,15 @@ class Weights:
     def __init__(self, network: Network, file_size: int) -> None:
         self._builder = Builder(file_size)
         self._builder.max_elements = np.iinfo(np.intp).max  # each layer is sized by arrays that exist already
-        self._trained = {tensor for tensor in _reached_by_gradients(network) if tensor.is_stored}
+        stored = (tensor for tensor in _reached_by_gradients(network) if tensor.is_stored)
+        self._trained = {tensor for tensor in stored if np.size(tensor.array) > 1}
+        self._is_mask = functools.cache(lambda tensor: _is_mask(tensor.array))  # it reads all the elements
         self._given: dict[Any, Array] = {}
         self._rearranged: dict[Any, Any] = {}
         self._untied_elements = 0
 
     def is_trained(self, tensor: Tensor) -> bool:
-        if tensor in self._trained and (np.size(tensor.array) <= 1 or _is_mask(tensor.array)):
-            self._trained.remove(tensor)
-        return tensor in self._trained
+        return tensor in self._trained and not self._is_mask(tensor)
 
     def make(self, cls: type[M], *args: Any, options: dict[str, Any] | None = None, **arrays: Array | None) -> M:
         """``cls(*args, **options)``, which holds these very arrays."""
