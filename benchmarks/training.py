@@ -14,9 +14,12 @@ def batch(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pylayers_step(model: Any, shape: tuple[int, ...]) -> Work:
+    return pylayers_step_on(model, *batch(shape))
+
+
+def pylayers_step_on(model: Any, x: Any, labels: np.ndarray) -> Work:
     from pylayers import nn, optim
 
-    x, labels = batch(shape)
     loss = nn.CrossEntropyCriterion(zeroBased=True)
     weights, gradients = model.getParameters()
     sgd = optim.SGD(learningRate=1e-4, momentum=0.9, dampening=0)
