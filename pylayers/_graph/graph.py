@@ -7,6 +7,7 @@ Building never touches the example's elements, except at a dynamic operator, whi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from ..ops import _operators as op
 from ..ops._operators.dynamic import form_of, is_tensor
 from ..ops._operators.operator import with_size
 from ..ops._quantized import QuantizedArray
-from ..ops._sizes import Dimensions, Size, Symbols, simplified
+from ..ops._sizes import Bindings, Dimensions, Size, Symbols, is_static, simplified
 from .value import OBJECT, Value
 
 _MAX_SIZES = 64  # elements of a tensor that is followed symbolically: NumPy's shapes are no longer
@@ -74,6 +75,7 @@ class Graph:
         self.examples: dict[Value, Any] = {}  # of the inputs, and of what has been evaluated
         self.results = [] if results is None else results
         self._evaluate = evaluate or evaluate_eagerly
+        self._of_sizes: set[Value | None] = {None}  # the small tensors that are computed from sizes alone
 
     def inputs(self, example: Any, free_axes: Iterable[Container[int]] = ()) -> Any:
         """Values for a tensor or a table. Each size is a new symbol or, given each leaf's `free_axes`, only those."""
@@ -147,7 +149,34 @@ class Graph:
         self._append(operator, values, outputs)
         if isinstance(operator, op.Sizes):
             outputs[0].sizes = np.array(operator.values, object).reshape(operator.shape)
+            self._of_sizes.add(outputs[0])
+        elif operator.is_static() and len(outputs) == 1 and self._is_of_sizes(values, outputs[0]):
+            self._of_sizes.add(outputs[0])
+            if outputs[0].dtype.kind == "i" and outputs[0].dtype.itemsize >= 4 and isinstance(types, op.Type):
+                return self._as_formulas(outputs[0])
         return outputs if isinstance(types, list) else outputs[0]
+
+    def _is_of_sizes(self, inputs: list[Any], result: Value) -> bool:
+        if not all(value in self._of_sizes or value.array is not None for value in inputs):
+            return False
+        tensors = [result, *(value for value in inputs if value is not None)]
+        return all(is_static(value.shape) and value.size <= _MAX_SIZES for value in tensors)
+
+    def _as_formulas(self, result: Value) -> Value:
+        """Integers that are no polynomials of sizes, such as ``floor(0.7 * height)``, become symbols all the same.
+
+        Their nodes are run once for each set of sizes, while planning, and so they round just as they would in a step.
+        """
+        elements = _evaluator(result)
+
+        def element(position: int, bindings: Bindings) -> int:
+            return int(elements(bindings).flat[position])
+
+        symbols = [
+            self.symbols.new(example, Element(result, position, is_size=False), functools.partial(element, position))
+            for position, example in enumerate(elements(self.symbols.examples).flat)
+        ]
+        return self.add(op.Sizes(tuple(symbols), result.shape, result.dtype))
 
     def _gather_quantized(self, gather: op.Gather, table: QuantizedArray, indices: Any) -> Any:
         """Only the chosen elements become floats."""
@@ -214,8 +243,13 @@ class Graph:
         return tuple(self.symbols.new(n, Element(value, i, is_size=False)) for i, n in enumerate(elements.flat))
 
     def read_constant(self, value: Value) -> Array:
-        """The elements of a small tensor. If they depend on the data, the graph holds for these ones alone."""
-        return self._run_dynamic(op.ReadConstant(), [value])[1] if value.array is None else value.array
+        """The elements of a small tensor. Unless they are constant, the graph holds for these ones alone."""
+        if value not in self._of_sizes:
+            return self._run_dynamic(op.ReadConstant(), [value])[1] if value.array is None else value.array
+        elements = _evaluator(value)
+        example = elements(self.symbols.examples)
+        bool(self.symbols.new(1, formula=lambda sizes: int(np.array_equal(elements(sizes), example, True))))  # a guard
+        return example
 
 
 def _stored(array: Array) -> int:
@@ -242,13 +276,22 @@ def needed_nodes(wanted: Iterable[Value], known: Any = ()) -> list[Node]:
     return list(found)
 
 
+def _run_eagerly(nodes: list[Node], bindings: Bindings, known: dict[Value, Any], wanted: list[Value]) -> list[Any]:
+    def elements(value: Value | None) -> Any:
+        return None if value is None else known[value] if value.array is None else value.array
+
+    for node in nodes:
+        results = node.operator.map(bindings).compute(*map(elements, node.inputs))
+        known.update(zip(node.outputs, leaves(results), strict=True))
+    return list(map(elements, wanted))
+
+
+def _evaluator(value: Value) -> Callable[[Bindings], Array]:
+    """For a value that is computed from sizes alone."""
+    nodes = needed_nodes([value])
+    return functools.lru_cache(maxsize=1)(lambda bindings: _run_eagerly(nodes, bindings, {}, [value])[0])
+
+
 def evaluate_eagerly(graph: Graph, wanted: list[Value]) -> list[Any]:
     """Run the operators' own kernels on the example, one after another."""
-
-    def example(value: Value | None) -> Any:
-        return None if value is None else graph.examples[value] if value.array is None else value.array
-
-    for node in needed_nodes(wanted, graph.examples):
-        results = node.operator.map(graph.symbols.examples).compute(*map(example, node.inputs))
-        graph.examples.update(zip(node.outputs, leaves(results), strict=True))
-    return list(map(example, wanted))
+    return _run_eagerly(needed_nodes(wanted, graph.examples), graph.symbols.examples, graph.examples, wanted)

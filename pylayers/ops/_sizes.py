@@ -29,9 +29,12 @@ Dimensions: TypeAlias = tuple[Dimension, ...]
 
 
 class Atom(NamedTuple):
-    """`function` of two polynomials or, without a function, a symbol that stands for `source`."""
+    """`function` of two polynomials or, without a function, a symbol that stands for `source`.
 
-    function: Callable[[int, int], int] | None
+    A function without operands is a *formula*, which finds its number from the `Bindings` of the earlier atoms.
+    """
+
+    function: Callable[..., int] | None
     operands: tuple[Terms, ...]
     source: Any = None
 
@@ -56,10 +59,10 @@ class Symbols:
         self._numbers: dict[Atom, int] = {}
         self._guarded: set[tuple[Any, Terms]] = set()
 
-    def new(self, example: int, source: Any = None) -> Size:
+    def new(self, example: int, source: Any = None, formula: Callable[[Bindings], int] | None = None) -> Size:
         """A new symbol."""
         self.examples.atoms[len(self.atoms)] = int(example)
-        self.atoms.append(Atom(None, (), source))
+        self.atoms.append(Atom(formula, (), source))
         return Size(self, (((len(self.atoms) - 1,), 1),))
 
     def apply(self, function: Callable[[int, int], int], a: Dimension, b: Dimension) -> Dimension:
@@ -129,7 +132,9 @@ class Bindings:
         """Compute the atoms among `numbers` that are not symbols. Each depends on earlier ones alone."""
         for number in numbers:
             function, operands, _ = self.symbols.atoms[number]
-            if function is not None:
+            if function is not None and not operands:
+                self.atoms[number] = function(self)
+            elif function is not None:
                 dividend, divisor = map(self.evaluate, operands)
                 # The guard against a divisor of 0 then fails, as it should.
                 self.atoms[number] = function(dividend, divisor) if divisor or function is not operator.floordiv else 0

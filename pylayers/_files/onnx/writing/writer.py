@@ -11,6 +11,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from ...._graph import Node, Value
+from ...._graph.graph import needed_nodes
 from ...._graph.passes import identity_of
 from ...._trees import leaves
 from ...._types import Array
@@ -164,11 +165,18 @@ class Writer:
             self._sizes[terms] = functools.reduce(operator.add, products)
         return self._sizes[terms]
 
+    def _write_formula(self, value: Value) -> None:
+        """The nodes that compute a symbol, which are otherwise dead. This interrupts the writing of another node."""
+        interrupted = self.results, self._float_type
+        for node in needed_nodes([value], self._names):
+            self.write(node)
+        self.results, self._float_type = interrupted
+
     def _atom(self, number: int) -> Tensor:
         alone: Terms = (((number,), 1),)
         if alone not in self._sizes:
             function, operands, source = self._symbols.atoms[number]
-            if function is not None:
+            if source is None:
                 a, b = (self.sizes([self._symbols.polynomial(terms)]) for terms in operands)
                 # Div rounds towards zero, so the remainder is taken off first.
                 is_quotient = function is operator.floordiv
@@ -176,6 +184,7 @@ class Writer:
             elif source.is_size:
                 atom = self.tensor(source.value).op("Shape", start=source.position, end=source.position + 1)
             else:
+                self._write_formula(source.value)
                 atom = self.tensor(source.value).cast(np.int64).op("Reshape", [-1]).op("Gather", [source.position])
             self._sizes[alone] = atom
         return self._sizes[alone]
