@@ -98,8 +98,11 @@ SEQUENCE, LENGTHS = x(4, N, 2), whole(1, 5, N, dtype=np.int32)
 REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 ROWS = [
     # Arithmetic
-    *each("Abs Atan Ceil Cos Cosh Erf Exp Floor Identity IsInf IsNaN Neg Round Sign Sin Sinh", x(N, 3)),
+    *each("Abs Asinh Atan Ceil Cos Cosh Erf Exp Floor Identity IsInf IsNaN Neg Round Sign Sin Sinh", x(N, 3)),
     *each("Acos Asin Tan", Given((N, 3), -0.9, 0.9)),
+    *each("Atanh Log1p", Given((N, 3), -0.9, 0.9), opset=29),
+    Row("Acosh", Given((N, 3), 1.1, 9)),
+    Row("Expm1", x(N, 3), opset=29),
     *each("Log Reciprocal Sqrt", positive(N, 3)),
     *each("Abs Neg Sign", whole(-3, 4, N, 3)),
     *each("Add Sub Mul Div Max Min Sum Mean Equal Less LessOrEqual Greater GreaterOrEqual", x(N, 1, 3), positive(2, 3)),
@@ -177,6 +180,10 @@ ROWS = [
         reduction="min",
     ),
     Row("ReverseSequence", x(4, N, 2), whole(1, 5, N)),
+    *(
+        Row("TensorScatter", x(N, 2, 5, 3), x(N, 2, 2, 3), whole(0, 4, N), opset=24, mode=how)
+        for how in ("linear", "circular")
+    ),
     # Reductions and ranking
     *each(REDUCTIONS, x(N, 3, 2), opset=11, axes=[0, -1], keepdims=0),
     *each(REDUCTIONS, x(N, 3, 2), [1]),
@@ -213,6 +220,11 @@ ROWS = [
         Row("ConvTranspose", x(1, 2, N), weight(2, 3, 3), auto_pad=side, strides=[2])
         for side in ("SAME_UPPER", "SAME_LOWER")
     ),
+    Row("Col2Im", x(N, 12, 12), [4, 5], [2, 3], dilations=[2, 1], pads=[1, 0, 1, 2], strides=[1, 2]),
+    Row("DFT", x(N, 7, 2, 1), opset=17, onesided=1),
+    Row("DFT", x(N, 5, 2), 8, inverse=1),
+    Row("DFT", x(4, N, 2), None, 0, inverse=1, onesided=1),
+    *each("BlackmanWindow HammingWindow HannWindow", 9, periodic=0),
     Row("STFT", x(N, 20, 1), 3, weight(8)),
     Row("STFT", x(N, 12, 2), 2, None, 5, onesided=0),
     *each("AveragePool LpPool MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 0, 1], ceil_mode=1),
@@ -233,6 +245,20 @@ ROWS = [
         coordinate_transformation_mode="align_corners",
     ),
     Row("Resize", whole(0, 255, N, 1, 2, 3, dtype=np.uint8), None, None, [4, 5], axes=[2, 3]),
+    *(
+        Row("GridSample", IMAGE, x(N, 3, 2, 2), mode=mode, padding_mode=padding, align_corners=aligned)
+        for mode, padding, aligned in [
+            ("linear", "zeros", 0),
+            ("linear", "reflection", 1),
+            ("nearest", "border", 1),
+            ("cubic", "reflection", 0),
+            ("cubic", "zeros", 1),
+        ]
+    ),
+    Row("GridSample", x(1, 2, 3, N, 2), x(1, 2, 3, 2, 3)),
+    *(Row("AffineGrid", x(2, 2, 3), [2, 1, 3, 4], align_corners=aligned) for aligned in (0, 1)),
+    Row("RoiAlign", x(2, 3, 5, 6), Given((N, 4), -2, 7), whole(0, 2, N), output_height=2, sampling_ratio=2),
+    Row("RoiAlign", x(2, 3, 5, 6), Given((N, 4), 0, 12), whole(0, 2, N), opset=10, output_width=2, spatial_scale=0.5),
     # Normalisation
     Row("BatchNormalization", IMAGE, *[weight(4)] * 4, epsilon=0.01),
     Row("BatchNormalization", x(N, 2, 3), *[-weight(2, 3)] * 4, opset=7, spatial=0),

@@ -61,6 +61,7 @@ def test_it_agrees_with_onnx_runtime_plain_compiled_saved_widened_and_exported(r
         assert_same(predictor(feeds), want)
         assert_same(predictor({name: np.array(array, order="F") for name, array in feeds.items()}), want)
         is_exempt = row.kind.startswith(DYNAMIC) or (row.kind, row.outputs) == ("MaxPool", 2)
+        is_exempt |= row.kind == "RoiAlign" and "sampling_ratio" not in row.attributes
         assert is_exempt or "[Python]" not in predictor.explain()
     pylayers.save(model, tmp_path / "copy.safetensors")
     copy = pylayers.load(tmp_path / "copy.safetensors")
@@ -236,3 +237,53 @@ def test_random_operators_draw_anew_at_each_call_and_follow_the_seed(module, mea
     assert (first != second).any()
     pylayers.manual_seed(1)
     np.testing.assert_array_equal(module.forward(ones), first)
+
+
+def test_sizes_that_pass_through_floats_need_no_python(rng, tmp_path):
+    """As PyTorch writes an interpolation by a factor, and a detector its grid of anchors."""
+    file = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        graph (float[n] x) => (float[m] y) <float zero = {0}, float one = {1}, float factor = {0.7}> {
+            shape = Shape(x)
+            real = Cast<to = 1>(shape)
+            product = Mul(real, factor)
+            limit = Floor(product)
+            size = Cast<to = 7>(limit)
+            resized = Resize(x, , , size)
+            count = Squeeze(limit)
+            steps = Range(zero, count, one)
+            y = Add(resized, steps)
+        }""")
+    onnx.save(file, tmp_path / "sizes.onnx")
+    model = pylayers.load(tmp_path / "sizes.onnx")
+    predictor = pylayers.Predictor(model)
+    pylayers.export_onnx(model, tmp_path / "again.onnx", np.ones(5, np.float32))
+    for n in 7, 10, 30, 33, 90:
+        feeds = {"x": rng.standard_normal(n, np.float32)}
+        assert_same(predictor(feeds), leaves(model.forward(feeds)))
+        assert_same(run_in_onnxruntime(onnx.load(tmp_path / "again.onnx"), feeds), run_in_onnxruntime(file, feeds))
+        assert "[Python]" not in predictor.explain()
+
+
+def test_scales_that_come_from_sizes_need_no_python(rng, tmp_path):
+    file = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 9]>
+        graph (float[n] x) => (float[m] y) <float[1] wanted = {24}> {
+            shape = Shape(x)
+            real = Cast<to = 1>(shape)
+            scales = Div(wanted, real)
+            y = Upsample(x, scales)
+        }""")
+    onnx.save(file, tmp_path / "scales.onnx")
+    predictor = pylayers.Predictor(pylayers.load(tmp_path / "scales.onnx"))
+    for n in 6, 12, 8, 6:
+        x = rng.standard_normal(n, np.float32)
+        np.testing.assert_array_equal(predictor(x), x.repeat(24 // n))
+        assert "[Python]" not in predictor.explain()
+
+
+def test_an_old_batch_norm_with_more_outputs_uses_the_batch(rng):
+    """PyTorch writes the standardisation of a weight so."""
+    x, ones = rng.normal(3, 2, (1, 4, 50)), np.ones(4)
+    y = Operator("BatchNormalization", 11, nOutputs=5).forward([x, ones, 0 * ones, ones, ones])[0]
+    np.testing.assert_allclose([y.mean(2)[0], y.std(2)[0]], [0 * ones, ones], atol=1e-4)

@@ -19,7 +19,9 @@ from . import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    sampling,
     shape,
+    spectra,
 )
 from .table import OPERATORS as OPERATORS
 from .table import apply as apply

@@ -12,6 +12,8 @@ from ...ops._operators.operator import float_type
 from ..value import Value
 from .table import Context, Number, defines, one_of, single
 
+_FAR = 2.0**30  # 1 is lost beside its square, also in float64
+
 
 def define_unary(name: str, function: Callable[[Value], Value]) -> None:
     @defines(name)
@@ -59,6 +61,28 @@ def _tangent_of_half_arccosine(x: Value) -> Value:
     return ((1 - x) / (1 + x)).apply("sqrt")
 
 
+def _log1p(x: Value) -> Value:
+    """The second term makes up for the rounding of 1 + x."""
+    rounded = x + 1
+    return rounded.apply("log") + (x.apply("abs") < 0.5).where((x - (rounded - 1)) / rounded, 0)
+
+
+def _expm1(x: Value) -> Value:
+    return (x * 0.5).apply("tanh") * (x.apply("exp") + 1)
+
+
+def _acosh(x: Value) -> Value:
+    return _asinh(((x - 1) * 0.5).apply("sqrt")) * 2
+
+
+def _asinh(x: Value) -> Value:
+    """Beyond `_FAR`, where squares might overflow, it grows as the logarithm does."""
+    sign = (x < 0).where(x.graph.as_value(-1, x.dtype), 1)
+    near = (x * sign).minimum(_FAR)
+    square = near.apply("square")
+    return (_log1p(near + square / ((square + 1).apply("sqrt") + 1)) + (x * sign / _FAR).maximum(1).apply("log")) * sign
+
+
 for _name, _function in {
     "Atan": "arctangent", "Ceil": "ceiling_of", "Cos": "cosine", "Erf": "erf", "Exp": "exp", "Floor": "floor_of",
     "Log": "log", "Reciprocal": "reciprocal", "Round": "nearest_whole", "Sin": "sine", "Sqrt": "sqrt",
@@ -66,8 +90,13 @@ for _name, _function in {
     define_unary(_name, op.Unary(_function))
 define_unary("Abs", absolute)
 define_unary("Acos", lambda x: _tangent_of_half_arccosine(x).apply("arctangent") * 2)
+define_unary("Acosh", _acosh)
+define_unary("Asinh", _asinh)
+define_unary("Atanh", lambda x: (_log1p(x) - _log1p(-x)) * 0.5)
 define_unary("Asin", lambda x: (x / ((1 - x) * (1 + x)).apply("sqrt")).apply("arctangent"))
 define_unary("Cosh", _cosh)
+define_unary("Expm1", _expm1)
+define_unary("Log1p", _log1p)
 define_unary("Identity", lambda x: x)
 define_unary("IsNaN", lambda x: x.not_equal(x))
 define_unary("Neg", _negative)

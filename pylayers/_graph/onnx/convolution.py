@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ...ops import _operators as op
 from ...ops._sizes import Dimension, Dimensions, maximum
 from ...ops._window import Window, same_padding
 from ..value import Value
-from .table import MAX_ELEMENTS, Context, Ints, apply_bounded, bounded, defines, one_of, single, with_rank
+from .constants import positions
+from .indexing import flat_positions
+from .table import MAX_ELEMENTS, Context, Ints, apply_bounded, bounded, defines, one_of, with_rank
 
 
 def _setting(name: str, given: Ints | None, count: int, least: int) -> tuple[int, ...]:
@@ -22,9 +22,9 @@ def _setting(name: str, given: Ints | None, count: int, least: int) -> tuple[int
 
 
 def window_of(
-    x: Value, kernel: Ints, auto_pad: str, dilations: Ints | None, pads: Ints | None, strides: Ints | None
+    x: Any, kernel: Ints, auto_pad: str, dilations: Ints | None, pads: Ints | None, strides: Ints | None
 ) -> Window:
-    rank = with_rank("the input", x, 3, 5).ndim - 2
+    rank = len(with_rank("the input", x, 3, 5).shape) - 2
     if len(kernel) != rank:
         raise ValueError(f"expected a kernel of {rank} axes for an input of shape {x.shape}, got {kernel!s:.60}")
     amounts = _setting("pads", pads, 2 * rank, 0)
@@ -118,36 +118,33 @@ def _conv_transpose(
     return apply_bounded(convolution, x, weight, bias)
 
 
-_LONGEST_FRAME = 1 << 13  # its table of sines and cosines then has up to 2**28 elements
-
-
-def _fourier_basis(length: int, bins: int, parts: int, dtype: np.dtype[Any]) -> Any:
-    """Filters of (bins, 2, parts, length), from the real and imaginary parts of a frame to those of its spectrum."""
-    angles = 2 * math.pi / length * np.arange(length)
-    cosines, sines = np.cos(angles), np.sin(angles)
-    turns = np.array([[cosines, sines], [-sines, cosines]], dtype)[:, :parts]
-    return np.moveaxis(turns[:, :, np.outer(np.arange(bins), np.arange(length)) % length], 2, 0)
-
-
-@defines("STFT")
-def _stft(
+@defines("Col2Im")
+def _columns_to_image(
     context: Context,
-    signal: Value,
-    frame_step: Value,
-    window: Value | None = None,
-    frame_length: Value | None = None,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
     *,
-    onesided: int = 1,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
 ) -> Value:
-    """A convolution, for frames of up to 8,192 samples."""
-    x = (signal.unsqueeze(2) if signal.ndim == 2 else with_rank("the signal", signal, 3)).transpose(0, 2, 1)
-    length = int(
-        context.integer(frame_length) if frame_length is not None else x.shape[2] if window is None else window.size
-    )
-    if not 0 < length <= _LONGEST_FRAME or (window is not None and window.shape != (length,)):
-        raise ValueError(f"expected frames of 1 to {_LONGEST_FRAME} samples, as long as the window, got {length}")
-    parts, bins = one_of("the last size", int(x.shape[1]), (1, 2)), length // 2 + 1 if onesided else length
-    moving = window_of(x, [length], "VALID", None, None, [int(context.integer(single(frame_step)))])
-    weight = context.graph.constant(_fourier_basis(length, bins, parts, x.dtype).reshape(2 * bins, parts, length))
-    y = apply_bounded(op.Conv.over(x, moving), x, weight if window is None else weight * window, None)
-    return y.transpose(0, 2, 1).reshape(x.shape[0], y.shape[2], bins, 2)
+    """Over one to three axes."""
+    sizes, kernel = bounded(context.integers(image_shape)), context.fixed_integers(block_shape)
+    samples, features, blocks = with_rank("the input", x, 3).shape
+    image = op.Type((samples, features // max(math.prod(kernel), 1), *sizes), x.dtype)
+    window = window_of(image, kernel, "NOTSET", dilations, pads, strides)
+    (before, after), counts, rank = window.padding(sizes), window.outputs(sizes), len(sizes)
+    if (features, blocks) != (image.shape[1] * math.prod(kernel), math.prod(counts)):
+        raise ValueError(f"an input of shape {x.shape} does not hold the blocks {kernel} of an image of {sizes}")
+    padded, planes = [sum(parts) for parts in zip(before, sizes, after, strict=True)], samples * image.shape[1]
+    places = [
+        positions(x.graph, kernel[axis], 2 * rank - 1 - axis) * window.dilation[axis]
+        + positions(x.graph, counts[axis], rank - 1 - axis) * window.stride[axis]
+        for axis in range(rank)
+    ]
+    flat = flat_positions(places, padded)
+    zeros = x.graph.as_value(0, x.dtype).expand(bounded([math.prod(padded), planes]))
+    y = op.Scatter("add")(zeros, flat.reshape(flat.size), x.reshape(planes, flat.size).transpose(1, 0))
+    y = y.transpose(1, 0).reshape(*image.shape[:2], *padded)
+    return y.pad(*([0, 0, *(-amount for amount in side)] for side in (before, after)))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ...ops import _operators as op
-from ...ops._operators.operator import check_shape
+from ...ops._operators.operator import check_shape, with_size
 from ...ops._sizes import Dimension
 from ..value import Value
 from .constants import positions
@@ -26,7 +26,7 @@ def _from_start(indices: Value, size: Dimension) -> Value:
     return op.Binary("modulo")(op.Indices(-size, 2 * size)(_as_indices(indices)), size)
 
 
-def _flat_positions(places: Sequence[Value], shape: Sequence[Dimension]) -> Value:
+def flat_positions(places: Sequence[Value], shape: Sequence[Dimension]) -> Value:
     """From a position along each axis of `shape` to the one in C order."""
     flat = places[0]
     for place, size in zip(places[1:], shape[1:], strict=True):
@@ -57,7 +57,7 @@ def _rows_at(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Valu
         raise ValueError(f"indices of shape {indices.shape} do not fit {x.shape} with {batch_dims} batch axes")
     places = [positions(x.graph, x.shape[axis], indices.ndim - 2 - axis) for axis in range(batch_dims)]
     places += [_from_start(indices[..., i], size) for i, size in enumerate(x.shape[batch_dims:depth])]
-    flat = _flat_positions(places, x.shape[:depth]) if places else x.graph.sizes(0)
+    flat = flat_positions(places, x.shape[:depth]) if places else x.graph.sizes(0)
     return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), flat.expand(indices.shape[:-1])
 
 
@@ -100,7 +100,7 @@ def _scatter_elements(
     check_shape("updates", updates, op.GatherElements(axis).infer(x, _as_indices(indices)).shape)
     places = [positions(x.graph, count, x.ndim - other - 1) for other, count in enumerate(indices.shape)]
     places[axis] = _from_start(indices, x.shape[axis])
-    return _scattered(x.reshape(x.size), _flat_positions(places, x.shape), updates, reduction).reshape(x.shape)
+    return _scattered(x.reshape(x.size), flat_positions(places, x.shape), updates, reduction).reshape(x.shape)
 
 
 @defines("ReverseSequence")
@@ -117,3 +117,20 @@ def reversed_within(x: Value, lengths: Value) -> Value:
     ends, times = op.Indices(0, steps + 1)(lengths), positions(x.graph, steps, 1)
     sources = (times < ends).where(ends - 1 - times, times)
     return x.reshape(steps * samples, *x.shape[2:]).take(sources * samples + positions(x.graph, samples))
+
+
+@defines("TensorScatter")
+def _tensor_scatter(
+    context: Context, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    if (axis := cache.axis(axis)) == 0:
+        raise ValueError("expected an axis after the batch's")
+    y, rows = cache.moveaxis(axis, 1), with_rank("the update", update, cache.ndim).moveaxis(axis, 1)
+    (samples, length), count = y.shape[:2], rows.shape[1]
+    check_shape("an update", update, with_size(cache.shape, axis, count))
+    check_shape("write_indices", starts, (samples,))
+    places = positions(y.graph, count) + (0 if starts is None else _as_indices(starts).unsqueeze(1))
+    is_circular = one_of("mode", mode, {"linear": False, "circular": True})
+    places = op.Binary("modulo")(places, length) if is_circular else op.Indices(0, length)(places)
+    flat = flat_positions([positions(y.graph, samples, 1), places], (samples, length))
+    return _scattered(y.reshape(samples * length, *y.shape[2:]), flat, rows, "none").reshape(y.shape).moveaxis(1, axis)

@@ -32,14 +32,15 @@ def _batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> list[Value]:
-    """The statistics of the batch are used only where ``training_mode`` says so."""
+    """The statistics of the batch are used only where ``training_mode`` says so, or before opset 14 a second output."""
     planes = x if x.ndim > 1 and spatial else x.reshape(x.shape[x.axis(0)], math.prod(x.shape[1:]))
     weight, bias, *given = (vector.reshape(vector.size).astype(x.dtype) for vector in (weight, bias, mean, variance))
-    if not training_mode:
+    if not training_mode and (context.opset >= 14 or context.output_count == 1):
         return [op.BatchNormalization(epsilon)(planes, weight, bias, *given).reshape(x.shape)]
     found = [moment.reshape(planes.shape[1]) for moment in _moments(planes, [0, *range(2, planes.ndim)])]
     running = [old * momentum + new * (1 - momentum) for old, new in zip(given, found, strict=True)]
-    return [op.BatchNormalization(epsilon)(planes, weight, bias, *found).reshape(x.shape), *running]
+    y = op.BatchNormalization(epsilon)(planes, weight, bias, *found).reshape(x.shape)
+    return [y, *running, *(found if context.opset < 14 else ())]
 
 
 def _over_last_axes(norm: op.LayerNormalization, x: Value, axis: int, weight: Value, bias: Value | None) -> Value:

@@ -126,7 +126,7 @@ def apply_bounded(operator: op.Operator, *inputs: Value | None) -> Any:
 
 def with_rank(name: str, x: Value, least: int, most: float | None = None) -> Value:
     """`x`, if it has exactly `least` axes or, given `most`, up to that many."""
-    if not least <= x.ndim <= (most or least):
+    if not least <= len(x.shape) <= (most or least):
         wanted = least if most is None else f"at least {least}" if most == math.inf else f"{least} to {most}"
         raise ValueError(f"expected {name} to have {wanted} axes, got shape {x.shape}")
     return x
