@@ -10,7 +10,7 @@ from __future__ import annotations
 import bisect
 import copy
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from .._kernels.arrays import empty
 from .._trees import leaves, map_leaves
 from .._types import Array
 from ..ops import _operators as op
-from ..ops._sizes import Bindings, Guard
+from ..ops._sizes import Bindings, Guard, key_of
 from . import lowering, products  # noqa: F401  (the lowerings register themselves)
 from .integers import chain_integer_products, find_integer_products
 from .lowering.recurrent import split_recurrent_layers
@@ -41,6 +41,24 @@ def optimize(flow: Flow, weights: Weights) -> Flow:
     return products.fuse_separable_convolutions(flow)
 
 
+class Form(NamedTuple):
+    """What a node has that may depend on symbols."""
+
+    operator: op.Operator | None  # unless it is static
+    types: list[op.Type]  # of the results
+
+    def bound(self, bindings: Bindings) -> Form:
+        types = [op.Type(bindings(shape), dtype) for shape, dtype in self.types]
+        return Form(self.operator and self.operator.map(bindings), types)
+
+
+class Scheduled(NamedTuple):
+    node: Node
+    form: int  # its place among the stage's forms
+    escaping: list[bool]  # for each result, whether it goes to the caller
+    expiring: set[Value]  # the values that nothing reads after it
+
+
 class Stage:
     """Nodes that run as one program. Those of their results that are `wanted` afterwards become arrays."""
 
@@ -54,15 +72,18 @@ class Stage:
         for node in reversed(nodes):  # a reshaped result can be computed in the caller's array
             if isinstance(node.operator, (op.Reshape, op.Transpose)) and node.output in escaping:
                 escaping.update(node.operands())
-        self.schedule = [
-            (
-                node,
-                node.operator.is_static(),
-                [value in escaping for value in node.outputs],
-                {v for v in (*node.operands(), *node.outputs) if last_reader.get(v, node) is node and v not in wanted},
-            )
-            for node in nodes
-        ]
+        # A network repeats a few shapes, and a few views of them. A plan puts its sizes into each only once.
+        self.forms: list[Form] = []
+        numbers: dict[Any, int] = {}
+        self.schedule: list[Scheduled] = []
+        for node in nodes:
+            types = [op.Type(value.shape, value.dtype) for value in node.outputs]
+            symbolic = None if node.operator.is_static() else node.operator
+            key = symbolic and (symbolic.key() if symbolic.is_view else node), key_of(tuple(map(tuple, types)))
+            if (form := numbers.setdefault(key, len(numbers))) == len(self.forms):
+                self.forms.append(Form(symbolic, types))
+            expiring = {v for v in (*node.operands(), *node.outputs) if last_reader.get(v, node) is node} - wanted
+            self.schedule.append(Scheduled(node, form, [value in escaping for value in node.outputs], expiring))
 
 
 class Plan:
@@ -74,11 +95,11 @@ class Plan:
         placed: dict[Value | None, Any] = {None: None, **stage.constants}  # type: ignore[dict-item]
         for number, value in enumerate(stage.inputs, program.FIRST_ARRAY):
             placed[value] = tensors.like(values[value], number)
-        for node, is_static, escaping, expiring in stage.schedule:
-            operator = node.operator if is_static else node.operator.map(bindings)
-            types = [op.Type(bindings(value.shape), value.dtype) for value in node.outputs]
-            inputs = [placed[value] for value in node.inputs]
-            placed.update(zip(node.outputs, planner.lower(node, operator, types, escaping, inputs), strict=True))
+        forms = [form.bound(bindings) for form in stage.forms]
+        for node, form, escaping, expiring in stage.schedule:
+            operator, types = forms[form]
+            results = planner.lower(node, operator or node.operator, types, escaping, [placed[v] for v in node.inputs])
+            placed.update(zip(node.outputs, results, strict=True))
             for value in expiring:
                 del placed[value]
         self._outputs: list[tuple[Value, int, Any]] = []

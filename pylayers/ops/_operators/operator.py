@@ -48,7 +48,7 @@ class Operator:
 
     def __init_subclass__(cls) -> None:
         # Not `dataclasses`: it compiles code for each class, which would double the time to import the layers.
-        declared = [name for name, kind in vars(cls).get("__annotations__", {}).items() if "ClassVar" not in str(kind)]
+        declared = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)]
         cls._fields = cls.__match_args__ = (*cls._fields, *declared)  # type: ignore[attr-defined, misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
