@@ -80,6 +80,11 @@ def with_torch(training: Data, test: Data, epochs: int, seed: int) -> dict[str, 
         images = windows[torch.arange(count), :, tops, lefts]
         return torch.where(torch.rand(count, 1, 1, 1) < 0.5, images.flip(3), images)
 
+    def update_average(averages: list[torch.Tensor], latest: list[torch.Tensor], count: torch.Tensor) -> None:
+        """As in `fit`. With a constant decay the first step's weights would linger, and spoil a short run."""
+        decay = 1 - (1 - AVERAGE_DECAY) / (1 - AVERAGE_DECAY ** (int(count) + 1))
+        swa_utils.get_ema_multi_avg_fn(decay)(averages, latest, count)
+
     torch.manual_seed(seed)
     x, labels, test_x, test_labels = map(torch.from_numpy, (*training, *test))
     model = resnet8(networks.PyTorch())
@@ -92,8 +97,7 @@ def with_torch(training: Data, test: Data, epochs: int, seed: int) -> dict[str, 
     sgd = torch.optim.SGD(groups, PEAK_RATE, MOMENTUM, nesterov=True, fused=True)
     steps = epochs * math.ceil(len(x) / BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(sgd, PEAK_RATE, steps, cycle_momentum=False)
-    update = swa_utils.get_ema_multi_avg_fn(AVERAGE_DECAY)
-    average = swa_utils.AveragedModel(model, multi_avg_fn=update, use_buffers=True).eval()
+    average = swa_utils.AveragedModel(model, multi_avg_fn=update_average, use_buffers=True).eval()
     start = time.perf_counter()
     for _ in range(epochs):
         for rows in torch.randperm(len(x)).split(BATCH):

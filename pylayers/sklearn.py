@@ -231,6 +231,7 @@ class Classifier(ClassifierMixin, _Network):
         X, y = self._validate(X, y, multi_output=is_matrix)
         check_classification_targets(y)
         criterion, weights = self._given_criterion(), _as_weights(sample_weight, X)
+        labels: Any
         if is_matrix:
             criterion = criterion or nn.MultiLabelSoftMarginCriterion()
             if self.class_weight is not None or hasattr(main_part(criterion), "zeroBased"):

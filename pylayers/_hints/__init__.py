@@ -34,7 +34,7 @@ class _Foreign:
         self._owner, self._name = owner, name
 
     def __get__(self, instance: Any, cls: type) -> Any:
-        inherited = super(self._owner, cls if instance is None else instance)  # type: ignore[arg-type]
+        inherited = super(self._owner, cls if instance is None else instance)
         if any(self._name in vars(base) for base in cls.__mro__[cls.__mro__.index(self._owner) + 1 :]):
             return getattr(inherited, self._name)  # from a user's mixin
         from . import advice

@@ -61,7 +61,7 @@ class Methods:
         for group in self.groups:
             self._check(group)
 
-    def _parameters_in(self, module: Module) -> Iterator[tuple[Module, Array, slice]]:
+    def _parameters_in(self, module: Module) -> Iterator[tuple[Any, Array, slice]]:
         """Each trainable parameter, with the layer that has it and its span of the flat array."""
         for layer in parameter_sources(module):
             for weight, _ in [] if layer._frozen else layer._own_parameters():

@@ -80,7 +80,7 @@ class F1(Tally):
 
     def summarize(self, batch: Classes | Answers) -> list[Any]:
         if isinstance(batch, Answers):
-            given = batch.scores > batch.threshold  # type: ignore[operator]
+            given = batch.scores > batch.threshold
             return [(given & batch.truths).sum(0), given.sum(0), batch.truths.sum(0)]
         counted, classes = batch.labels >= 0, batch.scores.shape[1]
         given, labels = batch.scores.argmax(1)[counted], batch.labels[counted]
@@ -152,12 +152,12 @@ class Collection(Tally):
         return summary if len(summary) == 1 else [map_leaves(_concatenated, *summary)]
 
 
-def _concatenated(*arrays: Array | None) -> Array | None:
+def _concatenated(*arrays: Any) -> Array | None:
     if arrays[0] is None:
         return None
     if len(shapes := {np.shape(array)[1:] for array in arrays}) > 1:
         raise ValueError(f"a metric over the whole epoch needs samples of one shape, got {sorted(shapes)!s:.100}")
-    return np.concatenate(arrays)  # type: ignore[arg-type]
+    return np.concatenate(arrays)
 
 
 class AreaUnderCurve(Collection):

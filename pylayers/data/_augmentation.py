@@ -68,7 +68,7 @@ class RandomCrop:
 
         def cut(array: Array, **how: Any) -> Array:
             padded = np.pad(array, [(0, 0)] * (array.ndim - 2) + [(self.padding, self.padding)] * 2, **how)
-            windows = np.lib.stride_tricks.sliding_window_view(padded, window, (-2, -1))  # type: ignore[call-overload]
+            windows = np.lib.stride_tricks.sliding_window_view(padded, window, (-2, -1))
             return windows[np.arange(len(array)), ..., tops, lefts, :, :]
 
         images = images.astype(type_holding(self.value, images.dtype), copy=False)
