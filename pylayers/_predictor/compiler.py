@@ -52,7 +52,7 @@ class _PredictorDescriber(Describer):
 
 
 class _IsolatingGraph(Graph):
-    """The first call runs its dynamic nodes before its steps, so nothing that the steps will read may be overwritten."""
+    """The first call runs its dynamic nodes before its steps, so they must overwrite nothing that the steps read."""
 
     def _result_of(self, operator: Dynamic, operands: list[Any]) -> Any:
         if not operator.may_overwrite:

@@ -100,7 +100,7 @@ class Draw:
             return nn.Sequential(nn.ConcatTable(nn.Linear(size, size), nn.Tanh()), nn.MM(*self.pick((1, 0), (0, 1))))
 
         def over_real_steps():
-            mask = nn.Sequential(nn.Select(3, 1), nn.BinaryThreshold(0))
+            mask = nn.Sequential(nn.Select(3, 1), nn.BinaryThreshold(0), nn.Copy(None, "int64"))
             reduction = self.pick(nn.MaskedMean, nn.MaskedMax, nn.MaskedLast)()
             return nn.Sequential(nn.ConcatTable(nn.Identity(), mask), reduction)
 
@@ -117,7 +117,7 @@ class Draw:
             products,
             nn.PositionalEncoding,
             lambda: nn.TransformerEncoderLayer(size, heads, self.width(), normFirst=self.flag(), causal=self.flag()),
-            lambda: nn.Recurrent(maskZero=self.flag()).add(self.cell(size)),
+            *[lambda: nn.Recurrent(maskZero=self.flag()).add(self.cell(size))] * 2,
             lambda: nn.BiRecurrent(self.pick(None, nn.JoinTable(3))).add(self.cell(size)),
             lambda: nn.TimeDistributed(nn.Sequential(nn.Linear(size, self.width()), self.activation())),
             lambda: nn.TemporalConvolution(shape[1], self.width(), *window, featFirst=True),

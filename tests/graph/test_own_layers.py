@@ -119,3 +119,19 @@ class Join(nn.Module):
 
 def test_tables_pass_between_layers_with_their_own_types(rng):
     assert_predicts(nn.Sequential(nn.Linear(4, 4), Split(), nn.Sequential(Join()), nn.Tanh()), batches(rng, 4))
+
+
+@pytest.mark.parametrize("kind", [KeyError, IndexError, ZeroDivisionError, AttributeError, ValueError, RuntimeError])
+def test_an_error_of_a_layer_reaches_the_caller_and_leaves_no_trace(kind):
+    errors, x = [kind("only once")], np.ones((2, 4))
+
+    class Flaky(nn.Module):
+        def updateOutput(self, input):
+            if errors:
+                raise errors.pop()
+            return input
+
+    predictor = Predictor(nn.Sequential(nn.Sequential(nn.Linear(4, 4), Flaky())))
+    with pytest.raises(kind, match="only once"):
+        predictor(x)
+    assert predictor(x).shape == (2, 4) and "[packed]" in predictor.explain()

@@ -12,7 +12,7 @@ import pylayers
 from pylayers import Predictor
 
 # For a longer search: RANDOM_NETWORKS=5000 pytest tests/graph/test_random_networks.py
-for_seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_NETWORKS", 60))))
+for_seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_NETWORKS", 100))))
 
 
 def problem(seed):

@@ -68,7 +68,7 @@ class Call(op.Dynamic):
         x = map_keeping_types(lambda _: next(given), self.structure)
         try:
             return forward_lent(self.instance(self.scope.module), x)
-        except REFUSALS as error:
+        except MISMATCHES as error:  # once it has a position, no parent takes it for a failed description
             raise self.scope.locate(error) from None
 
 

@@ -40,8 +40,8 @@ class Operator:
     #: Whether the operator must really run before the graph can go on: its results' sizes depend on the data, or it is
     #: random. It then needs no `infer`.
     is_dynamic: ClassVar[bool] = False
-    #: Whether it runs a user's code, which may overwrite its inputs or the results of its earlier calls. No pass may then
-    #: delay a node from before it until after it.
+    #: Whether it runs a user's code, which may overwrite its inputs or the results of its earlier calls. No pass may
+    #: then delay a node from before it until after it.
     may_overwrite: ClassVar[bool] = False
 
     _fields: ClassVar[tuple[str, ...]] = ()
