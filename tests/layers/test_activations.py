@@ -129,3 +129,14 @@ def test_elu_refuses_a_negative_alpha(alpha):
     elu.alpha = alpha
     with pytest.raises(ValueError, match=r"ELU.*alpha"):
         elu.forward([1.0])
+
+
+@pytest.mark.parametrize(("make", "name"), [(nn.HardSwish, "hardswish"), (nn.Mish, "mish")])
+def test_gates_are_as_in_pytorch_at_their_corners(make, name, dtype):
+    torch = pytest.importorskip("torch")
+    x = np.array([-1e30, -100, -20, -3, -2.9999, -1, -1e-8, 0, 1e-8, 2.9999, 3, 19, 21, 100, 1e30], dtype)
+    given, layer = torch.tensor(x, requires_grad=True), make()
+    y = getattr(torch.nn.functional, name)(given)
+    y.sum().backward()
+    for got, want in (layer.forward(x), y.detach()), (layer.backward(x, np.ones_like(x)), given.grad):
+        np.testing.assert_allclose(got, want.numpy(), rtol=1e-5, atol=1e-37)
