@@ -22,6 +22,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 Monomial: TypeAlias = tuple[int, ...]  # the numbers of the atoms that are multiplied, in order
 Terms: TypeAlias = tuple[tuple[Monomial, int], ...]  # each monomial with its coefficient, in order
 Dimension: TypeAlias = Any  # an int or a Size
@@ -304,9 +306,14 @@ def example_of(size: Dimension) -> int:
 
 
 def simplified(value: Any) -> Any:
-    """A size, or tuples of them, after the replacements that guards have made since."""
+    """A size, or tuples of them, after the replacements that guards have made since.
+
+    NumPy's numbers, which a user may have assigned to a layer's settings, become Python's.
+    """
     if type(value) is Size:
         return value.symbols.polynomial(value.terms) if value.symbols.replacements else value
+    if isinstance(value, np.generic):
+        return value.item()
     if type(value) is tuple:
         return tuple([item if type(item) is int else simplified(item) for item in value])
     return type(value)(*map(simplified, value)) if isinstance(value, tuple) else value

@@ -130,6 +130,13 @@ def test_a_dicts_keys_name_the_inputs(exported, rng):
     assert_close(run(list(x.values())), model.forward(x), 1e-6)
 
 
+@pytest.mark.parametrize("key", ["output", "constant:0", "Gemm_0:0"])
+def test_any_name_may_be_an_inputs_or_an_outputs(key, exported, rng):
+    model, x = nn.Sequential(nn.SelectTable(key), nn.Linear(3, 2)), rng.random((2, 3))
+    assert_close(exported(model, {key: x})(x), model.forward({key: x}), 1e-6)
+    assert_close(exported(nn.Identity(), {key: x})(x), x, 1e-6)
+
+
 def test_free_axes_let_images_and_lengths_vary(exported, rng):
     images = nn.Sequential(nn.SpatialConvolution(3, 4, 3, 3, 2, 2, -1, -1), nn.SpatialMaxPooling(2, 2).ceil())
     images.add(nn.View(4, -1).setNumInputDims(3)).add(nn.Mean(3))

@@ -79,3 +79,18 @@ def test_an_axis_is_really_free_or_else_refused(case, rng, tmp_path):
             assert "cannot be free" in str(error) or "no ONNX form" in str(error), error
         else:
             assert_close(run(other), want, 1e-4)
+
+
+@for_layers
+def test_settings_may_be_numpys_numbers(case, rng, tmp_path):
+    x, kinds = sample(case.input, rng, np.float32), {bool: np.bool_, int: np.int32, float: np.float32}
+    module, changed = prepared(case, x, rng), False
+    for layer in module.listModules():
+        for name, value in list(vars(layer).items()):
+            if type(value) in kinds and name != "train" and not name.startswith("_"):
+                setattr(layer, name, kinds[type(value)](value))
+                changed = True
+    if changed and case.name not in STAY_IN_PYTHON and (want := outcome(module.forward, copied(x))) is not None:
+        predictor = Predictor(module)
+        assert_close([predictor(x), exported(module, x, tmp_path)(x)], [want, want], 1e-4)
+        assert "[Python]" not in predictor.explain()

@@ -34,7 +34,8 @@ def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelP
     writer, results = Writer(description.graph.symbols, inputs), leaves(description.output)
     for node in remove_dead_nodes(Flow(description.graph.nodes, results)).nodes:
         writer.write(node)
-    last, taken = _imported_at(model, -1), [*names, *(name for node in writer.nodes for name in node.output)]
+    last, taken = _imported_at(model, -1), [*names, *writer.initializers]
+    taken += [name for node in writer.nodes for name in node.output]
     output_names = _names("output", description.output, taken, last.output_names if last else None)
     outputs = list(zip(results, output_names, strict=True))
     writer.nodes += [helper.make_node("Identity", [writer.tensor(value).name], [name]) for value, name in outputs]

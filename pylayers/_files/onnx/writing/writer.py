@@ -87,7 +87,7 @@ class Writer:
         #: The results of the node that is being written.
         self.results: tuple[Value, ...] = ()
         self._symbols = symbols
-        self._names = dict(inputs)
+        self._names, self._input_names = dict(inputs), set(inputs.values())
         self._float_type = op.FLOAT32  # of that node
         self._constants: dict[Any, str] = {}
         self._sizes: dict[Terms, Tensor] = {}
@@ -116,12 +116,16 @@ class Writer:
         while names and not names[-1]:
             names.pop()
         label = f"{kind}_{len(self.nodes)}"
-        outputs = [f"{label}:{index}" for index in range(count)]
+        outputs = [self._unused(f"{label}:{index}") for index in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, label, **attributes))
         return [Tensor(self, name) for name in outputs]
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
         return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def _unused(self, name: str) -> str:
+        """The user names the inputs, and may pick any name."""
+        return self._unused(f"{name}_") if name in self._input_names else name
 
     def _as_tensor(self, given: Any) -> Tensor:
         if isinstance(given, Tensor):
@@ -135,7 +139,7 @@ class Writer:
         """Shared weights are stored once."""
         value = Value(None, array.shape, array.dtype)
         value.array = array
-        name = self._constants.setdefault(identity_of(value), f"constant:{len(self._constants)}")
+        name = self._constants.setdefault(identity_of(value), self._unused(f"constant:{len(self._constants)}"))
         self.initializers.setdefault(name, array)
         return Tensor(self, name)
 
