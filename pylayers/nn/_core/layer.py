@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import math
 import mmap
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -23,6 +25,9 @@ from .module import Module
 from .ownership import CALLED_DIRECTLY, DONATED, Borrower, is_writable, without_aliases
 from .parameters import gradient_name
 
+_SMALLEST_MAPPED = 128 << 10  # bytes, as in the memory pool: a smaller array does not repay a system call
+_DRAWN_AT_ONCE = 1 << 13  # initial weights. They are drawn in float64, and malloc would keep a large temporary.
+
 # Set while layers are rebuilt from a file, which has their values. It is told the shape of each array and the layer
 # that wants it, and may refuse.
 restoring: ContextVar[Callable[[Shape, Module | None], None] | None] = ContextVar("restoring", default=None)
@@ -38,11 +43,25 @@ def declare(shape: Shape, owner: Module | None = None) -> bool:
     return approve is not None
 
 
-def untouched_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+def untouched_zeros(size: int, dtype: np.dtype[Any], huge_pages: bool = False) -> Array:
     """Zeros that take no time and no memory until they are used. `np.zeros` clears any block that it reuses."""
     if size * dtype.itemsize < mmap.PAGESIZE:
         return np.zeros(size, dtype)
-    return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+    try:
+        memory = mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot allocate {size * dtype.itemsize / 2**20:,.0f} MiB") from None
+    if huge_pages and sys.platform == "linux":
+        with contextlib.suppress(OSError):  # from a kernel without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype)
+
+
+def parameter_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros whose memory goes back to the system when `getParameters` moves them. malloc would keep most of it."""
+    if size * dtype.itemsize < _SMALLEST_MAPPED:
+        return np.zeros(size, dtype)
+    return untouched_zeros(size, dtype, huge_pages=True)
 
 
 class Layer(Module, Borrower):
@@ -197,10 +216,10 @@ class Layer(Module, Borrower):
         is_blank = declare(shape, self)
         self._dtype = get_default_dtype() if self._dtype is None else self._dtype
         self._shapes = {**(self._shapes or {}), name: shape}
-        if is_blank:
-            setattr(self, name, untouched_zeros(math.prod(shape), self._dtype).reshape(shape))
-        else:
-            setattr(self, name, np.full(shape, value, self._dtype) if value else np.zeros(shape, self._dtype))
+        array = (untouched_zeros if is_blank else parameter_zeros)(math.prod(shape), self._dtype).reshape(shape)
+        if value and not is_blank:
+            array.fill(value)
+        setattr(self, name, array)
 
     def _add_parameter(self, name: str, shape: Shape) -> None:
         """`name`, which is among `parameterNames`, and its gradient start as zeros."""
@@ -238,8 +257,12 @@ class Layer(Module, Borrower):
         bound = 1 / math.sqrt(max(fan_in, 1)) if stdv is None else stdv * math.sqrt(3)
         self._named_parameters()
         for array in (getattr(self, name) for name in names or self.parameterNames):
-            if array is not None:
-                array[...] = generator().uniform(-bound, bound, array.shape)
+            if array is not None and array.size:
+                rows = np.atleast_1d(array)
+                step = max(1, _DRAWN_AT_ONCE * len(rows) // rows.size)
+                for start in range(0, len(rows), step):
+                    part = rows[start : start + step]
+                    part[...] = generator().uniform(-bound, bound, part.shape)
 
 
 def as_activity(value: Activity) -> Activity:
