@@ -32,12 +32,16 @@ cdef enum:
     HEADER = 64  # the size of a cache line, so that what follows is aligned
     STEPS = 8  # size classes per doubling
     CLASSES = 64 * STEPS
+    # How many classes too large an idle block may be. A result may take twice its size, and scratch, which is soon
+    # given back, four times.
+    RESULT_CLASSES = STEPS
+    SCRATCH_CLASSES = 2 * STEPS
     SMALLEST_BLOCK = 512  # its classes are then whole cache lines apart
     IDLE_LIMIT = 1 << 30  # the most that the pool caches
     SLACK = 8 << 20  # the pool holds at most this plus a quarter more than was ever in use at once
 
 cdef struct Block:
-    size_t size
+    size_t size  # without the header, so that the usual powers of two fill their class exactly
     size_t idle_since
     int size_class
     Block* newer
@@ -79,24 +83,24 @@ cdef void shrink_to(size_t limit) noexcept nogil:
             if oldest[i] and (not victim or oldest[i].idle_since < victim.idle_since):
                 victim = oldest[i]
         take_out(victim)
-        free_pages(victim, victim.size)
+        free_pages(victim, HEADER + victim.size)
 
 
-cdef Block* take(size_t size) noexcept nogil:
+cdef Block* take(size_t size, int larger_classes) noexcept nogil:
     global used, peak
     cdef int size_class = class_of(&size) if CACHING else 0, i
     cdef Block* block = NULL
     cdef size_t highest = max(peak, used + size)
-    for i in range(size_class, size_class + STEPS + 1):  # up to twice the size
+    for i in range(size_class, min(size_class + larger_classes + 1, <int>CLASSES)):
         if newest[i]:
             block = take_out(newest[i])
             break
     if not block:
         shrink_to(highest + highest // 4 + SLACK - used - size)
-        block = <Block*>allocate_pages(size)
+        block = <Block*>allocate_pages(HEADER + size)
         if not block:
             shrink_to(0)
-            block = <Block*>allocate_pages(size)
+            block = <Block*>allocate_pages(HEADER + size)
         if not block:
             return NULL
         block.size, block.size_class = size, size_class
@@ -106,12 +110,16 @@ cdef Block* take(size_t size) noexcept nogil:
 
 
 cdef void* acquire(Py_ssize_t count, Py_ssize_t item_size) except NULL nogil:
-    """Memory aligned to a cache line, until `release`."""
+    """Scratch memory aligned to a cache line, until `release`."""
+    return acquire_within(count, item_size, SCRATCH_CLASSES)
+
+
+cdef void* acquire_within(Py_ssize_t count, Py_ssize_t item_size, int larger_classes) except NULL nogil:
     cdef Py_ssize_t size
     cdef Block* block = NULL
     if not multiplication_overflows(count, item_size, &size) and 0 <= size < (<Py_ssize_t>1) << 56:
         lock_pool()
-        block = take(size + HEADER)
+        block = take(size, larger_classes)
         unlock_pool()
     if not block:
         with gil:
@@ -137,7 +145,7 @@ cdef void release(void* memory) noexcept nogil:
         newest[block.size_class] = block
         shrink_to(IDLE_LIMIT)
     else:
-        free_pages(block, block.size)
+        free_pages(block, HEADER + block.size)
     unlock_pool()
 
 
@@ -175,7 +183,7 @@ cdef cnp.ndarray new_array(int rank, const cnp.npy_intp* shape, const int* order
             raise MemoryError("cannot allocate an array larger than the address space")
     cdef Lease lease = Lease.__new__(Lease)
     lease.size = 0 if is_empty else step
-    lease.memory = acquire(lease.size, 1)
+    lease.memory = acquire_within(lease.size, 1, RESULT_CLASSES)
     Py_INCREF(dtype)  # NumPy takes over this reference
     array = PyArray_NewFromDescr(cnp.ndarray, dtype, rank, shape, strides, lease.memory, cnp.NPY_ARRAY_WRITEABLE, NULL)
     cnp.set_array_base(array, lease)

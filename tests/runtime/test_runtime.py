@@ -321,3 +321,22 @@ def test_a_failed_allocation_leaves_the_model_usable(rows):
     with pytest.raises(MemoryError):
         model.forward(np.broadcast_to(x[0], (rows, 4)))
     assert np.array_equal(model.forward(x), want) and model.backward(x, want).shape == x.shape
+
+
+@pooled
+@linux
+def test_flattening_gives_the_old_parameters_memory_back():
+    code = """
+        import re
+        from pylayers import nn
+
+        def resident():
+            return int(re.findall(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[0]) * 1024
+
+        nn.Linear(500, 500).getParameters()
+        before = resident()
+        model = nn.Sequential(*(nn.Linear(size, 1000) for size in [2000, 500, 1000, 300] * 3))
+        weights, gradients = model.getParameters()
+        print((resident() - before) / weights.nbytes)
+    """
+    assert float(run_python(code)) < 2.3
