@@ -158,6 +158,13 @@ def test_a_deferred_output_is_that_of_its_forward_pass(prepare, rng):
     assert model.clearState()[1][1].output is None
 
 
+def test_a_block_keeps_no_output_of_its_normalisations(rng):
+    branch, shortcut = (nn.Sequential(convolution(), norm()) for _ in range(2))
+    model, x = residual(branch, shortcut, nn.ReLU()), rng.standard_normal((3, PLANES, 4, 4), np.float32)
+    model.backward(x, model.forward(x))
+    assert is_fused(branch[1]) and is_fused(shortcut[1]) and is_fused(model[1])
+
+
 def test_the_callers_own_array_is_not_read_later(rng):
     model, x = nn.Sequential(norm(), nn.ReLU()), rng.standard_normal((3, PLANES, 4, 4), np.float32)
     want = model[0].clone().forward(x)

@@ -72,37 +72,47 @@ class Deferred:
     _summed: tuple[weakref.ref[Array], Array] | None = None
 
     def __init__(
-        self, input: Array, axis: int, statistics: Array, addend: Array | None = None, term: Deferred | None = None
+        self, input: Array, axis: int, statistics: Array, addend: Any = None, term: Deferred | None = None
     ) -> None:
         self.input, self.axis, self.statistics, self.addend, self.shape = input, axis, statistics, addend, input.shape
         self._term = term  # what the normalisation itself returned, if this is a sum
         self._kernel = kernels[input.itemsize].batch_norm
 
+    def _operands(self) -> tuple[Array, int, Array, Array | None]:
+        """A deferred addend, as from a projecting shortcut, is computed for each pass: that saves keeping it."""
+        addend = self.addend
+        if type(addend) is Deferred:
+            addend = self._kernel.forward(*addend._operands())
+        return self.input, self.axis, self.statistics, addend
+
     def array(self) -> Array:
         if self._array is None:
-            self._array = self._kernel.forward(self.input, self.axis, self.statistics, self.addend)
+            self._array = self._kernel.forward(*self._operands())
         return self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.array().astype(dtype or self.input.dtype, copy=bool(copy))
 
-    def can_add(self, other: Any) -> bool:
-        if self.addend is not None or type(other) is not type(self.input):
-            return False
-        return other.dtype == self.input.dtype and same_layout(other, self.input) and stays_unchanged(other)
-
-    def plus(self, addend: Array) -> Deferred:
-        return Deferred(self.input, self.axis, self.statistics, addend, self)
+    def plus(self, other: Activity) -> Deferred | None:
+        """The deferred sum, or None if `other` cannot be added in the same sweep."""
+        if type(other) is Deferred and other.addend is not None:  # or a chain of sums would be computed over and over
+            other = other.array()
+        like = template_of(other)
+        if self.addend is not None or type(like) is not type(self.input) or like.dtype != self.input.dtype:
+            return None
+        if not same_layout(like, self.input) or not stays_unchanged(like):
+            return None
+        return Deferred(self.input, self.axis, self.statistics, other, self)
 
     def activate(self, schema: Schema, settings: tuple[float, ...]) -> Array:
         """The result of a pointwise operator on this array."""
-        return self._kernel.forward(self.input, self.axis, self.statistics, self.addend, schema.name, settings)
+        return self._kernel.forward(*self._operands(), schema.name, settings)
 
     def activation_gradient(self, schema: Schema, settings: tuple[float, ...], dy: Array, in_place: bool) -> Array:
         """The gradient of `activate`. It may take the place of `dy` if `in_place`."""
         gradient = laid_out_like(dy, self.input)
         dx = gradient if in_place or gradient is not dy else empty_like(self.input)
-        forward = self.input, self.axis, self.statistics, self.addend, schema.name, settings
+        forward = *self._operands(), schema.name, settings
         needs_output = schema.gradient_needs == "output"
         sums = self._kernel.activation_backward(*forward, str(schema.gradient), needs_output, gradient, dx)
         (self._term or self)._summed = weakref.ref(dx), sums

@@ -61,13 +61,13 @@ class CAddTable(TableLayer):
         self.inplace = flag("inplace", inplace)
 
     def _accept(self, input: Activity) -> list[Any]:
-        """A deferred term stays so if the other one can be added in its pass. It then comes first."""
+        """If the sum of two terms can be deferred, it stands for the first, and the second only gives its shape."""
         if is_uniform(input):
             return list(input)
         if type(input) is list and len(input) == 2:
             first, second = input if type(input[0]) is Deferred else input[::-1]
-            if type(first) is Deferred and first.can_add(second := computed(second)):
-                return [first, second]
+            if type(first) is Deferred and (total := first.plus(second)):
+                return [total, total.input]
         return as_table(computed(input))
 
     def _accept_gradient(self, gradOutput: Activity, x: Activity) -> Array:
@@ -75,8 +75,7 @@ class CAddTable(TableLayer):
 
     def _forward(self, x: list[Any]) -> Any:
         if type(x[0]) is Deferred:
-            total = x[0].plus(x[1])
-            return total if self._may_defer else total.array()
+            return x[0] if self._may_defer else x[0].array()
         out = result_like(x)
         # With three or more, the first array could come up again after it has been overwritten.
         if len(x) == 2 and x[0].shape == out.shape and self._may_overwrite(x[0]):
