@@ -13,6 +13,7 @@ RECURRENT = ["LSTM 128 to 256, 32 x 50", "GRU 128 to 256, 32 x 50", "LSTM 16 to 
 AWKWARD = ["LSTM 100 to 150, 25 x 50", "GRU 100 to 150, 25 x 50", "LSTM 16 to 50, 5 x 100"]
 AWKWARD += ["LSTM 128 to 150, 5 x 50", "LSTM 16 to 50, 25 x 100", "GRU 16 to 50, 5 x 100"]
 TRANSFORMER = ["Encoder 128, 4 heads, 512, 16 x 128", "Encoder 100, 4 heads, 300, 5 x 150"]
+MINILM = "MiniLM's encoder 384, 12 heads, 1536, 16 x 64"  # six layers, with GELU and dropout
 LONG = {f"{case}0": case for case in RECURRENT}  # ten times the steps
 
 
@@ -26,7 +27,9 @@ def in_pylayers(case: str) -> Work:
     from pylayers import nn
 
     kind, sizes, shape = parse(case)
-    if kind == "Encoder":
+    if case == MINILM:
+        layers, width = [nn.TransformerEncoderLayer(*sizes, 0.1, activation=nn.GELU()) for _ in range(6)], sizes[0]
+    elif kind == "Encoder":
         layers, width = [nn.TransformerEncoderLayer(*sizes, dropout=0) for _ in range(2)], sizes[0]
     else:
         layers, width = [nn.Recurrent().add(getattr(nn, kind)(*sizes))], sizes[1]
@@ -44,7 +47,9 @@ def in_torch(case: str) -> Work | None:
     if case in LONG:
         return None
     kind, sizes, shape = parse(case)
-    if kind == "Encoder":
+    if case == MINILM:
+        layers, width = [nn.TransformerEncoderLayer(*sizes, 0.1, "gelu", batch_first=True) for _ in range(6)], sizes[0]
+    elif kind == "Encoder":
         layers, width = [nn.TransformerEncoderLayer(*sizes, dropout=0, batch_first=True) for _ in range(2)], sizes[0]
     else:
         layers, width = [getattr(nn, kind)(*sizes, batch_first=True)], sizes[1]
@@ -61,11 +66,13 @@ def print_peak_memory(case: str) -> None:
 
 
 def main() -> None:
-    times = measure([*RECURRENT, *AWKWARD, *TRANSFORMER, *LONG], {"pylayers": in_pylayers, "PyTorch": in_torch})
+    libraries = {"pylayers": in_pylayers, "PyTorch": in_torch}
+    times = measure([*RECURRENT, *AWKWARD, *TRANSFORMER, MINILM, *LONG], libraries)
     for title, cases in {
         "Recurrent": RECURRENT,
         "Recurrent, awkward sizes": AWKWARD,
         "Transformer": TRANSFORMER,
+        "MiniLM": [MINILM],
     }.items():
         if chosen := {case: times[case] for case in cases if case in times}:
             report(title, chosen, ["PyTorch"])

@@ -80,7 +80,7 @@ def operands_of(
     """The arguments are as in the `Attention` operator. `training` says that a backward pass is likely to follow."""
     q, k, v = _adjoining_features(q), _adjoining_features(k), _adjoining_features(v)
     scores, weights = (*q.shape[:3], k.shape[2]), None
-    if training and keep_chance == 1 and scores[3] <= _FEW_KEYS:
+    if training and scores[3] <= _FEW_KEYS:
         weights = empty((math.prod(scores[:3]), kernels[q.itemsize].attention.row_length(scores[3])), q.dtype)
     bias = mask if mask is None or mask.dtype == bool else as_real(mask, q.dtype)
     scale = default_scale(q.shape[3]) if scale is None else scale

@@ -4,6 +4,8 @@ A head's keys and values are packed once. Then each block of queries takes three
 product gives its scores, a softmax turns those into weights, and a second product applies them to the values. With 512
 queries and keys, a thread holds 66 x 512 weights instead of 512 x 512. The backward pass computes the weights again, so
 memory is linear in the length of the sequences; for short ones, the caller may offer room to store them instead.
+
+attention_weights.pxi has the first two steps, and attention_backward.pxi the gradients.
 """
 
 cimport numpy as cnp
@@ -15,17 +17,32 @@ from ..memory cimport release
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up, scratch
 from .elementary cimport exp_negative
-from .matrix cimport PANEL, TILE_ROWS, Matrix, multiply_many, pack, packed, packed_size, strided
+from .matrix cimport (
+    PANEL,
+    TILE_ROWS,
+    Epilogue,
+    Matrix,
+    multiply_packed,
+    no_epilogue,
+    pack,
+    packed,
+    packed_size,
+    strided,
+)
 from .noise cimport draw_bernoulli
 from .simd cimport (
     INF,
     LANES,
     ONE,
+    SINGLE,
+    TWO,
     ZERO,
     flush_denormals,
+    lane_max,
     lane_sum,
     larger,
     load,
+    prefetch,
     real,
     restore_denormals,
     splat,
@@ -40,6 +57,8 @@ cdef enum:
     MOST_QUERIES = 12 * TILE_ROWS
     # Each task of the forward pass packs the keys and values for itself, which this many blocks repay.
     BLOCKS_PER_TASK = 8
+    KEYS_KEPT_TOGETHER = LANES  # part of a vector of keys costs as much as the whole
+    CACHE_LINE = 64
 
 cdef struct Job:
     Attention a  # in the backward pass, its y is the output's gradient
@@ -48,6 +67,13 @@ cdef struct Job:
     uint64_t random_key
     real* stored  # every query's weights, or NULL
 
+cdef struct Head:  # one head of one sample
+    Matrix q, k, v, y
+    Bias bias  # its data is this head's, or NULL
+    const real* shared_bias  # for each key, or NULL
+    Py_ssize_t keys  # without padding at the end
+    Py_ssize_t first_row  # the number of its first query, among those of all heads
+
 cdef struct Workspace:  # one thread's scratch memory
     real* keys_transposed
     real* values  # transposed in the backward pass
@@ -55,7 +81,8 @@ cdef struct Workspace:  # one thread's scratch memory
     real* block  # a block of queries or of the output's gradient, packed
     real* weights
     real* dweights
-    real* kept  # dropout's factors for one query
+    real* kept  # dropout's draws for one query
+    real* shared_bias
     Py_ssize_t size
 
 
@@ -77,138 +104,93 @@ cdef Workspace workspace_at(const Job* job, real* memory) noexcept nogil:
     space.weights = reserve(&space, memory, job.block * job.row_step)
     space.dweights = reserve(&space, memory, job.block * job.row_step)
     space.kept = reserve(&space, memory, job.row_step)
+    space.shared_bias = reserve(&space, memory, job.row_step)
     return space
 
 
-cdef Matrix pack_scaled(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real scale, real* panels) noexcept nogil:
-    """Scaling an operand once is cheaper than scaling each of these short products."""
-    cdef Py_ssize_t i
+cdef Matrix as_panels(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panels) noexcept nogil:
     pack(b, rows, columns, panels)
-    if scale != ONE:
-        for i in range(packed_size(rows, columns)):
-            panels[i] *= scale
     return packed(panels, rows)
 
 
 cdef inline void product(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, bint accumulate
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, real scale, bint accumulate
 ) noexcept nogil:
-    multiply_many(a, b, c, m, n, k, accumulate, 1, 0, 0, 0)
+    cdef Epilogue epilogue = no_epilogue(accumulate)
+    epilogue.scale = scale
+    multiply_packed(a, b, c, m, n, k, epilogue)
 
 
-cdef inline Matrix rows_from(Heads view, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
-    return strided(view.data + n * view.batch_step + head * view.head_step + top * view.row_step, view.row_step, 1)
+cdef inline Matrix matrix_at(Heads view, Py_ssize_t n, Py_ssize_t head) noexcept nogil:
+    return strided(view.data + n * view.batch_step + head * view.head_step, view.row_step, 1)
+
+
+cdef inline Matrix below(Matrix matrix, Py_ssize_t top) noexcept nogil:
+    return strided(matrix.data + top * matrix.row_step, matrix.row_step, 1)
 
 
 cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
     return strided(matrix.data, matrix.column_step, matrix.row_step)
 
 
-cdef inline Py_ssize_t key_head_of(const Attention* a, Py_ssize_t head) noexcept nogil:
-    return head // (a.heads // a.key_heads)
+cdef inline real* stored_block(const Job* job, const Head* head, Py_ssize_t top) noexcept nogil:
+    return job.stored + (head.first_row + top) * job.row_step
 
 
-cdef inline real* stored_block(const Job* job, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
-    return job.stored + ((n * job.a.heads + head) * job.a.queries + top) * job.row_step
+cdef inline Py_ssize_t keys_seen(const Attention* a, const Head* head, Py_ssize_t query) noexcept nogil:
+    return min(max(0, query + 1 + a.diagonal), head.keys) if a.causal else head.keys
 
 
-cdef inline Py_ssize_t keys_seen(const Attention* a, Py_ssize_t query) noexcept nogil:
-    return min(max(0, query + 1 + a.diagonal), a.keys) if a.causal else a.keys
+include "attention_weights.pxi"
 
 
-cdef void softmax(real* row, Py_ssize_t count) noexcept nogil:
-    """In place, for whole vectors. A row of nothing but minus infinity becomes zeros."""
-    cdef real lanes[LANES]
-    cdef vec gathered = splat(-INF)
-    cdef real top = -INF, total
-    cdef Py_ssize_t j
-    for j from 0 <= j < count by LANES:
-        gathered = larger(load(row + j), gathered)
-    store(lanes, gathered)
-    for j in range(LANES):
-        top = max(top, lanes[j])
-    top = ZERO if top == -INF else top
-    for j in range(count):
-        row[j] = exp_negative(row[j] - top)
-    gathered = splat(ZERO)
-    for j from 0 <= j < count by LANES:
-        gathered += load(row + j)
-    total = lane_sum(gathered)
-    gathered = splat(ZERO if total == ZERO else ONE / total)
-    for j from 0 <= j < count by LANES:
-        store(row + j, load(row + j) * gathered)
+cdef Head head_at(const Attention* a, const Workspace* space, Py_ssize_t n, Py_ssize_t number) noexcept nogil:
+    cdef Py_ssize_t key_head = number // (a.heads // a.key_heads)
+    cdef Head head
+    head.q, head.y = matrix_at(a.q, n, number), matrix_at(a.y, n, number)
+    head.k, head.v = matrix_at(a.k, n, key_head), matrix_at(a.v, n, key_head)
+    head.bias, head.shared_bias, head.keys = a.bias, NULL, a.keys
+    head.first_row = (n * a.heads + number) * a.queries
+    if a.bias.data:
+        head.bias.data += n * a.bias.batch_step + number * a.bias.head_step
+    read_shared_bias(&head, space.shared_bias)
+    return head
 
 
-cdef void add_bias(
-    const Bias* bias, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query, real* scores, Py_ssize_t count
+cdef void forward_block(
+    const Job* job, const Head* head, const Workspace* space, Matrix keys, Matrix values, Py_ssize_t top,
+    Py_ssize_t rows
 ) noexcept nogil:
-    """Contiguous keys have loops of their own, which the compiler vectorises."""
-    cdef const char* row = bias.data + n * bias.batch_step + head * bias.head_step + query * bias.query_step
-    cdef Py_ssize_t step = bias.key_step, j
-    if bias.is_mask and step == 1:
-        for j in range(count):
-            scores[j] += ZERO if row[j] else -INF
-    elif bias.is_mask:
-        for j in range(count):
-            scores[j] += ZERO if row[j * step] else -INF
-    elif step == <Py_ssize_t>sizeof(real):
-        for j in range(count):
-            scores[j] += (<const real*>row)[j]
+    cdef real factors[MOST_QUERIES]
+    cdef Py_ssize_t seen = keys_seen(&job.a, head, top + rows - 1), width = job.a.value_depth, i, j
+    cdef real* weights = stored_block(job, head, top) if job.stored else space.weights
+    cdef Matrix y = below(head.y, top)
+    cdef bint is_training = job.stored or job.keep_chance < 1
+    if is_training:
+        find_weights(job, head, space, keys, weights, top, rows)
     else:
-        for j in range(count):
-            scores[j] += (<const real*>(row + j * step))[0]
+        find_exponentials(job, head, keys, weights, top, rows, factors)
+    if job.keep_chance < 1:
+        for i from 0 <= i < rows * job.row_step by job.row_step:
+            for j from i <= j < i + seen by LANES:
+                store(space.weights + j, after_dropout(job, load(weights + j)))
+        weights = space.weights
+    product(strided(weights, job.row_step, 1), values, y, rows, width, seen, ONE, False)
+    if not is_training:  # a result's row is mostly shorter than its row of weights
+        for i in range(rows):
+            scale_row(y.data + i * y.row_step, width, factors[i])
 
 
-cdef void find_weights(
-    const Job* job, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
-) noexcept nogil:
-    """The softmax of a block's scores, before dropout. Each row is padded with zeros to whole vectors."""
-    cdef const Attention* a = &job.a
-    cdef Py_ssize_t keys = keys_seen(a, top + rows - 1), padded = round_up(keys, LANES), seen, i, j
-    cdef real* row
-    product(
-        rows_from(a.q, n, head, top), packed(space.keys_transposed, a.depth), strided(space.weights, job.row_step, 1),
-        rows, keys, a.depth, False,
-    )
-    for i in range(rows):
-        row, seen = space.weights + i * job.row_step, keys_seen(a, top + i)
-        if a.bias.data:
-            add_bias(&a.bias, n, head, top + i, row, seen)
-        for j in range(seen, padded):
-            row[j] = -INF
-        softmax(row, padded)
-
-
-cdef void apply_dropout(
-    const Job* job, const Workspace* space, real* row, Py_ssize_t n, Py_ssize_t head, Py_ssize_t query
-) noexcept nogil:
-    """Each query has a random stream of its own, so that both passes drop the same weights."""
-    cdef Py_ssize_t seen = keys_seen(&job.a, query), stream = (n * job.a.heads + head) * job.a.queries + query, j
-    draw_bernoulli(space.kept, seen, job.random_key, stream, job.keep_chance, <real>(1 / job.keep_chance))
-    for j in range(seen):
-        row[j] *= space.kept[j]
-
-
-cdef void forward_task(const Job* job, real* memory, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top) noexcept nogil:
+cdef void forward_task(const Job* job, real* memory, Py_ssize_t n, Py_ssize_t number, Py_ssize_t first) noexcept nogil:
     cdef const Attention* a = &job.a
     cdef Workspace space = workspace_at(job, memory)
-    cdef Py_ssize_t bottom = min(a.queries, top + BLOCKS_PER_TASK * job.block), key_head = key_head_of(a, head), rows, i
+    cdef Head head = head_at(a, &space, n, number)
+    cdef Py_ssize_t end = min(a.queries, first + BLOCKS_PER_TASK * job.block), top
     cdef unsigned state = flush_denormals()
-    pack_scaled(transposed(rows_from(a.k, n, key_head, 0)), a.depth, a.keys, a.scale, space.keys_transposed)
-    cdef Matrix values = pack_scaled(rows_from(a.v, n, key_head, 0), a.keys, a.value_depth, ONE, space.values)
-    while top < bottom:
-        rows = min(job.block, bottom - top)
-        if job.stored:
-            space.weights = stored_block(job, n, head, top)
-        find_weights(job, &space, n, head, top, rows)
-        if job.keep_chance < 1:
-            for i in range(rows):
-                apply_dropout(job, &space, space.weights + i * job.row_step, n, head, top + i)
-        product(
-            strided(space.weights, job.row_step, 1), values, rows_from(a.y, n, head, top), rows, a.value_depth,
-            keys_seen(a, top + rows - 1), False,
-        )
-        top += rows
+    cdef Matrix keys = as_panels(transposed(head.k), a.depth, head.keys, space.keys_transposed)
+    cdef Matrix values = as_panels(head.v, head.keys, a.value_depth, space.values)
+    for top from first <= top < end by job.block:
+        forward_block(job, &head, &space, keys, values, top, min(job.block, end - top))
     restore_denormals(state)
 
 
@@ -299,7 +281,6 @@ cdef Job checked_job(
     job.keep_chance, job.random_key = keep_chance, random_key
     if stored is not None:
         require(stored.shape[0] == a.batch * a.heads * a.queries and stored.shape[1] == job.row_step)
-        require(keep_chance == 1)
         job.stored = &stored[0, 0]
     return job
 

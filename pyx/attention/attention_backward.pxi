@@ -1,6 +1,8 @@
 # The gradients of attention. For one head, with weights W = softmax(S) and scores S = scale * q k' + bias:
 #
-#     dW = dy v'    dS = W * (dW - sum(W * dW))    dq = scale * dS k    dk = scale * dS' q    dv = W' dy
+#     dW = dy v'    dS = W * dW - W * sum(W * dW)    dq = scale * dS k    dk = scale * dS' q    dv = W' dy
+#
+# With dropout, dv and the two products W * dW have the weights after it in the place of W.
 #
 # One thread takes a whole head, since every block of queries adds to the same dk and dv.
 
@@ -9,34 +11,31 @@ cdef struct Gradients:
     Py_ssize_t dbias_row_step  # 0 if the queries share one row
 
 
-cdef void softmax_gradient(const real* weights, real* d, Py_ssize_t count) noexcept nogil:
-    cdef vec total = splat(ZERO)
-    cdef Py_ssize_t j
-    for j from 0 <= j < count by LANES:
-        total += load(weights + j) * load(d + j)
-    total = splat(lane_sum(total))
-    for j from 0 <= j < count by LANES:
-        store(d + j, load(weights + j) * (load(d + j) - total))
-
-
 cdef void find_score_gradients(
-    const Job* job, const Workspace* space, Py_ssize_t n, Py_ssize_t head, Py_ssize_t top, Py_ssize_t rows
+    const Job* job, const Head* head, const Workspace* space, const real* weights, Py_ssize_t top, Py_ssize_t rows
 ) noexcept nogil:
-    """Turn a block's `dweights` into the gradients of its scores, and apply dropout to its `weights`."""
-    cdef Py_ssize_t padded = round_up(keys_seen(&job.a, top + rows - 1), LANES), seen, i, j
-    cdef real* weights
-    cdef real* d
+    """Turn a block's `dweights` into the gradients of its scores. `space.weights` gets its weights after dropout."""
+    cdef Py_ssize_t padded = round_up(keys_seen(&job.a, head, top + rows - 1), LANES), i, j
+    cdef real totals[MOST_QUERIES]
+    cdef real* d = space.dweights
+    cdef vec total, signed_weights, dropped
     for i in range(rows):
-        weights, d = space.weights + i * job.row_step, space.dweights + i * job.row_step
-        seen = keys_seen(&job.a, top + i)
-        for j in range(seen, padded):
-            d[j] = ZERO
-        if job.keep_chance < 1:
-            apply_dropout(job, space, d, n, head, top + i)
-        softmax_gradient(weights, d, padded)
-        if job.keep_chance < 1:
-            for j in range(seen):
-                weights[j] *= space.kept[j]
+        for j in range(keys_seen(&job.a, head, top + i), padded):
+            d[i * job.row_step + j] = ZERO
+    for i in range(rows):
+        prefetch_next_head(&job.a, head, top + i)
+        total = splat(ZERO)
+        for j from i * job.row_step <= j < i * job.row_step + padded by LANES:
+            dropped = after_dropout(job, load(weights + j)) * load(d + j)
+            store(d + j, dropped)
+            total += dropped
+        totals[i] = lane_sum(total)
+    for i in range(rows):
+        total = splat(totals[i])
+        for j from i * job.row_step <= j < i * job.row_step + padded by LANES:
+            signed_weights = load(weights + j)
+            store(d + j, load(d + j) - larger(-signed_weights, signed_weights) * total)
+            store(space.weights + j, after_dropout(job, signed_weights))
 
 
 cdef void add_rows(Matrix target, Matrix source, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
@@ -46,40 +45,45 @@ cdef void add_rows(Matrix target, Matrix source, Py_ssize_t rows, Py_ssize_t col
             target.data[i * target.row_step + j] += source.data[i * source.row_step + j]
 
 
+cdef void clear_rows(Matrix target, Py_ssize_t first, Py_ssize_t end, Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(first, end):
+        memset(target.data + i * target.row_step, 0, columns * sizeof(real))
+
+
 cdef void backward_task(
-    const Job* job, const Gradients* out, real* memory, Py_ssize_t n, Py_ssize_t head, real* dbias
+    const Job* job, const Gradients* out, real* memory, Py_ssize_t n, Py_ssize_t number, real* dbias
 ) noexcept nogil:
     cdef const Attention* a = &job.a
     cdef Workspace space = workspace_at(job, memory)
-    cdef Matrix k = rows_from(a.k, n, key_head_of(a, head), 0), v = rows_from(a.v, n, key_head_of(a, head), 0)
-    cdef Matrix dk = rows_from(out.dk, n, head, 0), dv = rows_from(out.dv, n, head, 0)
+    cdef Head head = head_at(a, &space, n, number)
+    cdef Matrix dq = matrix_at(out.dq, n, number), dk = matrix_at(out.dk, n, number), dv = matrix_at(out.dv, n, number)
     cdef Matrix dscores = strided(space.dweights, job.row_step, 1), dy, block
-    cdef Py_ssize_t top = 0, rows, seen, j
+    cdef Matrix keys_transposed = packed(space.keys_transposed, a.depth)
+    cdef Py_ssize_t top, rows, seen = keys_seen(a, &head, min(job.block, a.queries) - 1)
+    cdef real* weights
     cdef unsigned state = flush_denormals()
     if not job.stored:
-        pack_scaled(transposed(k), a.depth, a.keys, a.scale, space.keys_transposed)
-    cdef Matrix values = pack_scaled(transposed(v), a.value_depth, a.keys, ONE, space.values)
-    cdef Matrix keys = pack_scaled(k, a.keys, a.depth, a.scale, space.keys)
-    for j in range(a.keys):
-        memset(dk.data + j * dk.row_step, 0, a.depth * sizeof(real))
-        memset(dv.data + j * dv.row_step, 0, a.value_depth * sizeof(real))
-    while top < a.queries:
+        pack(transposed(head.k), a.depth, head.keys, space.keys_transposed)
+    cdef Matrix values = as_panels(transposed(head.v), a.value_depth, head.keys, space.values)
+    cdef Matrix keys = as_panels(head.k, head.keys, a.depth, space.keys)
+    clear_rows(dk, seen, a.keys, a.depth)  # the first block sets the rows before these, and the others add
+    clear_rows(dv, seen, a.keys, a.value_depth)
+    for top from 0 <= top < a.queries by job.block:
         rows = min(job.block, a.queries - top)
-        seen, dy = keys_seen(a, top + rows - 1), rows_from(a.y, n, head, top)
-        if job.stored:
-            space.weights = stored_block(job, n, head, top)
-        else:
-            find_weights(job, &space, n, head, top, rows)
-        product(dy, values, dscores, rows, seen, a.value_depth, False)
-        find_score_gradients(job, &space, n, head, top, rows)
+        seen, dy = keys_seen(a, &head, top + rows - 1), below(head.y, top)
+        weights = stored_block(job, &head, top) if job.stored else space.weights
+        if not job.stored:
+            find_weights(job, &head, &space, keys_transposed, weights, top, rows)
+        product(dy, values, dscores, rows, seen, a.value_depth, ONE, False)
+        find_score_gradients(job, &head, &space, weights, top, rows)
         if dbias:
             add_rows(strided(dbias + top * out.dbias_row_step, out.dbias_row_step, 1), dscores, rows, seen)
-        product(dscores, keys, rows_from(out.dq, n, head, top), rows, a.depth, seen, False)
-        block = pack_scaled(rows_from(a.q, n, head, top), rows, a.depth, a.scale, space.block)
-        product(transposed(dscores), block, dk, seen, a.depth, rows, True)
-        block = pack_scaled(dy, rows, a.value_depth, ONE, space.block)
-        product(strided(space.weights, 1, job.row_step), block, dv, seen, a.value_depth, rows, True)
-        top += rows
+        product(dscores, keys, below(dq, top), rows, a.depth, seen, a.scale, False)
+        block = as_panels(below(head.q, top), rows, a.depth, space.block)
+        product(transposed(dscores), block, dk, seen, a.depth, rows, a.scale, top > 0)
+        block = as_panels(dy, rows, a.value_depth, space.block)
+        product(strided(space.weights, 1, job.row_step), block, dv, seen, a.value_depth, rows, ONE, top > 0)
     restore_denormals(state)
 
 

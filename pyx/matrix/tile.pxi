@@ -54,6 +54,10 @@ cdef enum Access:
     BARE  # no tables of offsets, no bias and a scale of 1: short products would spend much of their time on those
     STEPPED  # the columns of a are a step apart
     INDEXED  # they come from a table
+    # With the rest, the loop along k is unrolled. They need packed panels, and a multiple of UNROLLED_STEPS.
+    CONTIGUOUS  # the columns of a are one element apart
+    TRANSPOSED  # its rows are
+    INDEXED_UNROLLED
 
 
 cdef struct Prefetcher:  # memory to fetch for the next tile, a little at each step along k
@@ -83,7 +87,7 @@ cdef inline Py_ssize_t offset_of(
     Access access, const Py_ssize_t* offsets, Py_ssize_t step, Py_ssize_t k
 ) noexcept nogil:
     """`column_of`, decided at compile time."""
-    return offsets[k] if access == INDEXED else k * step
+    return offsets[k] if access == INDEXED or access == INDEXED_UNROLLED else k * step
 
 
 cdef inline void fetch_ahead(Prefetcher* ahead, int panels, Py_ssize_t panel_step, int steps) noexcept nogil:
@@ -169,16 +173,13 @@ cdef inline void add_step(
 cdef inline void tile(
     int rows, int panels, int vectors, Access access, real** a_rows, const Matrix* a, const real* b, Py_ssize_t b_step,
     Py_ssize_t panel_step, Py_ssize_t depth, const Matrix* c, Py_ssize_t top, Py_ssize_t column, Py_ssize_t width,
-    const Epilogue* epilogue, Prefetcher* ahead, int known_step
+    const Epilogue* epilogue, Prefetcher* ahead
 ) noexcept nogil:
-    """`rows` rows of a times one or two vectors of each of one or two panels of b.
-
-    A `known_step` is the step between the columns of a, as a constant. With that and packed panels, it is unrolled.
-    """
+    """`rows` rows of a times one or two vectors of each of one or two panels of b."""
     cdef vec sums[TILE_PANELS][TILE_ROWS][2]
     cdef const Py_ssize_t* offsets = a.columns
-    cdef Py_ssize_t a_step = known_step if known_step else a.column_step, k
-    cdef Py_ssize_t singles = 0 if known_step else depth
+    cdef Py_ssize_t a_step = 1 if access == CONTIGUOUS else a.column_step, k
+    cdef Py_ssize_t singles = 0 if access >= CONTIGUOUS else depth
     cdef int p, i, v
     for p in range(panels):
         for i in range(rows):
@@ -262,7 +263,7 @@ cdef void apply_epilogue(
 
 
 cdef inline void unrolled_tiles(
-    int rows, Access access, int known_step, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top,
+    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top,
     Py_ssize_t n, Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
 ) noexcept nogil:
     cdef real* a_rows[TILE_ROWS]
@@ -270,13 +271,28 @@ cdef inline void unrolled_tiles(
     cdef Py_ssize_t column
     cdef int i
     for i in range(rows):
-        a_rows[i] = row_of(a, top) + i if known_step == TILE_ROWS else row_of(a, top + i)
+        a_rows[i] = row_of(a, top) + i if access == TRANSPOSED else row_of(a, top + i)
     for column from 0 <= column < n by TILE_COLUMNS:
         tile(
             rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column, TILE_COLUMNS,
-            epilogue, &ahead, known_step,
+            epilogue, &ahead,
         )
         panel += TILE_PANELS * b.panel_step
+
+
+cdef inline void unrolled_strip(
+    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
+    Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
+) noexcept nogil:
+    """Makes `rows` a constant."""
+    if rows == TILE_ROWS:
+        unrolled_tiles(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, ahead)
+    else:
+        unrolled_tiles(4, access, a, b, c, top, n, depth, epilogue, ahead)
+
+
+cdef inline bint rows_adjoin(const Matrix* a, Py_ssize_t top, int rows) noexcept nogil:
+    return row_of(a, top + rows - 1) - row_of(a, top) == rows - 1
 
 
 cdef Py_ssize_t whole_tiles(
@@ -289,16 +305,12 @@ cdef Py_ssize_t whole_tiles(
     else to keep in registers.
     """
     n -= n % TILE_COLUMNS
-    if a.columns and rows == TILE_ROWS:
-        unrolled_tiles(TILE_ROWS, INDEXED, 1, a, b, c, top, n, depth, epilogue, ahead)
-    elif a.columns:
-        unrolled_tiles(4, INDEXED, 1, a, b, c, top, n, depth, epilogue, ahead)
-    elif a.column_step == 1 and rows == TILE_ROWS:
-        unrolled_tiles(TILE_ROWS, STEPPED, 1, a, b, c, top, n, depth, epilogue, ahead)
+    if a.columns:
+        unrolled_strip(rows, INDEXED_UNROLLED, a, b, c, top, n, depth, epilogue, ahead)
     elif a.column_step == 1:
-        unrolled_tiles(4, STEPPED, 1, a, b, c, top, n, depth, epilogue, ahead)
-    elif a.column_step == TILE_ROWS and rows == TILE_ROWS and row_of(a, top + 5) == row_of(a, top) + 5:  # gathered
-        unrolled_tiles(TILE_ROWS, STEPPED, TILE_ROWS, a, b, c, top, n, depth, epilogue, ahead)
+        unrolled_strip(rows, CONTIGUOUS, a, b, c, top, n, depth, epilogue, ahead)
+    elif rows_adjoin(a, top, rows):
+        unrolled_strip(rows, TRANSPOSED, a, b, c, top, n, depth, epilogue, ahead)
     else:
         return 0
     return n
@@ -326,15 +338,15 @@ cdef inline void strip(
         column += panels * PANEL
         panel += panels * apart
     while TILE_PANELS == 2 and rows > WIDE_TILE_ROWS and n - column > PANEL + LANES:
-        tile(rows, 2, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
+        tile(rows, 2, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
         column += 2 * PANEL
         panel += 2 * apart
     while n - column > LANES:
-        tile(rows, 1, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
+        tile(rows, 1, 2, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
         column += PANEL
         panel += apart
     if column < n:
-        tile(rows, 1, 1, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead, 0)
+        tile(rows, 1, 1, access, a_rows, a, panel, step, apart, depth, c, top, column, n - column, epilogue, ahead)
     if access != BARE and needs_second_pass(epilogue):
         apply_epilogue(c, top, rows, n, epilogue)
 

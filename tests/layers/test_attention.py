@@ -9,6 +9,7 @@ from catalogue.attention import attention
 from compiling import assert_compiles, assert_exports
 from support import assert_close, run_python
 
+import pylayers
 from pylayers import nn
 from pylayers.testing import check_gradients
 
@@ -41,6 +42,27 @@ def test_padding_changes_nothing_at_the_real_steps(rng):
     assert (mask == real).all() and dmask is None and not dx[~real].any()
     assert_close(y[real], alone.forward(x[real][None])[0], 1e-12)
     assert_close(dx[real], alone.backward(x[real][None], dy[real][None])[0], 1e-12)
+
+
+@pytest.mark.parametrize("hiding", [-np.inf, np.finfo(np.float32).min, -1e4])
+@pytest.mark.parametrize("causal", [False, True])
+def test_keys_that_are_hidden_from_all_queries(hiding, causal, dtype, rng):
+    """A bias for each key takes a shorter way than the same bias for each query."""
+    q, k, v, dy = rng.standard_normal((4, 4, 2, 90, 40)).astype(dtype)
+    is_real = np.arange(90) < np.array([90, 37, 1, 0])[:, None, None, None]
+    bias, results = np.where(is_real, rng.standard_normal(90), hiding).astype(dtype), []
+    for given in bias, np.repeat(bias, 90, 2):
+        pylayers.manual_seed(0)
+        model = nn.ScaledDotProductAttention(dropout=0.3, causal=causal)
+        y, gradients = model.forward([q, k, v, given]), model.backward([q, k, v, given], dy)
+        results.append([y, *gradients[:3], gradients[3].sum(2), model.evaluate().forward([q, k, v, given])])
+    samples = 3 if hiding == -1e4 else 4  # in float32, such a bias on every key leaves little of the scores
+    assert_close(*([x[:samples] for x in result] for result in results), 1e-5 if dtype == np.float32 else 1e-12)
+
+
+def test_dropout_has_the_right_gradient_where_the_weights_are_not_stored(rng):
+    q, (k, v) = rng.standard_normal((1, 1, 3, 2)), rng.standard_normal((2, 1, 1, 270, 2))
+    check_gradients(nn.ScaledDotProductAttention(dropout=0.4), [q, k, v])
 
 
 def test_a_query_without_keys_gives_zeros(dtype, rng):
