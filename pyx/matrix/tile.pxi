@@ -34,6 +34,14 @@ cdef extern from *:
         return sum + a * b;
     #endif
     }
+
+    /* No instruction. With 15 of 16 registers in use, GCC may otherwise keep a sum in memory to hold a constant. */
+    SIMD void keep_in_registers(vec s[][2]) {
+    #if defined(__FMA__) && VECTOR_BYTES == 32
+        __asm__ volatile("" : "+v"(s[0][0]), "+v"(s[0][1]), "+v"(s[1][0]), "+v"(s[1][1]), "+v"(s[2][0]), "+v"(s[2][1]),
+                              "+v"(s[3][0]), "+v"(s[3][1]), "+v"(s[4][0]), "+v"(s[4][1]), "+v"(s[5][0]), "+v"(s[5][1]));
+    #endif
+    }
     """
     enum:
         TILE_PANELS  # that the usual tile spans
@@ -41,6 +49,7 @@ cdef extern from *:
         STEPS_AHEAD  # along k, at which b is fetched into the first-level cache; 0 leaves that to the processor
         UNROLLED_STEPS
     vec multiply_add(vec total, vec a, vec b) nogil
+    void keep_in_registers(vec (*sums)[2]) nogil
 
 cdef enum:
     WIDE_TILE_ROWS = 3  # up to this many rows, a tile spans several panels
@@ -194,6 +203,8 @@ cdef inline void tile(
         b += b_step
     for k from singles <= k < depth by UNROLLED_STEPS:
         fetch_ahead(ahead, panels, panel_step, UNROLLED_STEPS)
+        if rows == TILE_ROWS:
+            keep_in_registers(sums[0])
         # Written out, since the compiler would not unroll so long a loop.
         add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k), b, panel_step)
         add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 1), b + PANEL, panel_step)
@@ -202,6 +213,8 @@ cdef inline void tile(
             add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 2), b, panel_step)
             add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 3), b + PANEL, panel_step)
             b += 2 * PANEL
+        if rows == TILE_ROWS:
+            keep_in_registers(sums[0])
     if panels == 2:
         store_tile(rows, 2, access, sums[0], c, top, column, PANEL, epilogue)
         column, width = column + PANEL, width - PANEL
