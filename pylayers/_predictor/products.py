@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -47,14 +47,19 @@ class Product(op.Operator):
 
 
 class Separable(op.Operator):
-    """A depthwise convolution and the 1x1 one that alone reads its result, a few rows at a time."""
+    """A depthwise convolution and the 1x1 one that alone reads its result, a few rows at a time.
+
+    It includes a 1x1 one before them, if they alone read that.
+    """
 
     depthwise: Product
-    pointwise: Product
+    mixing: Product
+    expanding: Product | None = None
 
-    def flops(self, y: Any, *inputs: Any) -> Dimension:
-        between = op.Type((y.shape[0], self.depthwise.weight.shape[0], *y.shape[2:]), y.dtype)
-        return self.depthwise.flops(between, *inputs) + self.pointwise.flops(y)
+    def flops(self, y: Any, x: Any, addend: Any) -> Dimension:
+        before, after = (op.Type((z.shape[0], self.depthwise.weight.shape[0], *z.shape[2:]), z.dtype) for z in (x, y))
+        expanding = self.expanding.flops(before) if self.expanding else 0
+        return expanding + self.depthwise.flops(after, before) + self.mixing.flops(y)
 
 
 def find_products(flow: Flow) -> Flow:
@@ -209,23 +214,31 @@ def share_weights(flow: Flow, weights: Weights) -> Flow:
     return rewrite(flow, rule)
 
 
-def _separable(node: Node, producer_of: Producers) -> Fusion | None:
-    second = node.operator
-    if (
-        not isinstance(second, Product)
-        or not (plain := second.convolution)
-        or not (producer := producer_of(node.inputs[0]))
-    ):
+def _is_small_and_pointwise(product: op.Operator) -> TypeGuard[Product]:
+    if not isinstance(product, Product) or not isinstance(plain := product.convolution, op.Conv) or product.grid:
+        return False
+    is_pointwise = {*product.weight.shape[2:], *plain.strides, plain.groups} == {1}
+    is_unpadded = all(same(amount, 0) for amount in plain.before + plain.after)
+    return is_pointwise and is_unpadded and math.prod(product.weight.shape) <= SMALL_WEIGHT
+
+
+def _attach_mixing(node: Node, producer_of: Producers) -> Fusion | None:
+    if not _is_small_and_pointwise(mixing := node.operator) or not (producer := producer_of(node.inputs[0])):
         return None
     if not isinstance(first := producer.operator, Product) or not first.convolution or producer.inputs[1] is not None:
         return None
-    is_depthwise = first.convolution.groups == first.weight.shape[0] > 1 and first.weight.shape[1] == 1
-    is_pointwise = isinstance(plain, op.Conv) and {*second.weight.shape[2:], *plain.strides, plain.groups} == {1}
-    is_unpadded = all(same(amount, 0) for amount in plain.before + plain.after)
-    if is_depthwise and is_pointwise and is_unpadded and np.prod(second.weight.shape) <= SMALL_WEIGHT:
-        return Fusion(producer, Separable(first, second), [producer.inputs[0], node.inputs[1]])
+    if first.convolution.groups == first.weight.shape[0] > 1 and first.weight.shape[1] == 1:
+        return Fusion(producer, Separable(first, mixing), [producer.inputs[0], node.inputs[1]])
+    return None
+
+
+def _attach_expanding(node: Node, producer_of: Producers) -> Fusion | None:
+    if not isinstance(pair := node.operator, Separable) or not (producer := producer_of(node.inputs[0])):
+        return None
+    if _is_small_and_pointwise(expanding := producer.operator) and producer.inputs[1] is None:
+        return Fusion(producer, Separable(pair.depthwise, pair.mixing, expanding), [producer.inputs[0], node.inputs[1]])
     return None
 
 
 def fuse_separable_convolutions(flow: Flow) -> Flow:
-    return fuse(flow, _separable)
+    return fuse(fuse(flow, _attach_mixing), _attach_expanding)

@@ -11,7 +11,7 @@ cdef enum Method:
 # i * stride + j * dilation - pad or, if `transposed`, input i to that output.
 cdef struct Geometry:
     Method method
-    int tile  # the side of Winograd's output tile
+    int tile  # the width of Winograd's output tile
     bint transposed
     Py_ssize_t batch, channels, filters, groups
     Py_ssize_t size[3]
@@ -37,5 +37,8 @@ cdef class Convolution:
 
 
 cdef int convolve(Pass conv, const real* x, real* y) except -1 nogil
-# A depthwise convolution without an addend and then a 1x1 one, both prepared.
-cdef int convolve_separably(Pass depthwise, Pass pointwise, const real* x, real* y) except -1 nogil
+# A depthwise convolution between two prepared 1x1 ones, either of which may be NULL. With the first, its kernel must be
+# of one frame; with the second, it must have no addend.
+cdef int convolve_separably(
+    const Pass* expanding, Pass depthwise, const Pass* mixing, const real* x, real* y
+) except -1 nogil

@@ -125,6 +125,7 @@ include "patches.pxi"
 include "few_filters.pxi"
 include "patch_gradients.pxi"
 include "depthwise.pxi"
+include "separable.pxi"
 include "transforms.pxi"
 include "line_tiles.pxi"
 include "tiles.pxi"
@@ -136,12 +137,8 @@ cdef int convolve(Pass conv, const real* x, real* y) except -1 nogil:
     if conv.geometry.method == WINOGRAD:
         return winograd_forward(conv, x, y)
     if conv.geometry.method == DEPTHWISE:
-        return depthwise_forward(conv, NULL, x, y)
+        return convolve_separably(NULL, conv, NULL, x, y)
     return patches_forward(conv, x, y)
-
-
-cdef int convolve_separably(Pass depthwise, Pass pointwise, const real* x, real* y) except -1 nogil:
-    return depthwise_forward(depthwise, &pointwise, x, y)
 
 
 cdef int input_gradient(const Geometry* g, const Gradients* job) except -1 nogil:

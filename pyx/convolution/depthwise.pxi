@@ -15,9 +15,7 @@ cdef extern from *:
         WIDEST_SEGMENT
 
 cdef enum:
-    MIXED_ELEMENTS = 4096  # that a 1x1 convolution takes at a time from a depthwise one: half a first-level cache
     CACHED_BYTES = 2 << 20  # of input and output, up to which prefetching them costs more than it gains
-    FEWEST_MIXED_PIXELS = 4 * TILE_ROWS
 
 cdef struct Link:  # from a row of outputs to a row of the kernel and one of the input
     Py_ssize_t weight, source  # offsets
@@ -211,10 +209,11 @@ include "sliding.pxi"
 
 
 cdef void gather_row(
-    const Depthwise* plan, const Pass* conv, const real* x, Py_ssize_t row, real* y, Link* links
+    const Depthwise* plan, const Pass* conv, const real* x, Py_ssize_t row, real* y, const Link* links,
+    Py_ssize_t height
 ) noexcept nogil:
-    """`y` is where this row goes."""
-    cdef Py_ssize_t channels = plan.g.channels, length = plan.g.out[2] * channels, height = link_row(plan, row, links)
+    """`y` is where this row goes, and the `links` are its own."""
+    cdef Py_ssize_t channels = plan.g.channels, length = plan.g.out[2] * channels
     cdef const real* bias = conv.epilogue.bias
     cdef const real* addend = conv.epilogue.addend
     cdef vec block[BLOCK_PIXELS]
@@ -285,60 +284,6 @@ cdef void correlate_row(
             add_segments(True, block, &at, &phase)
 
 
-cdef inline Py_ssize_t rows_together(const Geometry* g) noexcept nogil:
-    return ceil_div(max(<Py_ssize_t>FEWEST_MIXED_PIXELS, MIXED_ELEMENTS // g.channels), g.out[2])
-
-
-cdef void gather_ranges(
-    const Depthwise* plan, const Pass* conv, const Pass* mixing, const real* x, real* y, real* memory, WorkQueues* work,
-    int thread
-) noexcept nogil:
-    cdef const Geometry* g = plan.g
-    cdef Py_ssize_t width = g.out[2], together = rows_together(g), first = 0, end = 0, count, filters, i
-    cdef real* gathered
-    cdef Epilogue epilogue
-    cdef unsigned state = flush_denormals()
-    while first < end or pop_or_steal(work, thread, &first, &end):
-        count = min(together, end - first)
-        gathered = memory + links_size(g) if mixing else y + first * width * g.channels
-        for i in range(count):
-            gather_row(plan, conv, x, first + i, gathered + i * width * g.channels, <Link*>memory)
-        if mixing:
-            filters, epilogue = mixing.geometry.filters, mixing.epilogue
-            if epilogue.addend:
-                epilogue.addend += first * width * filters
-            multiply_packed(
-                strided(gathered, g.channels, 1), packed(mixing.weight, g.channels),
-                strided(y + first * width * filters, filters, 1), count * width, filters, g.channels, epilogue,
-            )
-        first += count
-    restore_denormals(state)
-
-
-cdef int depthwise_forward(Pass conv, const Pass* mixing, const real* x, real* y) except -1 nogil:
-    """With `mixing`, a 1x1 convolution follows, on a few rows at a time while they are in the cache."""
-    cdef const Geometry* g = conv.geometry
-    cdef int threads = threads_for(2 * work_of(g) + (work_of(mixing.geometry) if mixing else 0)), thread
-    cdef Py_ssize_t gathered_size = rows_together(g) * g.out[2] * g.channels if mixing else 0
-    cdef Py_ssize_t room = links_size(g) + round_up(gathered_size, 2 * PANEL)
-    cdef real* memory = NULL
-    cdef Depthwise plan
-    cdef WorkQueues work
-    plan_depthwise(g, &plan)
-    try:
-        memory = scratch(threads * room + (0 if conv.is_prepared else depthwise_size(g)))
-        if not conv.is_prepared:
-            depthwise_prepare(g, conv.weight, memory + threads * room)
-            conv.weight = memory + threads * room
-        partition(&work, g.batch * g.out[0] * g.out[1], rows_together(g), threads)
-        for thread in prange(threads, num_threads=threads):
-            gather_ranges(&plan, &conv, mixing, x, y, memory + thread * room, &work, thread)
-    finally:
-        release(plan.phases)
-        release(memory)
-    return 0
-
-
 cdef void backward_rows(
     const Depthwise* plan, const Depthwise* back, const Pass* transposed, const Gradients* job, Py_ssize_t index,
     Py_ssize_t count, real* sums, Link* links
@@ -348,13 +293,15 @@ cdef void backward_rows(
     cdef Py_ssize_t rows = g.batch * g.out[0] * g.out[1], input_rows = g.batch * g.size[0] * g.size[1], row
     cdef Py_ssize_t first = rows * index // count, end = rows * (index + 1) // count
     cdef Py_ssize_t input_row = input_rows * index // count, input_end = input_rows * (index + 1) // count
+    cdef real* dx
     cdef double pace = <double>input_rows / rows
     cdef unsigned state = flush_denormals()
     memset(sums, 0, depthwise_size(g) * sizeof(real))
     for row in range(first, end):
         correlate_row(plan, job.x, job.dy, row, sums, links)
         while job.dx and input_row < input_end and (input_row < row * pace or row == end - 1):
-            gather_row(back, transposed, job.dy, input_row, job.dx + input_row * g.size[2] * g.channels, links)
+            dx = job.dx + input_row * g.size[2] * g.channels
+            gather_row(back, transposed, job.dy, input_row, dx, links, link_row(back, input_row, links))
             input_row += 1
     restore_denormals(state)
 

@@ -64,11 +64,11 @@ cdef inline void line_filter_to_points(
     cdef vec line[LINE_POINTS]
     cdef vec result[LINE_POINTS]
     cdef int j
-    for j in range(LINE_POINTS - 1):
+    for j in range(LINE_POINTS):
         line[j] = load(taps + j * tap_step) if j < length else splat(ZERO)
     evaluate(LINE_POINTS, length, line, result, 1)
     for j in range(LINE_POINTS):
-        store(points + j * point_step, result[j] * weight_of(LINE_POINTS, j))
+        store(points + j * point_step, result[j])
 
 
 cdef inline void points_to_line_filter(
@@ -79,7 +79,7 @@ cdef inline void points_to_line_filter(
     cdef vec result[LINE_POINTS]
     cdef int j
     for j in range(LINE_POINTS):
-        line[j] = load(points + j * point_step) * weight_of(LINE_POINTS, j)
+        line[j], result[j] = load(points + j * point_step), splat(ZERO)
     combine(LINE_POINTS, length, line, result, 1)
     for j in range(length):
         store(taps + j * tap_step, result[j])

@@ -1,6 +1,7 @@
 # Winograd's transforms along one side of a tile, on vectors of channels. With n points, a tile of m outputs and a
-# filter of r = n - m + 1 taps:   outputs = combine(evaluate(filter) * weight_of(point) * spread(inputs)).
-# `combine` and `collect` are the transposes of `evaluate` and `spread`, which is all that the gradients need.
+# filter of r = n - m + 1 taps:   outputs = combine(weight_of(point) * evaluate(filter) * spread(inputs)).
+# `combine` and `collect` are the transposes of `evaluate` and `spread`, which is all that the gradients need. Each pass
+# ends with one of the two, so they apply the weights, which there fold into constants that they have anyway.
 #
 # Four points are 0, 1, -1 and infinity. Six are 0, +-NEAR, +-FAR and infinity: 5/8 and 3/2 cost as many operations as
 # the usual 1 and 2, and keep the terms closer in size, so less is lost to rounding. Eight are 0,
@@ -13,7 +14,6 @@ cdef extern from *:
 cdef enum:
     # A tile's pixels are too far apart for the processor to foresee, so those of the tile after next are prefetched.
     PIXELS_AHEAD = 8
-    ROWS_AHEAD = 2
     LINE_POINTS = 8  # of a tile that is one row high
 
 
@@ -29,13 +29,16 @@ cdef inline real square_of(int n, int pair) noexcept nogil:
 
 
 cdef inline real weight_of(int n, int point) noexcept nogil:
-    """Lagrange's: one over the product of its distances from the other finite points."""
-    cdef int own = (point + 1) // 2 - 1, pair
+    """Lagrange's: one over the product of its distances from the other finite points. That of infinity is 1."""
+    cdef int own = (point + 1) // 2 - 1
     cdef real square = square_of(n, own) if point else ZERO, product = 2 * square if point else ONE
-    for pair in range(n // 2 - 1):
-        if pair != own:
-            product *= square - square_of(n, pair)
-    return ONE if point == n - 1 else ONE / product
+    if own != 0:
+        product *= square - square_of(n, 0)
+    if own != 1 and n > 4:
+        product *= square - square_of(n, 1)
+    if own != 2 and n > 6:
+        product *= square - square_of(n, 2)
+    return ONE / product
 
 
 cdef inline void spread_eight(const vec* d, vec* v, int step) noexcept nogil:
@@ -69,17 +72,18 @@ cdef inline void spread(int n, const vec* d, vec* v, int step) noexcept nogil:
 
 
 cdef inline void collect(int n, const vec* v, vec* d, int step) noexcept nogil:
-    cdef real near = NEAR * NEAR, far = FAR * FAR
+    cdef real near = NEAR * NEAR, far = FAR * FAR, at_zero = weight_of(n, 0), at_near = weight_of(n, 1)
     cdef vec near_even = v[1] + v[2], near_odd = v[1] - v[2], far_even, far_odd
     if n == 4:
-        d[0], d[step], d[2 * step], d[3 * step] = -v[0], near_odd - v[3], near_even + v[0], v[3]
+        d[0], d[step], d[2 * step], d[3 * step] = v[0], at_near * near_odd - v[3], at_near * near_even - v[0], v[3]
         return
+    cdef real at_far = weight_of(n, 3)
     far_even, far_odd = v[3] + v[4], v[3] - v[4]
-    d[0] = (near * far) * v[0]
-    d[step] = (near * far) * v[5] - (NEAR * far) * near_odd - (FAR * near) * far_odd
-    d[2 * step] = (-near - far) * v[0] - far * near_even - near * far_even
-    d[3 * step] = NEAR * near_odd + FAR * far_odd - (near + far) * v[5]
-    d[4 * step] = v[0] + near_even + far_even
+    d[0] = v[0]
+    d[step] = (near * far) * v[5] - (at_near * NEAR * far) * near_odd - (at_far * FAR * near) * far_odd
+    d[2 * step] = (at_zero * (-near - far)) * v[0] - (at_near * far) * near_even - (at_far * near) * far_even
+    d[3 * step] = (at_near * NEAR) * near_odd + (at_far * FAR) * far_odd - (near + far) * v[5]
+    d[4 * step] = at_zero * v[0] + at_near * near_even + at_far * far_even
     d[5 * step] = v[5]
 
 
@@ -101,7 +105,8 @@ cdef inline void evaluate(int n, int length, const vec* g, vec* u, int step) noe
 
 
 cdef inline void combine(int n, int length, const vec* u, vec* g, int step) noexcept nogil:
-    cdef real first = ONE, second = ONE, third = ONE  # the powers of each pair's point
+    # For each pair, its weight times a power of its point.
+    cdef real first = weight_of(n, 1), second = weight_of(n, 3), third = weight_of(n, 5)
     cdef vec total
     cdef int j
     for j in range(n - 1):
@@ -112,7 +117,7 @@ cdef inline void combine(int n, int length, const vec* u, vec* g, int step) noex
             total += third * (u[5] - u[6] if j % 2 else u[5] + u[6])
         first, second, third = first * point_of(n, 0), second * point_of(n, 1), third * point_of(n, 2)
         if j == 0:
-            total += u[0]
+            total += weight_of(n, 0) * u[0]
         if j == length - 1:
             g[j * step] = total + u[n - 1]
             return
@@ -282,9 +287,7 @@ cdef inline void filter_to_points(
     for i in range(n):
         evaluate(n, side, half[i], line, 1)
         for j in range(n):
-            store(points, line[j] * (weight_of(n, i) * weight_of(n, j)))
-            if ROWS_AHEAD:
-                prefetch(points + ROWS_AHEAD * PANEL)
+            store(points, line[j])
             points += point_step
 
 
@@ -297,7 +300,7 @@ cdef inline void points_to_filter(
     cdef int i, j
     for j in range(n):
         for i in range(n):
-            line[i] = load(points + (i * n + j) * point_step) * (weight_of(n, i) * weight_of(n, j))
+            line[i] = load(points + (i * n + j) * point_step)
         combine(n, side, line, &half[0][j], 6)
     for i in range(side):
         combine(n, side, half[i], line, 1)

@@ -129,12 +129,12 @@ cdef struct Runs:  # evenly spaced stretches of memory, to be prefetched a few c
 cdef inline Runs runs_of(
     const Geometry* g, const real* weight, Source source, Py_ssize_t depth_tap, Planes channels, Planes filters
 ) noexcept nogil:
-    """Where a piece of the weight lies, or its first panel."""
+    """Where a piece of the weight lies or, among a volume's panels, the first of its own."""
     cdef PlainWeight steps = steps_of(g)
-    cdef Py_ssize_t area = g.kernel[1] * g.kernel[2]
+    cdef Py_ssize_t area = g.kernel[1] * g.kernel[2], panels = ceil_div(filters.count, PANEL) if g.kernel[0] == 1 else 1
     if source == PANELS:
         weight += filters.first * patch_length(g) + (depth_tap * area * g.channels + channels.first) * PANEL
-        return Runs(weight, area, channels.count * PANEL, g.channels * PANEL, 0)
+        return Runs(weight, area * panels, channels.count * PANEL, g.channels * PANEL, 0)
     weight += filters.first * steps.filter_step + channels.first * steps.channel_step
     if g.transposed:
         return Runs(weight, channels.count, filters.count * steps.filter_step, steps.channel_step, 0)

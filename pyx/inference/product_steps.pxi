@@ -139,19 +139,29 @@ cdef class Convolve(Weighted):
 
 @cython.final
 cdef class Separable(Step):
-    """Two convolutions, with no tensor between them."""
+    """A depthwise convolution and a 1x1 one after it, and perhaps one before, with no tensors between them."""
 
-    cdef Convolve depthwise, pointwise
+    cdef Convolve expanding, depthwise, mixing
     cdef Address source, target
 
-    def __init__(self, Convolve depthwise not None, Convolve pointwise not None, Tensor x not None, Tensor y not None):
-        require(depthwise.method == "depthwise" and pointwise.method == "patches" and pointwise.is_prepared)
-        self.depthwise, self.pointwise = depthwise, pointwise
-        self.source = block_of(x, depthwise.convolution.input_size)
-        self.target = block_of(y, pointwise.convolution.output_size)
+    def __init__(
+        self, Convolve expanding, Convolve depthwise not None, Convolve mixing not None, Tensor x not None,
+        Tensor y not None
+    ):
+        cdef Convolve first = expanding or depthwise
+        require(depthwise.method == "depthwise" and mixing.method == "patches" and mixing.is_prepared)
+        if expanding is not None:
+            require(expanding.method == "patches" and expanding.is_prepared)
+            require(depthwise.convolution.geometry.kernel[0] == 1)
+        self.expanding, self.depthwise, self.mixing = expanding, depthwise, mixing
+        self.source = block_of(x, first.convolution.input_size)
+        self.target = block_of(y, mixing.convolution.output_size)
 
     cdef int run(self, char** buffers) except -1 nogil:
+        cdef Pass expanding, mixing = self.mixing.placed(buffers)
+        if self.expanding is not None:
+            expanding = self.expanding.placed(buffers)
         return convolve_separably(
-            self.depthwise.placed(buffers), self.pointwise.placed(buffers), floats(self.source, buffers),
-            floats(self.target, buffers),
+            &expanding if self.expanding is not None else <Pass*>NULL, self.depthwise.placed(buffers), &mixing,
+            floats(self.source, buffers), floats(self.target, buffers),
         )

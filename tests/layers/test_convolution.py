@@ -207,6 +207,25 @@ def test_a_nan_stays_within_the_tiles_that_read_it(side, tile, force_method):
         assert y[:, first:end, first:end].sum() == y.sum()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_an_inverted_bottleneck_is_one_step(seed, dtype):
+    rng, side, stride, gap = np.random.default_rng(seed), [3, 3, 5][seed % 3], 1 + seed % 2, 1 + seed // 8
+    planes, hidden = rng.integers([3, 70], [20, 100]).tolist()
+    depthwise = nn.SpatialDilatedConvolution(
+        hidden, hidden, side, side, stride, stride, -1, -1, gap, gap, nGroup=hidden
+    )
+    if seed in (5, 6):
+        depthwise = nn.SpatialFullConvolution(hidden, hidden, side, side, stride, stride, 1, 1, nGroup=hidden)
+    expanding, mixing = nn.SpatialConvolution(planes, hidden, 1, 1), nn.SpatialConvolution(hidden, planes, 1, 1)
+    block = nn.Sequential(expanding, nn.ReLU6(), depthwise, nn.ReLU(), mixing).type(dtype)
+    model = nn.Sequential(nn.ConcatTable(block, nn.Identity()), nn.CAddTable()) if seed in (0, 2) else block
+    predictor = pylayers.Predictor(model)
+    for size in (1, 5, 6), (3, 27, 31):
+        x = 4 * rng.standard_normal((*size, planes), dtype).transpose(0, 3, 1, 2)
+        assert_close(predictor(x), model.forward(x), tolerance_of(dtype))
+        assert len(predictor.explain().splitlines()) == 2
+
+
 def test_winograd_can_be_turned_off(rng):
     layer, x = nn.SpatialConvolution(32, 32, 3, 3, 1, 1, 1, 1), rng.standard_normal((4, 32, 16, 16))
     x[0, 0, 5, 5] = np.nan

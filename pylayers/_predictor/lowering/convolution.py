@@ -1,5 +1,6 @@
 """Convolutions, which read and write channels-last images."""
 
+import math
 from typing import Any
 
 from ..._kernels.tensors import Tensor
@@ -13,6 +14,11 @@ from ..products import Product, Separable
 from ..weights import Packing
 from .dense import epilogue, lower_gemm
 from .integers import lower_integer_product
+
+# A separable step expands a row at a time only if the whole would overflow the second-level caches, and a row is long
+# enough to fill a few register tiles.
+_CACHED_BYTES = 512 << 10
+_SHORTEST_EXPANDED_ROW = 24
 
 
 def _engine(operator: Convolution, shape: Shape, weight: Any, filters: int) -> tuple[Any, Shape]:
@@ -69,11 +75,20 @@ def _product(planner: Planner, product: Product, x: Tensor, addend: Tensor | Non
     return y
 
 
+def _expands_by_rows(shape: Shape, itemsize: int) -> bool:
+    return len(shape) == 4 and shape[3] >= _SHORTEST_EXPANDED_ROW and math.prod(shape) * itemsize > _CACHED_BYTES
+
+
 @lowers(Separable)
-def _separable(planner: Planner, pair: Separable, x: Tensor, addend: Tensor | None) -> Tensor:
-    order = channels_last(x.ndim)
+def _separable(planner: Planner, block: Separable, x: Tensor, addend: Tensor | None) -> Tensor:
+    order, remark = channels_last(x.ndim), "separable"
     x, addend, y = planner.dense(x, order), planner.dense(addend, order), planner.result(order)
-    depthwise, middle = _convolve(planner, pair.depthwise, x.shape, None)
-    pointwise, _ = _convolve(planner, pair.pointwise, middle, addend)
-    planner.emit(planner.kernels(x).Separable(depthwise, pointwise, x, y), "separable")
+    expanding, shape = _convolve(planner, block.expanding, x.shape, None) if block.expanding else (None, x.shape)
+    if expanding and not _expands_by_rows(shape, x.dtype.itemsize):
+        expanded = planner.temporary(shape, x.dtype, order)
+        planner.emit(expanding.between(x, expanded), remark)
+        x, expanding, remark = expanded, None, ""
+    depthwise, shape = _convolve(planner, block.depthwise, shape, None)
+    mixing, _ = _convolve(planner, block.mixing, shape, addend)
+    planner.emit(planner.kernels(x).Separable(expanding, depthwise, mixing, x, y), remark)
     return y
