@@ -93,8 +93,9 @@ SIMD words add_dots(words sums, words codes, words weights, int vnni) {
 
 /* For any codes and weights: twice the product with the upper seven bits, and once that with the lowest. */
 SIMD words add_dots_in_parts(words sums, words codes, words weights) {
-    words upper = add_dots((words){0}, codes >> 1 & 0x7f7f7f7f, weights, 0);
-    return add_dots(sums + upper + upper, codes & 0x01010101, weights, 0);
+    unsigned_shorts pairs = (unsigned_shorts)codes; /* as words, GCC would split them before it broadcasts them */
+    words upper = add_dots((words){0}, (words)(pairs >> 1 & 0x7f7f), weights, 0);
+    return add_dots(sums + upper + upper, (words)(pairs & 0x0101), weights, 0);
 }
 
 /* Not 0 where these weights are unsafe for codes of 8 bits. */

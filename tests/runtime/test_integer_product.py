@@ -58,6 +58,24 @@ def test_the_largest_sums_do_not_saturate(kernel, dtype):
         packed(kernel, np.zeros((1, k + 1), np.int8))
 
 
+@pytest.mark.parametrize("weight_type", [np.int8, np.uint8])
+@pytest.mark.parametrize("largest", [64, 65, 128], ids=["safe in pairs", "just unsafe", "any"])
+def test_codes_of_8_bits_are_exact(largest, weight_type, kernel, dtype, rng, always_parallel):
+    """Only ONNX's operators have such codes."""
+    signed = rng.integers(-largest, min(largest + 1, 128), (130, 200))
+    signed[:, 3], signed[:, 100], signed[:, 128:] = min(largest, 127), -largest, signed[:, 128:] // 4
+    offset = 128 if weight_type == np.uint8 else 0
+    weight, zeros = (signed + offset).astype(weight_type), (rng.integers(-9, 9, 200) + offset).astype(weight_type)
+    sums = pylayers.onnx.Operator("MatMulInteger", 13, constants={1: weight, 2: np.array(7, np.uint8), 3: zeros})
+    cast = pylayers.onnx.Operator("Cast", 13, {"to": 1 if dtype == np.float32 else 11})
+    predictor = pylayers.Predictor(pylayers.nn.Sequential(sums, cast))
+    for rows in 1, 7, 110:
+        codes = rng.integers(0, 256, (rows, 130), np.uint8)
+        codes[0] = 255
+        assert_array_equal(predictor(codes), (codes.astype(int) - 7) @ (weight.astype(int) - zeros))
+    assert "[int8]" in predictor.explain()
+
+
 @pytest.mark.parametrize("k", [7, 64, 101])
 def test_an_odd_row_leaves_the_others_alone(k, kernel, dtype, rng):
     x, weight, scales = (
