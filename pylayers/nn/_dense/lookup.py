@@ -26,8 +26,9 @@ from .._shape.indexing import indices_from_zero
 __all__ = ["LookupTable", "PartialLinear"]
 
 
-def _draw_normal(weight: Array, stdv: float | None) -> None:
-    weight[...] = generator().normal(0, 1 if stdv is None else stdv, weight.shape)
+def _draw_normal(layer: Layer, stdv: float | None) -> None:
+    layer._named_parameters()  # converts whatever was assigned
+    layer.weight[...] = generator().normal(0, 1 if stdv is None else stdv, layer.weight.shape)
 
 
 class LookupTable(Layer):
@@ -103,7 +104,7 @@ class LookupTable(Layer):
             self._add_rows(self.weight, x, conform(gradOutput, self._result), -learningRate)
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
-        _draw_normal(self._named_parameters()[0][0], stdv)
+        _draw_normal(self, stdv)
         return self
 
     def _masked_index(self) -> int | None:
@@ -185,7 +186,7 @@ class PartialLinear(Layer):
         return self
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
-        _draw_normal(self._named_parameters()[0][0], stdv)
+        _draw_normal(self, stdv)
         if self.bias is not None:
             self.bias.fill(0)
         return self
