@@ -72,6 +72,7 @@ cdef enum Access:
 cdef struct Prefetcher:  # memory to fetch for the next tile, a little at each step along k
     const char* at
     Py_ssize_t step
+    Py_ssize_t next_rows  # if not 0, so many rows of a's next strip are fetched in place of that, one by each tile
 
 
 cdef inline bint rectifies(const Epilogue* epilogue) noexcept nogil:
@@ -286,6 +287,9 @@ cdef inline void unrolled_tiles(
     for i in range(rows):
         a_rows[i] = row_of(a, top) + i if access == TRANSPOSED else row_of(a, top + i)
     for column from 0 <= column < n by TILE_COLUMNS:
+        if access == STEPPED and known_step == 1 and rows == TILE_ROWS and ahead.next_rows:
+            ahead.at = <const char*>row_of(a, top + rows + min(column // PANEL, ahead.next_rows - 1))
+            ahead.step = sizeof(real) if column < ahead.next_rows * PANEL else 0
         tile(
             rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column, TILE_COLUMNS,
             epilogue, &ahead,
@@ -370,12 +374,15 @@ cdef inline void strips(
 ) noexcept nogil:
     """All rows of a times a block of b. If that is one tile wide, the `following` block may be fetched meanwhile."""
     cdef Py_ssize_t top = 0
-    cdef Prefetcher ahead = Prefetcher(<const char*>b.data, 0)
+    cdef Prefetcher ahead = Prefetcher(<const char*>b.data, 0, 0)
     if following:
         ahead.at = <const char*>following
         ahead.step = ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS))
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
     while m - top == TILE_ROWS or m - top > 8:
+        # A strip's rows are too short for the processor to notice them and fetch them in time.
+        if TILE_PANELS == 1 and not following:
+            ahead.next_rows = min(<Py_ssize_t>TILE_ROWS, m - top - TILE_ROWS)
         strip(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, &ahead)
         top += TILE_ROWS
     while m - top == 4 or m - top > 5:
