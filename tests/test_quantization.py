@@ -35,9 +35,9 @@ def perceptron():
     return nn.Sequential(
         nn.Linear(130, 200).setName("first"),
         nn.GELU(),
-        nn.Linear(200, 97),
+        nn.Linear(200, 131),
         nn.ReLU(),
-        nn.Linear(97, 260),
+        nn.Linear(131, 260),
         nn.Linear(260, 3),
     )
 
@@ -51,7 +51,7 @@ def bottleneck():
         convolution = nn.SpatialConvolution(inputs, outputs, side, side, stride, stride, side // 2, side // 2)
         return nn.Sequential(convolution, nn.SpatialBatchNormalization(outputs))
 
-    branch = nn.Sequential(unit(270, 100, 3, 2), nn.ReLU(), unit(100, 700, 1, 1))
+    branch = nn.Sequential(unit(270, 130, 3, 2), nn.ReLU(), unit(130, 700, 1, 1))
     return nn.Sequential(nn.ConcatTable(branch, unit(270, 700, 1, 2)), nn.CAddTable(), nn.ReLU())
 
 

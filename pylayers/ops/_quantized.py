@@ -16,9 +16,9 @@ INT8 = np.dtype(np.int8)
 _LARGEST_CODE = 127  # -128 is left out, so that the codes are symmetric
 _BLOCK = 1 << 18  # elements that are rounded at a time, so that the temporary arrays stay in the cache
 
-# Quantising a row and scaling its results take as long as a float product with about 64 x 64 weights. These sizes
-# repay that on every instruction set, so that the choice, and with it the result, does not depend on the processor.
-_FEWEST_FEATURES = 64
+# Below these sizes, rounding the inputs and scaling the results cost more than integers save: with AVX2, 64 inputs are
+# a tenth slower than in floats. They are the same for every processor, so that results do not depend on it.
+_FEWEST_INPUTS, _FEWEST_OUTPUTS = 128, 64
 FEWEST_WEIGHTS = 128 * 128
 
 
@@ -56,7 +56,13 @@ class QuantizedArray(NDArrayOperatorsMixin):
     size = property(lambda self: self.codes.size)
     dtype = property(lambda self: self.scale.dtype)
     nbytes = property(lambda self: self.codes.nbytes + self.scale.nbytes)
-    T = property(lambda self: self._view(np.transpose))
+
+    @property
+    def T(self) -> QuantizedArray:
+        """Every forward pass asks for it, so it skips the checks, which take longer than a small product."""
+        view = object.__new__(QuantizedArray)
+        view.codes, view.scale = self.codes.T, self.scale.T
+        return view
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -103,7 +109,7 @@ def dequantize(codes: Array, scale: Array) -> Array:
 def repays_integers(shape: Shape) -> bool:
     """Whether a product with a weight of (outputs, inputs) is faster in integers, for any number of rows."""
     outputs, inputs = shape
-    is_large = min(shape) >= _FEWEST_FEATURES and outputs * inputs >= FEWEST_WEIGHTS
+    is_large = inputs >= _FEWEST_INPUTS and outputs >= _FEWEST_OUTPUTS and outputs * inputs >= FEWEST_WEIGHTS
     return is_large and inputs <= kernels[4].integer_matrix.MAX_INPUTS
 
 
@@ -112,10 +118,6 @@ def multiply_quantized(x: Array, weight: QuantizedArray, bias: Array | None) -> 
     kernel, codes, scale = kernels[x.itemsize], weight.codes.T, weight.scale.T
     if scale.shape != (len(codes), 1) or not repays_integers(codes.shape):
         return kernel.matrix.product(x, dequantize(codes, scale).T, None, 1, False, bias)
-    panels, y = (
-        empty((kernel.integer_matrix.packed_weight_size(*codes.shape),), INT8),
-        empty((len(x), len(codes)), x.dtype),
-    )
-    kernel.integer_matrix.pack_weight(np.ascontiguousarray(codes), panels)
-    kernel.integer_matrix.product(x, panels, np.ascontiguousarray(scale[:, 0]), bias, y)
+    y = empty((len(x), len(codes)), x.dtype)
+    kernel.integer_matrix.product(x, np.ascontiguousarray(codes), np.ascontiguousarray(scale), bias, y)
     return y

@@ -114,6 +114,9 @@ cdef void quantize_in_parallel(
 ) noexcept nogil:
     cdef int threads = threads_for(2.0 * rows * size), thread
     cdef Py_ssize_t first
+    if threads == 1:
+        quantize_range(a, 0, rows, size, quantized)
+        return
     for thread in prange(threads, num_threads=threads):
         first = rows * thread // threads
         quantize_range(a, first, rows * (thread + 1) // threads, size, quantized + first * quantized_row_bytes(size))

@@ -9,7 +9,8 @@ goes through the float product's epilogue. The integers are exact, so they are t
 the work is divided.
 
 With many rows, each thread takes a block of them, quantises it into its own cache, and multiplies it with the whole
-weight. With few, the time goes into fetching the weight, so the threads divide its panels.
+weight. With few, the time goes into fetching the weight, so the threads divide its panels. A weight that is used
+only once is not packed as a whole: a thread packs each panel just before it needs it, in its own cache.
 """
 
 from cython.parallel cimport prange
@@ -53,6 +54,7 @@ cdef bint supports_vnni = has_vnni(), uses_vnni = supports_vnni
 cdef struct IntegerProduct:
     Activations a
     IntegerWeight b
+    const int8_t* unpacked  # the weight as (n, k), if `b` has no panels
     Destination c
     Py_ssize_t m, n, k
     Epilogue epilogue
@@ -105,7 +107,7 @@ cdef void finish_tile(
 
 cdef void multiply_panels(
     const IntegerProduct* p, const uint8_t* a, Py_ssize_t top, Py_ssize_t rows, Py_ssize_t first, Py_ssize_t end,
-    real* c
+    real* c, int8_t* own_panel
 ) noexcept nogil:
     """Quantised rows, times the panels from `first` to `end`. `a` and `c` are at row `top` of the whole."""
     cdef int32_t sums[MOST_ROWS * COLUMNS]
@@ -119,8 +121,12 @@ cdef void multiply_panels(
     cdef unsigned state = flush_denormals()
     ahead.step = min(<Py_ssize_t>CACHE_LINE, ceil_div(GROUP_BYTES, ceil_div(rows, MOST_ROWS)))
     for index in range(first, end):
-        panel, column, row = p.b.panels + index * size, index * COLUMNS, 0
-        ahead.at, width = panel + size, min(<Py_ssize_t>COLUMNS, p.n - column)
+        row, column, width = 0, index * COLUMNS, min(<Py_ssize_t>COLUMNS, p.n - index * COLUMNS)
+        if p.unpacked:
+            pack_panel(p.unpacked + column * p.k, width, p.k, own_panel)
+            panel, ahead.at = own_panel, p.unpacked + (column + width) * p.k
+        else:
+            panel, ahead.at = p.b.panels + index * size, p.b.panels + (index + 1) * size
         if not p.vnni:
             dots = IN_PARTS if p.a.grid and p.b.panels[place_of_flag(index, p.n, p.k)] else BY_PAIRS
         while row < rows:
@@ -144,10 +150,15 @@ cdef inline Py_ssize_t workspace_bytes(const IntegerProduct* p, Py_ssize_t rows)
     return rows * p.a_step + (round_up(rows * p.n * sizeof(real), CACHE_LINE) if p.c.quantized else 0)
 
 
+cdef inline Py_ssize_t own_panel_bytes(const IntegerProduct* p) noexcept nogil:
+    return round_up(panel_bytes(p.k), CACHE_LINE) if p.unpacked else 0
+
+
 cdef void multiply_row_ranges(const IntegerProduct* p, WorkQueues* work, int thread, uint8_t* workspace) noexcept nogil:
     cdef Py_ssize_t first, end, top, rows
     cdef const uint8_t* a = workspace
     cdef real* c = <real*>(workspace + BLOCK_ROWS * p.a_step)
+    cdef int8_t* own_panel = <int8_t*>workspace + workspace_bytes(p, BLOCK_ROWS)
     while pop_or_steal(work, thread, &first, &end):
         for top from first <= top < end by BLOCK_ROWS:
             rows = min(<Py_ssize_t>BLOCK_ROWS, end - top)
@@ -157,13 +168,13 @@ cdef void multiply_row_ranges(const IntegerProduct* p, WorkQueues* work, int thr
                 a = p.a.quantized + top * p.a_step
             if p.c.floats:
                 c = p.c.floats + top * p.n
-            multiply_panels(p, a, top, rows, 0, ceil_div(p.n, COLUMNS), c)
+            multiply_panels(p, a, top, rows, 0, ceil_div(p.n, COLUMNS), c, own_panel)
             if p.c.quantized:
                 quantize_rows(c, rows, p.n, p.c.quantized + top * quantized_row_bytes(p.n))
 
 
 cdef int divide_rows(const IntegerProduct* p, int threads) except -1 nogil:
-    cdef Py_ssize_t room = workspace_bytes(p, BLOCK_ROWS)
+    cdef Py_ssize_t room = workspace_bytes(p, BLOCK_ROWS) + own_panel_bytes(p)
     cdef uint8_t* workspace = <uint8_t*>acquire(threads, room)
     cdef WorkQueues work
     cdef int thread
@@ -175,40 +186,50 @@ cdef int divide_rows(const IntegerProduct* p, int threads) except -1 nogil:
 
 
 cdef void multiply_panel_ranges(
-    const IntegerProduct* p, WorkQueues* work, int thread, const uint8_t* a, real* c
+    const IntegerProduct* p, WorkQueues* work, int thread, const uint8_t* a, real* c, int8_t* own_panel
 ) noexcept nogil:
     cdef Py_ssize_t first, end
     while pop_or_steal(work, thread, &first, &end):
-        multiply_panels(p, a, 0, p.m, first, end, c)
+        multiply_panels(p, a, 0, p.m, first, end, c, own_panel)
 
 
 cdef int divide_panels(const IntegerProduct* p, int threads) except -1 nogil:
-    cdef uint8_t* workspace = <uint8_t*>acquire(1, workspace_bytes(p, p.m))
+    cdef uint8_t* workspace = <uint8_t*>acquire(1, workspace_bytes(p, p.m) + threads * own_panel_bytes(p))
+    cdef int8_t* own_panels = <int8_t*>workspace + workspace_bytes(p, p.m)
     cdef const uint8_t* a = p.a.quantized if p.a.quantized else workspace
     cdef real* c = p.c.floats if p.c.floats else <real*>(workspace + p.m * p.a_step)
     cdef Activations result = Activations(c, p.n, NULL, NULL)
+    cdef Py_ssize_t panels = ceil_div(p.n, COLUMNS)
     cdef WorkQueues work
     cdef int thread
     if p.a.floats:
         quantize_in_parallel(&p.a, p.m, p.k, workspace)
-    partition(&work, ceil_div(p.n, COLUMNS), max(SMALLEST_RANGE // (max(p.m, MOST_ROWS) * p.k * COLUMNS), 1), threads)
-    for thread in prange(threads, num_threads=threads):
-        multiply_panel_ranges(p, &work, thread, a, c)
+    if threads == 1:
+        multiply_panels(p, a, 0, p.m, 0, panels, c, own_panels)
+    else:
+        partition(&work, panels, max(SMALLEST_RANGE // (max(p.m, MOST_ROWS) * p.k * COLUMNS), 1), threads)
+        for thread in prange(threads, num_threads=threads):
+            multiply_panel_ranges(p, &work, thread, a, c, own_panels + thread * own_panel_bytes(p))
     if p.c.quantized:
         quantize_in_parallel(&result, p.m, p.n, p.c.quantized)
     release(workspace)
     return 0
 
 
+cdef int divide(const IntegerProduct* p) except -1 nogil:
+    cdef double m = p.m, n = p.n, k = p.k
+    # In elements of a pointwise pass: the multiply-adds, the weight's bytes, and a pass over each of a and c.
+    cdef int threads = threads_for(m * n * k / 16 + n * k / (2 if p.unpacked else 8) + m * (k + n))
+    if p.m <= BLOCK_ROWS * threads and p.n >= COLUMNS * threads:
+        return divide_panels(p, threads)
+    return divide_rows(p, threads)
+
+
 cdef int multiply_integers(
     Activations a, IntegerWeight b, Destination c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue
 ) except -1 nogil:
-    cdef IntegerProduct p = IntegerProduct(a, b, c, m, n, k, epilogue, uses_vnni, quantized_row_bytes(k))
-    # In elements of a pointwise pass: the multiply-adds, the weight's bytes, and a pass over each of a and c.
-    cdef int threads = threads_for(<double>m * n * k / 16 + <double>n * k / 8 + <double>m * (k + n))
-    if m <= BLOCK_ROWS * threads and n >= COLUMNS * threads:
-        return divide_panels(&p, threads)
-    return divide_rows(&p, threads)
+    cdef IntegerProduct p = IntegerProduct(a, b, NULL, c, m, n, k, epilogue, uses_vnni, quantized_row_bytes(k))
+    return divide(&p)
 
 
 def use_vnni(bint wanted):
@@ -227,11 +248,11 @@ def pack_weight(const int8_t[:, ::1] weight, int8_t[::1] panels):
     cdef Py_ssize_t outputs = weight.shape[0], inputs = weight.shape[1], index
     require(0 < inputs <= MAX_INTEGER_DEPTH and panels.shape[0] == packed_bytes(outputs, inputs))
     cdef int threads = threads_for(outputs * inputs / 4.0)
+    cdef int8_t* panel
     for index in prange(ceil_div(outputs, COLUMNS), nogil=True, schedule="static", num_threads=threads):
-        panels[place_of_flag(index, outputs, inputs)] = pack_panel(
-            &weight[index * COLUMNS, 0], min(<Py_ssize_t>COLUMNS, outputs - index * COLUMNS), inputs,
-            &panels[index * panel_bytes(inputs)],
-        )
+        panel = &panels[index * panel_bytes(inputs)]
+        pack_panel(&weight[index * COLUMNS, 0], min(<Py_ssize_t>COLUMNS, outputs - index * COLUMNS), inputs, panel)
+        panels[place_of_flag(index, outputs, inputs)] = is_unsafe_for_8_bits(panel, inputs)
 
 
 def unpack_weight(const int8_t[::1] panels, int8_t[:, ::1] weight):
@@ -243,17 +264,20 @@ def unpack_weight(const int8_t[::1] panels, int8_t[:, ::1] weight):
                 weight[j, k] = panels[j // COLUMNS * panel_bytes(inputs) + place_in_panel(j % COLUMNS, k)]
 
 
-def product(const real[:, ::1] x, const int8_t[::1] panels, const real[::1] scales, const real[::1] bias, real[:, ::1] y):
-    """y = x weight' + bias, for a weight from `pack_weight` and its `scales`. `bias` may be None."""
-    cdef Py_ssize_t m = x.shape[0], n = scales.shape[0], k = x.shape[1]
-    require(0 < k <= MAX_INTEGER_DEPTH and panels.shape[0] == packed_bytes(n, k) > 0)
+def product(
+    const real[:, ::1] x, const int8_t[:, ::1] weight, const real[:, ::1] scales, const real[::1] bias, real[:, ::1] y
+):
+    """y = x (weight * scales)' + bias, for a weight that is not packed. `bias` may be None."""
+    cdef Py_ssize_t m = x.shape[0], n = weight.shape[0], k = x.shape[1]
+    require(0 < k == weight.shape[1] <= MAX_INTEGER_DEPTH and scales.shape[0] == n and scales.shape[1] == 1)
     require(y.shape[0] == m and y.shape[1] == n and (bias is None or bias.shape[0] == n))
-    cdef Epilogue epilogue = no_epilogue(False)
+    if m == 0 or n == 0:
+        return
+    cdef IntegerProduct p = IntegerProduct(
+        Activations(&x[0, 0], k, NULL, NULL), IntegerWeight(NULL, &scales[0, 0], NULL), &weight[0, 0],
+        Destination(&y[0, 0], NULL), m, n, k, no_epilogue(False), uses_vnni, quantized_row_bytes(k),
+    )
     if bias is not None:
-        epilogue.bias = &bias[0]
-    if m:
-        with nogil:
-            multiply_integers(
-                Activations(&x[0, 0], k, NULL, NULL), IntegerWeight(&panels[0], &scales[0], NULL),
-                Destination(&y[0, 0], NULL), m, n, k, epilogue,
-            )
+        p.epilogue.bias = &bias[0]
+    with nogil:
+        divide(&p)

@@ -79,17 +79,18 @@ cdef inline Py_ssize_t place_in_panel(Py_ssize_t column, Py_ssize_t k) noexcept 
     return (1 + k // GROUP) * GROUP_BYTES + column * GROUP + k % GROUP
 
 
-cdef bint pack_panel(const int8_t* weight, Py_ssize_t width, Py_ssize_t inputs, int8_t* panel) noexcept nogil:
-    """Return whether codes of 8 bits could overflow with it."""
+cdef void pack_panel(const int8_t* weight, Py_ssize_t width, Py_ssize_t inputs, int8_t* panel) noexcept nogil:
     cdef Py_ssize_t block_width = width - width % 4, block_depth = inputs - inputs % (4 * GROUP), j, k
+    cdef int8_t* target
     cdef words sums[TILE_VECTORS]
-    cdef words weights, unsafe = splat_word(0)
+    cdef words weights
     cdef int v
     if width < COLUMNS or inputs % GROUP:
         memset(panel, 0, panel_bytes(inputs))
     for j in range(0, block_width, 4):
+        target = panel + place_in_panel(j, 0)
         for k from 0 <= k < block_depth by 4 * GROUP:
-            transpose_groups(weight + j * inputs + k, inputs, panel + place_in_panel(j, k), GROUP_BYTES)
+            transpose_groups(weight + j * inputs + k, inputs, target + k * COLUMNS, GROUP_BYTES)
     for j in range(width):
         for k in range(block_depth if j < block_width else 0, inputs):
             panel[place_in_panel(j, k)] = weight[j * inputs + k]
@@ -97,11 +98,17 @@ cdef bint pack_panel(const int8_t* weight, Py_ssize_t width, Py_ssize_t inputs, 
         sums[v] = splat_word(0)
     for k from 0 <= k < inputs by GROUP:
         for v in range(TILE_VECTORS):
-            weights = load_words(panel + place_in_panel(v * WORDS, k))
+            weights = load_words(panel + place_in_panel(v * WORDS, 0) + k * COLUMNS)
             sums[v] = add_dots(sums[v], splat_word(0x01010101), weights, False)
-            unsafe |= unsafe_pairs(weights)
     for v in range(TILE_VECTORS):
         store_words(panel + v * sizeof(words), sums[v])
+
+
+cdef bint is_unsafe_for_8_bits(const int8_t* panel, Py_ssize_t inputs) noexcept nogil:
+    cdef words unsafe = splat_word(0)
+    cdef Py_ssize_t at
+    for at from GROUP_BYTES <= at < panel_bytes(inputs) by sizeof(words):
+        unsafe |= unsafe_pairs(load_words(panel + at))
     return any_word(unsafe)
 
 

@@ -26,7 +26,7 @@ def packed(kernel, weight):
 
 def multiply(kernel, x, weight, scales):
     y = np.empty((len(x), len(weight)), x.dtype)
-    kernel.product(x, packed(kernel, weight), scales, None, y)
+    kernel.product(x, weight, scales[:, None], None, y)
     return y
 
 
