@@ -53,7 +53,7 @@ cdef inline Py_ssize_t locate(const Fold* fold, Py_ssize_t task, Py_ssize_t* cou
 
 
 cdef inline real row_max(readable x, Py_ssize_t start, Py_ssize_t length) noexcept nogil:
-    """It may miss a NaN, which reaches the result through the exponential."""
+    """The largest entry. It may miss a NaN, which still reaches the softmax through the exponential."""
     cdef real best = -INF
     cdef vec a = splat(-INF), b = splat(-INF)
     cdef Py_ssize_t i, whole = length - length % (2 * LANES)
@@ -70,7 +70,7 @@ cdef inline real row_max(readable x, Py_ssize_t start, Py_ssize_t length) noexce
 cdef inline void long_rows(
     readable x, writable y, Py_ssize_t at, Py_ssize_t rows, Py_ssize_t length, bint logarithm
 ) noexcept nogil:
-    """At most one block of them."""
+    """The softmax of at most one block of rows, each taken along memory."""
     cdef real highest[MOST_ROWS]
     cdef real terms[MOST_ROWS]
     cdef Py_ssize_t i, j
@@ -121,7 +121,7 @@ cdef void columns(
 cdef inline void short_rows(
     readable x, writable y, Py_ssize_t at, Py_ssize_t rows, Py_ssize_t length, bint logarithm
 ) noexcept nogil:
-    """At most TRANSPOSED of them. The last is repeated to fill a whole vector."""
+    """The softmax of at most TRANSPOSED rows, with one row in each lane. The last is repeated to fill a vector."""
     cdef real given[SHORT_ROW * TRANSPOSED]
     cdef real result[SHORT_ROW * TRANSPOSED]
     cdef Py_ssize_t width = round_up(rows, LANES), i, j
@@ -166,14 +166,14 @@ cdef void run_forward(Fold fold, readable x, writable y) noexcept nogil:
 
 
 cdef void softmax_rows(const real* x, real* y, Py_ssize_t rows, Py_ssize_t length, bint logarithm) noexcept nogil:
-    """On the calling thread. `y` may be `x`, unless `logarithm`."""
+    """The softmax of each row of a matrix, on the calling thread. `y` may be `x`, unless `logarithm`."""
     any_rows(x, y, 0, rows, length, logarithm)
 
 
 cdef void softmax_folded(
     const real* x, real* y, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t inner, bint logarithm
 ) noexcept nogil:
-    """On as many threads as the size repays. `y` may be `x`, unless `logarithm`."""
+    """The softmax over the middle axis, in parallel if the array is large. `y` may be `x`, unless `logarithm`."""
     run_forward(plan(outer, length, inner, logarithm), x, y)
 
 
@@ -250,7 +250,7 @@ cdef void backward_views(Fold fold, const real[::1] y, const real[::1] dy, real[
 
 
 def forward(cnp.ndarray scores not None, int axis, bint logarithm):
-    """Along an axis of a dense array."""
+    """The softmax, or its logarithm, along one axis of a dense array."""
     cdef cnp.npy_intp sizes[3]
     fold_sizes(scores, axis, sizes)
     result = empty_like(scores)
@@ -268,7 +268,7 @@ def forward(cnp.ndarray scores not None, int axis, bint logarithm):
 
 
 def backward(cnp.ndarray output not None, cnp.ndarray gradient not None, int axis, bint logarithm):
-    """Both arrays are dense in one layout."""
+    """The gradient of `forward`. `output` and `gradient` are dense, with the same layout."""
     cdef cnp.npy_intp sizes[3]
     require(same_layout(output, gradient))
     fold_sizes(output, axis, sizes)

@@ -72,7 +72,7 @@ cdef double total_weight(
 
 
 def negative_log_likelihood(input, const Py_ssize_t[::1] labels, const real[::1] weights, double divisor):
-    """The total over `divisor` or, if that is 0, over the sum of the labels' weights."""
+    """The sum of the losses, divided by `divisor` or, if that is 0, by the sum of the labels' weights."""
     cdef const real[:, :, ::1] x = folded(<cnp.ndarray?>input, 1, False)
     cdef double weight = total_weight(x, labels, weights), loss = 0
     cdef Py_ssize_t inner = x.shape[2], chosen, i, j
@@ -86,7 +86,7 @@ def negative_log_likelihood(input, const Py_ssize_t[::1] labels, const real[::1]
 
 
 cdef inline void scale_row(real* row, Py_ssize_t count, real factor) noexcept nogil:
-    """Through a pointer: a view's middle axis has a stride that the compiler cannot know, and would not vectorise."""
+    """row *= factor, on a pointer: the compiler cannot know that a view's middle axis is contiguous here."""
     cdef Py_ssize_t i
     for i in range(count):
         row[i] *= factor
@@ -96,7 +96,10 @@ cdef void spread_shares(
     const Py_ssize_t[::1] labels, const real* shares, bint through_softmax, real[:, :, ::1] dx, Py_ssize_t first,
     Py_ssize_t end
 ) noexcept nogil:
-    """A share is what one label counts for in the loss. If `through_softmax`, dx holds the probabilities."""
+    """Write the gradient of the samples from `first` to `end`.
+
+    `shares` has the weight of each label in the loss. If `through_softmax`, dx holds the probabilities to begin with.
+    """
     cdef Py_ssize_t classes = dx.shape[1], inner = dx.shape[2], i, at, c, j
     cdef real share
     cdef unsigned state = flush_denormals()  # a confident model's other probabilities are that small

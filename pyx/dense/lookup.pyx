@@ -66,7 +66,7 @@ def gather(const real[:, :] table, const Py_ssize_t[::1] indices, real[:, ::1] o
 cdef void add_row(
     const real* source, Py_ssize_t source_step, real factor, real* target, Py_ssize_t target_step, Py_ssize_t width
 ) noexcept nogil:
-    """Through pointers: the compiler cannot vectorise along a view whose stride it does not know."""
+    """target += factor * source, on pointers: the compiler cannot vectorise along a view of unknown stride."""
     cdef Py_ssize_t j
     if source_step == 1 and target_step == 1:
         for j in range(width):
@@ -181,7 +181,10 @@ def limit_norms(real[:, :] table, const Py_ssize_t[::1] indices, double limit, d
 
 
 def normalize_features(real[:, :] table, const Py_ssize_t[::1] keys, real[::1] values, bint train):
-    """In place. A key's row starts with its largest magnitude so far, the inverse of that, a mark, and a shift."""
+    """IndexLinear's scaling of each value by the largest magnitude that its key has had, in place.
+
+    A key's row of `table` starts with that magnitude, its inverse, a mark, and a shift.
+    """
     cdef Py_ssize_t i, key
     cdef real size
     require(table.shape[1] >= 4 and keys.shape[0] == values.shape[0])

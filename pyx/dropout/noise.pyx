@@ -19,7 +19,7 @@ ctypedef void (*Distribution)(
 
 
 cdef inline uint64_t block_key(uint64_t key, uint64_t block) noexcept nogil:
-    """SplitMix64."""
+    """The key of one block's random stream, by the SplitMix64 hash."""
     key += (block + 1) * 0x9e3779b97f4a7c15ULL
     key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9ULL
     key = (key ^ (key >> 27)) * 0x94d049bb133111ebULL
@@ -51,12 +51,12 @@ cdef inline void fill_bernoulli(
 cdef void draw_bernoulli(
     real* out, Py_ssize_t count, uint64_t key, uint64_t block, double chance, real value
 ) noexcept nogil:
-    """On the calling thread. Each `block` of a key has a stream of its own."""
+    """Fill `out` on the calling thread, from the stream that `key` and `block` choose."""
     fill_bernoulli(out, 0, count, key, block, chance, value)
 
 
 cdef inline real fraction(int32_t bits) noexcept nogil:
-    """Above 0 and at most 1."""
+    """31 random bits as a uniform number above 0 and at most 1."""
     return (<real>bits + HALF) * <real>(1.0 / 2147483648.0)
 
 

@@ -72,7 +72,7 @@ cdef class Normalization(AlongAxis):
 
 @cython.final
 cdef class NormalizeRows(Normalization):
-    """`bias` may be None."""
+    """Layer normalisation of each row or, unless `centred`, RMS normalisation. `bias` may be None."""
 
     cdef bint centred
 
@@ -91,7 +91,7 @@ cdef class NormalizeRows(Normalization):
 
 @cython.final
 cdef class NormalizeGroups(Normalization):
-    """`sides` are the samples, channels and positions. Unless `planar`, the channels are innermost."""
+    """Group normalisation. `sides` are (samples, channels, positions), channels-last unless `planar`."""
 
     cdef Py_ssize_t groups
     cdef bint planar
@@ -128,7 +128,7 @@ cdef void transpose_block(
 
 @cython.final
 cdef class Transpose(AlongAxis):
-    """To (outer, inner, length)."""
+    """Swaps the last two axes, which gives (outer, inner, length)."""
 
     def __init__(self, x, y, sides):
         self.connect(x, y, sides, False)

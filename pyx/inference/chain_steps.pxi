@@ -68,7 +68,7 @@ cdef inline bint is_one_run(const Walk* walk, const Cursor* cursor, Py_ssize_t c
 cdef inline void copy_run(
     real* target, Py_ssize_t target_step, const real* source, Py_ssize_t source_step, Py_ssize_t count
 ) noexcept nogil:
-    """The common steps have loops of their own, which the compiler vectorises."""
+    """A strided copy. The common strides have loops of their own, which the compiler vectorises."""
     cdef Py_ssize_t i
     cdef real value = source[0]
     if target_step == 1 and source_step == 0:
@@ -113,7 +113,7 @@ cdef Py_ssize_t period_of(const Walk* walk) noexcept nogil:
 
 @cython.final
 cdef class Chain(Step):
-    """Without links, it copies its one input."""
+    """Computes its links, block by block. Without any, it copies its one input."""
 
     cdef Walk* inputs
     cdef Link* links

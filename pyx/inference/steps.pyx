@@ -13,7 +13,7 @@ from ..tensors cimport Address, Cursor, Tensor, Walk, locate, next_run, run_leng
 from ..threads cimport threads_for
 from .common cimport ceil_div, require, round_up, scratch
 from .loops cimport MAX_OPERANDS, MAX_SETTINGS, Function, Loop, find
-from .simd cimport LANES, ONE, real
+from .simd cimport LANES, real
 
 cnp.import_array()
 
@@ -21,7 +21,7 @@ cdef Address NOWHERE = Address(0, 0)
 
 
 cdef inline real* floats(Address address, char** buffers) noexcept nogil:
-    """NULL for NOWHERE."""
+    """The pointer that an address stands for in this run, or NULL for NOWHERE."""
     return <real*>locate(address, buffers)
 
 

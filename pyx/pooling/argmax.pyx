@@ -1,4 +1,4 @@
-"""Pooling whose indices each plane finds by a rule of its own, and moving values by indices' positions.
+"""k-max and fractional max pooling, which have no regular windows, and gathering and scattering by saved indices.
 
 Arrays are (batch, positions, channels).
 """
@@ -12,6 +12,9 @@ from ..threads cimport threads_for
 from .common cimport require, round_up, store_up_to
 from .lanes cimport add_tags, if_wins, load_from, load_tags, tag
 from .simd cimport INF, LANES, SINGLE, ZERO, real, real_bits, splat, vec
+
+cdef enum:
+    GAP = 32  # elements between the threads' scratch, so that they share no pair of cache lines
 
 
 cdef int check(const real[:, :, ::1] whole, const real[:, :, ::1] part, const real_bits[:, :, ::1] indices) except -1:
@@ -103,7 +106,7 @@ def largest(const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_b
     """The largest values along the middle axis, as many as `y` holds, in their original order."""
     check(x, y, indices)
     require(y.shape[1] <= x.shape[1])
-    cdef Py_ssize_t length = x.shape[1], channels = x.shape[2], room = length + 32, task, n, c
+    cdef Py_ssize_t length = x.shape[1], channels = x.shape[2], room = length + GAP, task, n, c
     cdef int threads = threads_of(x, 16)
     cdef real_bits* ranks = <real_bits*>acquire(threads * room, sizeof(real_bits))
     for task in prange(x.shape[0] * channels, nogil=True, schedule="static", num_threads=threads):
@@ -155,7 +158,7 @@ def fractional(
     const real[:, :, ::1] x not None, real[:, :, ::1] y not None, real_bits[:, :, ::1] indices not None,
     const double[:, ::1] samples not None, sizes, outputs, kernel,
 ):
-    """Each item of the batch is one plane, with a sample in [0, 1] for each of its three axes."""
+    """Fractional max pooling. Each item of the batch is one plane, with a sample in [0, 1] for each of 3 axes."""
     check(x, y, indices)
     cdef Fractions f
     cdef Py_ssize_t n, a

@@ -120,7 +120,7 @@ cdef int sum_middle_axis(
 ) except -1 nogil:
     cdef Py_ssize_t width = task_size(STRIP, inner), i, piece, j
     cdef Sum job = Sum(length, inner, width, ceil_div(inner, width), 1, NULL, factor, accumulate)
-    # It counts as more work than it is: what was written in parallel lies in several cores' caches.
+    # Threads pay off early here: an input that was written in parallel lies in several cores' caches.
     cdef int threads = threads_for(1.5 * outer * length * inner), thread
     cdef double* totals
     if 0 < outer * ceil_div(inner, STRIP) < ENOUGH_TASKS:

@@ -17,7 +17,7 @@ cdef enum:
 
 
 cdef inline real better(real best, real x) noexcept nogil:
-    """NaN beats everything."""
+    """The larger of the two, where NaN counts as larger than any number."""
     return x if (x > best) | (x != x) else best
 
 
@@ -188,7 +188,7 @@ cdef inline void add_rows(
     real[:, :, ::1] dx, const Py_ssize_t[::1] indices, const real[:, :, ::1] dy, Py_ssize_t n, Py_ssize_t first,
     Py_ssize_t end
 ) noexcept nogil:
-    """Only into the rows from `first` to `end`."""
+    """The part of `add_taken` that goes into the rows from `first` to `end`."""
     cdef Py_ssize_t k, j, row
     for k in range(indices.shape[0]):
         row = indices[k]

@@ -107,7 +107,7 @@ cdef bint continues(Target a, Target b) noexcept:
 cdef inline void combine_vectors(
     const real* x, const Tap* taps, Py_ssize_t count, Py_ssize_t step, real* y, Py_ssize_t width, Py_ssize_t vectors
 ) noexcept nogil:
-    """Up to four vectors at a time. The last ones overlap those before them, where they do not come out even."""
+    """`combine`, up to four vectors at a time. If `width` is no multiple, the last overlap those before them."""
     cdef Py_ssize_t j = 0, last = width - vectors * LANES, k, v
     cdef vec totals[4]
     while True:
@@ -147,7 +147,7 @@ cdef inline void combine(
 
 
 cdef inline vec next_targets(const Table* table, const real* x, Py_ssize_t at) noexcept nogil:
-    """A vector of single elements, each with taps of its own."""
+    """One vector of targets from `at` on, where `inner` is 1: each lane gathers its own taps."""
     cdef vec total = splat(ZERO), weights
     cdef Py_ssize_t _
     for _ in range(table.most_taps):
@@ -240,7 +240,7 @@ def apply(
     const real[:, :, ::1] x not None, real[:, :, ::1] y not None, Map frames not None, Map lines not None,
     Map columns not None,
 ):
-    """The arrays are (batch, pixels, inner)."""
+    """Map x to y along the three axes. Both arrays are (batch, pixels, inner)."""
     require(x.shape[0] == y.shape[0] > 0 and x.shape[2] == y.shape[2] > 0)
     require(x.shape[1] == <double>frames.table.sources * lines.table.sources * columns.table.sources)
     require(y.shape[1] == <double>frames.table.length * lines.table.length * columns.table.length)
@@ -249,7 +249,7 @@ def apply(
 
 
 def shuffle(const real[:, :, :, :, :, :] x not None, real[:, :, :, :, :, :] y not None):
-    """Copy, in the order of the axes. The general element-wise loops are slow where short runs interleave."""
+    """y = x, with the loops in the order of the axes: the element-wise kernel is slow where short runs interleave."""
     cdef Py_ssize_t task, a, b, c, d, e, size = 1
     for a in range(6):
         require(x.shape[a] == y.shape[a] > 0)

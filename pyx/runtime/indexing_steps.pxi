@@ -18,7 +18,7 @@ cdef inline int64_t from_start(int64_t index, Py_ssize_t length) noexcept nogil:
 
 
 cdef inline void copy_bytes(char* target, const char* source, Py_ssize_t count) noexcept nogil:
-    """With a size that the compiler knows, one element is a move and not a call."""
+    """memcpy, which for the size of one element compiles to a move and not a call."""
     if count == 4:
         memcpy(target, source, 4)
     elif count == 1:

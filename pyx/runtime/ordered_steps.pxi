@@ -19,7 +19,7 @@ cdef ElementType number_type(Tensor tensor) except *:
 
 
 cdef inline double of_floats(TypedFunction function, double a, double b) noexcept nogil:
-    """NaN wins every comparison."""
+    """The sum, product, maximum or minimum of two numbers. The last two give NaN if either is NaN."""
     if function == ADD or function == MULTIPLY:
         return a + b if function == ADD else a * b
     return b if b != b or (b > a if function == MAXIMUM else b < a) else a

@@ -27,7 +27,7 @@ def dense(Py_ssize_t buffer, Py_ssize_t offset, tuple shape, tuple order, cnp.dt
 
 
 def like(cnp.ndarray array not None, Py_ssize_t buffer=0):
-    """With buffer 0, this very array. Otherwise whatever array of the same layout is given as that buffer."""
+    """A tensor with the layout of `array`: in buffer 0 it is that very array, and in another it starts the buffer."""
     cdef Tensor tensor = dense(buffer, 0, (<object>array).shape, None, array.dtype, None if buffer else array)
     cdef int axis
     if not buffer:
@@ -45,7 +45,7 @@ cdef class Tensor:
 
     @property
     def strides(self):
-        """In elements."""
+        """The strides, counted in elements."""
         return tuple([self.steps[axis] for axis in range(self.ndim)])
 
     @property
@@ -56,7 +56,8 @@ cdef class Tensor:
     cdef Tensor twin(self):
         cdef Tensor twin = Tensor.__new__(Tensor)
         cdef int axis
-        twin.start, twin.ndim, twin.size, twin.dtype, twin.owner = self.start, self.ndim, self.size, self.dtype, self.owner
+        twin.start, twin.ndim, twin.size = self.start, self.ndim, self.size
+        twin.dtype, twin.owner = self.dtype, self.owner
         for axis in range(self.ndim):
             twin.sizes[axis], twin.steps[axis] = self.sizes[axis], self.steps[axis]
         return twin
@@ -97,7 +98,7 @@ cdef class Tensor:
         return view
 
     def reshape(self, tuple shape not None):
-        """None where the strides do not allow a view."""
+        """A view of another shape, or None if the strides do not allow one."""
         cdef Tensor view = dense(self.start.buffer, self.start.offset, shape, None, self.dtype, self.owner)
         cdef int axis, own = self.ndim
         cdef Py_ssize_t left = 1, step = 1  # of the run of evenly spaced elements that the new axes are cut from
@@ -118,7 +119,7 @@ cdef class Tensor:
         return view
 
     cpdef tuple order(self):
-        """Axes of one element, or with no distance between their elements, keep their places."""
+        """The axes from the outermost in memory. Those of size 1 or stride 0 keep their places."""
         cdef list places = [axis for axis in range(self.ndim) if self.sizes[axis] > 1 and self.steps[axis]]
         cdef list order = list(range(self.ndim))
         for place, (_, axis) in zip(places, sorted([(-abs(self.steps[axis]), axis) for axis in places])):

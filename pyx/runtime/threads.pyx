@@ -89,7 +89,7 @@ def get_count():
 
 
 def next_count():
-    """What a large kernel would get now."""
+    """The number of threads that a large kernel would get now."""
     return team_size()
 
 

@@ -89,7 +89,7 @@ cdef void copy_run(
 
 
 cdef inline int64_t truncated(double x) noexcept nogil:
-    """What x86 gives for NaN and for numbers out of range, which C leaves undefined."""
+    """x rounded towards 0. For NaN and numbers out of range, which C leaves undefined, it is what x86 gives."""
     return <int64_t>x if fabs(x) < 2.0**63 else INT64_MIN
 
 
@@ -145,7 +145,7 @@ cdef inline int64_t divided(TypedFunction function, int64_t a, int64_t b) noexce
 
 
 cdef inline int64_t of_integers(TypedFunction function, int64_t a, int64_t b) noexcept nogil:
-    """Overflow wraps around, which C promises for unsigned numbers alone."""
+    """`function` of two integers. They are cast to unsigned, since C lets only those wrap around."""
     if function == ADD:
         return <int64_t>(<uint64_t>a + <uint64_t>b)
     if function == SUBTRACT:
@@ -318,7 +318,7 @@ cdef class Typed(Step):
         return apply_typed(self, <double*>blocks[first], blocks, count)
 
     cdef Py_ssize_t run_block(self, char** buffers, Py_ssize_t start) noexcept nogil:
-        """Return the position of the first element that is refused, or else the size."""
+        """Compute the block at `start`. Return 1 if an element is refused."""
         cdef Wide stack[TYPED_TARGET + 1][TYPED_BLOCK_WORDS]
         cdef char* blocks[TYPED_TARGET + 1]
         cdef Py_ssize_t count = min(self.block, self.size - start), done

@@ -184,7 +184,7 @@ cdef inline real binary_threshold_gradient(real _y, real _dy, setting _limit) no
     return ZERO
 
 
-# Rectifiers that are not of that form.
+# Rectifiers that take further arrays, such as learned slopes.
 
 
 cdef inline real prelu(real x, real slope) noexcept nogil:

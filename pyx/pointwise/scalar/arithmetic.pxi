@@ -26,7 +26,7 @@ cdef inline real multiply(real a, real b) noexcept nogil:
 
 
 cdef inline real outside(real x, setting low, setting high) noexcept nogil:
-    """1 or 0, so that the total counts the values out of range."""
+    """1 for a value out of range and otherwise 0, so that a sum counts them."""
     return (ONE if x < low else ZERO) + (ONE if x > high else ZERO)
 
 

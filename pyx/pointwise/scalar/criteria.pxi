@@ -38,7 +38,7 @@ cdef inline real _at_least_epsilon(real x) noexcept nogil:
 
 
 cdef inline real not_a_sign(real target) noexcept nogil:
-    """1 or 0, so that the total counts the targets other than 1 and -1."""
+    """1 for a target other than 1 and -1 and otherwise 0, so that a sum counts them."""
     return ZERO if fabs(target) == ONE else ONE
 
 

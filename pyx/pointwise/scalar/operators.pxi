@@ -68,7 +68,7 @@ cdef inline real power_base_gradient(real a, real b, real dy) noexcept nogil:
 
 
 cdef inline real power_exponent_gradient(real a, real y, real dy) noexcept nogil:
-    """Taken as 0 where the base has no logarithm."""
+    """The gradient of y = a**b with respect to b, taken as 0 where `a` has no logarithm."""
     return ZERO if a <= ZERO else dy * y * elementary.log(a)
 
 
@@ -149,7 +149,7 @@ cdef inline real hard_swish_gradient(real x, real dy) noexcept nogil:
 
 
 cdef inline real _tanh_of_softplus(real x) noexcept nogil:
-    """With one exponential. Beyond 40 the result is 1 in both float types."""
+    """tanh(log(1 + exp(x))) with one exponential. Beyond 40 it is 1 in both float types."""
     cdef real e = elementary.exp(<real>40 if x > <real>40 else x)
     cdef real n = e * (e + TWO)
     return n / (n + TWO)

@@ -2,7 +2,7 @@
 
 
 cdef inline real whole_power(real x, setting p) noexcept nogil:
-    """For |p| below 16."""
+    """x**p by repeated squaring, for a whole p with |p| below 16."""
     cdef int bits = <int>fabs(p)
     cdef real y = x if bits & 8 else ONE
     y *= y * (x if bits & 4 else ONE)
@@ -13,12 +13,12 @@ cdef inline real whole_power(real x, setting p) noexcept nogil:
 
 
 cdef inline real real_power(real x, setting p, setting of_minus_one) noexcept nogil:
-    """For any p but 0. `of_minus_one` is the power of -1, which is NaN unless p is whole."""
+    """x**p for any p but 0. `of_minus_one` is (-1)**p, which is NaN unless p is whole."""
     return elementary.exp(p * elementary.log(fabs(x))) * (of_minus_one if x < ZERO else ONE)
 
 
 cdef inline real whole_power_gradient(real x, real dy, setting p, setting lowered) noexcept nogil:
-    """`lowered` is p - 1, or 0 where p is."""
+    """dy p x**(p - 1). `lowered` is that exponent, but 0 for a p of 0, whose slope is 0 even at x = 0."""
     return dy * p * whole_power(x, lowered)
 
 

@@ -6,7 +6,7 @@ cdef inline real lp_power(real x, setting power) noexcept nogil:
 
 
 cdef inline real lp_slope(real x, real dy, setting power) noexcept nogil:
-    """Zero at zero, whatever the power."""
+    """dy sign(x) |x|**power, taken as 0 at x = 0 whatever the power."""
     return dy * copysign(_magnitude_power(x, power), x)
 
 
