@@ -24,6 +24,8 @@ from .._reductions.reductions import describe_norm
 
 __all__ = ["Cosine", "CosineDistance", "Euclidean", "Kmeans", "PairwiseDistance", "WeightedEuclidean"]
 
+_SHORTEST = 1e-12  # the least length that Cosine divides by, so that a vector of zeros gives 0
+
 
 class CosineDistance(Layer):
     """The cosines between the rows of a table of two arrays, from ``([N,] D)`` to ``(N,)``; N is 1 for vectors.
@@ -103,11 +105,16 @@ class Cosine(Layer):
 
     def _forward(self, x: Array) -> Array:
         expect_features(x, self.weight.shape[1])
-        self._saved = samples, templates = Directions(rows(x), least=1e-12), Directions(self.weight, least=1e-12)
+        self._saved = samples, templates = (
+            Directions(rows(x), least=_SHORTEST),
+            Directions(self.weight, least=_SHORTEST),
+        )
         return matmul(samples.rows, templates.rows.T).reshape(*x.shape[:-1], len(self.weight))
 
     def _describe(self, x: Value) -> Value:
-        samples, templates = (v / describe_norm(v, 2, -1).maximum(1e-12) for v in (x, x.graph.constant(self.weight)))
+        samples, templates = (
+            v / describe_norm(v, 2, -1).maximum(_SHORTEST) for v in (x, x.graph.constant(self.weight))
+        )
         return op.Gemm()(samples, templates, None)
 
     def _backward(self, x: Array, dy: Array) -> Array:

@@ -23,6 +23,9 @@ from .._core.vectors import as_pair, as_vector_pair, as_vector_values
 
 __all__ = ["MM", "MV", "Bilinear", "CrossProduct", "DotProduct"]
 
+_PIECE_ELEMENTS = 1 << 20  # of a Bilinear's outer products at a time, so that they stay in the last-level cache
+_FEWEST_SAMPLES = 64  # in a piece, since each piece reads the whole weight
+
 
 def _turned(matrices: Any, transpose: bool = True) -> Any:
     return matrices.swapaxes(-1, -2) if transpose else matrices
@@ -192,7 +195,7 @@ class Bilinear(Layer):
 
     def _pieces(self, samples: int) -> Iterator[slice]:
         """Slices of the batch. The layer is a Linear on outer products, which are too large to make all at once."""
-        step = max(64, 2**20 // self.weight[0].size)
+        step = max(_FEWEST_SAMPLES, _PIECE_ELEMENTS // self.weight[0].size)
         return (slice(start, start + step) for start in range(0, samples, step))
 
     def _batch_shape(self, x: list[Any]) -> Shape:

@@ -34,6 +34,10 @@ from .._core.ownership import GRAD_INPUT, OUTPUT
 
 __all__ = ["Add", "CAdd", "CMul", "Mul", "SReLU", "Scale"]
 
+# Batch normalisation's kernels first prepare coefficients, which a small input or few uses of each do not repay.
+_MANY_USES, _LARGE = 16, 4096
+_LONG_PLANE = 32  # elements; a shorter plane does not fill the vectors of the kernel that sums planes
+
 
 def _fitted(parameter: Array, x: Array | Value) -> Array:
     """A view of `parameter` that broadcasts to the shape of `x`."""
@@ -46,7 +50,7 @@ def _fitted(parameter: Array, x: Array | Value) -> Array:
 
 def _channel_axis(parameter: Array, x: Array) -> int | None:
     """The axis of `x` along which alone the parameter varies, if each of its values is used many times."""
-    if parameter.size > 1 and parameter.size in parameter.shape and x.size >= max(16 * parameter.size, 4096):
+    if parameter.size > 1 and parameter.size in parameter.shape and x.size >= max(_MANY_USES * parameter.size, _LARGE):
         return x.ndim - parameter.ndim + parameter.shape.index(parameter.size)
     return None
 
@@ -108,7 +112,12 @@ class Scaling(Layer):
             if self.weight is not None:
                 return self._scale_channels_back(x, dy, scale, propagate)
             planes = fold(dy, self._saved[0])
-            if scale is not None and propagate and planes.shape[2] >= 32 and not self._may_overwrite_gradient(dy):
+            if (
+                scale is not None
+                and propagate
+                and planes.shape[2] >= _LONG_PLANE
+                and not self._may_overwrite_gradient(dy)
+            ):
                 dx, sums = empty_like(dy), empty(planes.shape[:2], dy.dtype)
                 kernels[dy.itemsize].shift.copy_and_sum(planes, fold(dx, self._saved[0]), sums)
                 accumulate_rows(self.gradBias.reshape(-1), sums, scale)
