@@ -52,8 +52,10 @@ def constant(name: str, array: Array, is_stored: bool = False) -> Tensor:
 class Node:
     """An input that is left out is None. An operator of another domain has that before its name, with a dot."""
 
-    #: The two branches of an If.
+    #: The two branches of an If, or the body of a Loop.
     branches: Sequence[Network] = ()
+    #: What the body of a Loop is passed in each round.
+    body_inputs: Sequence[Tensor] = ()
     #: The layer that stands for the node, once one is chosen. It is passed all the inputs.
     module: Any = None
 
@@ -109,7 +111,7 @@ class Network(NamedTuple):
     def outer_tensors(self) -> list[Tensor]:
         """What a branch reads of the networks around it, apart from constants."""
         nodes = list(self.all_nodes())
-        own = {tensor for node in nodes for tensor in node.outputs}
+        own = {tensor for node in nodes for tensor in (*node.outputs, *node.body_inputs)}
         read = [*self.outputs, *(tensor for node in nodes for tensor in node.tensors_read())]
         return [tensor for tensor in read if tensor.array is None and tensor not in own]
 

@@ -111,6 +111,8 @@ class Parser:
             ((kind, value),) = attributes.items()
             return [constant(scope.prefix + names[0], np.asarray(value, _CONSTANT_TYPES.get(kind)), is_stored=True)]
         count = max((position + 1 for position, output in enumerate(names) if output), default=0)
+        if op_type == "Loop":
+            count = len(names)
         outputs = [Tensor(output and scope.prefix + output) for output in names[:count]]
         nodes.append(node := Node(op_type, scope.opset, inputs, outputs, attributes, name))
         if op_type == "If":
@@ -119,7 +121,20 @@ class Parser:
             if len(node.operands()) != 1 or any(len(branch.outputs) != len(names) for branch in node.branches):
                 raise ValueError(f"expected the If {name!r} to have a condition, and branches of {len(names)} outputs")
             node.branches = [branch._replace(outputs=branch.outputs[:count]) for branch in node.branches]
+        elif op_type == "Loop":
+            self._add_body(node, given.get("body", {}).get("g", {}), scope.deeper(tensors=scope.tensors.new_child()))
         return outputs
+
+    def _add_body(self, loop: Node, graph: Message, scope: Scope) -> None:
+        for position, default in enumerate([np.array(np.iinfo(np.int64).max), np.array(True)]):
+            loop.inputs[position : position + 1] = [loop.input(position) or constant("", default)]
+        names = [value.get("name", "") for value in graph.get("input", ())]
+        loop.body_inputs = [Tensor(scope.prefix + name) for name in names]
+        for name, tensor in zip(names, loop.body_inputs, strict=True):
+            scope.define(name, tensor)
+        loop.branches = [body := self.network(graph, scope)]
+        if None in loop.inputs or not len(loop.inputs) == len(names) <= len(loop.outputs) + 2 == len(body.outputs) + 1:
+            raise ValueError(f"the body of the Loop {loop.name!r} does not fit its inputs and outputs")
 
     def _call(
         self,

@@ -48,7 +48,7 @@ def is_known(size: Any) -> bool:
 
 def infer(node: Node) -> None:
     """Set the types and shapes of the node's outputs."""
-    if node.branches:
+    if node.op_type == "If":
         for tensor, *results in zip(node.outputs, *(branch.outputs for branch in node.branches), strict=True):
             _merge(tensor, *results)
     elif node.op_type in OPERATORS:

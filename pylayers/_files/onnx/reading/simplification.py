@@ -79,7 +79,7 @@ class Simplifier:
         while waiting:
             node = waiting.pop()
             node.inputs = [self._twins.get(tensor, tensor) for tensor in node.inputs]
-            if node.branches and (condition := node.operands()[0].array) is not None and condition.size == 1:
+            if node.op_type == "If" and (condition := node.operands()[0].array) is not None and condition.size == 1:
                 branch = node.branches[0 if condition.item() else 1]
                 pairs = zip(branch.outputs, node.outputs, strict=True)
                 waiting += [Node("Identity", node.opset, [x], [y], {}) for x, y in pairs] + branch.nodes[::-1]

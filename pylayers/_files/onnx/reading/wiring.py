@@ -9,6 +9,7 @@ import numpy as np
 from ...._graph.onnx import OPERATORS
 from ...._types import Array
 from ....nn import Graph, Module, SelectTable
+from ..loop import Loop
 from ..modules import Constant, If, Operator, Parameter
 from .network import Network, Node, Tensor
 from .weights import Weights
@@ -64,6 +65,10 @@ class Wiring:
             return node.module, node.operands()
         if node.branches:
             outer = list(dict.fromkeys(tensor for branch in node.branches for tensor in branch.outer_tensors()))
+            if own := node.body_inputs:
+                outer, carried = [tensor for tensor in outer if tensor not in own], len(own) - 2
+                body = Wiring(Graph(), [*own, *outer], self._weights).fill(node.branches[0])
+                return Loop(body, carried, len(node.outputs) - carried), [*node.operands(), *outer]
             branches = [Wiring(Graph(), outer, self._weights).fill(branch) for branch in node.branches]
             return If(*branches), [*node.operands(), *outer]
         operator, passed = Operator(node.op_type, node.opset, nOutputs=len(node.outputs)), []

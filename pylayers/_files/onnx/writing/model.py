@@ -16,6 +16,7 @@ from ...._types import Activity, Array
 from ....nn import Module, Sequential
 from ....nn._core.layer import as_activity
 from ....ops._sizes import is_static, key_of
+from ..loop import Loop
 from ..model import Model
 from ..modules import If
 from .free_axes import Description, Place, describe
@@ -73,8 +74,8 @@ def _inputs(imported: Model | None, given: Activity) -> tuple[Activity, list[str
 
 def _warn_of_branches(description: Description) -> None:
     scopes = [cut.node.origins[0] for cut in description.graph.cuts if cut.node]
-    if names := [scope.module.getName() for scope in scopes if isinstance(scope.module, If)]:
-        warn(f"export_onnx: of {names}, the file has only the branch that the example takes, whatever its input")
+    if names := [scope.module.getName() for scope in scopes if isinstance(scope.module, (If, Loop))]:
+        warn(f"export_onnx: of {names}, the file has only the branch that the example takes, or its number of rounds")
 
 
 def _typed(array: Array) -> Array:
