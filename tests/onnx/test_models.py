@@ -185,7 +185,7 @@ def test_fine_tuning_a_frozen_body_and_then_all_of_it(draft):
 
 def test_fit_takes_named_inputs_and_resumes(draft, tmp_path):
     draft.save(encoder(draft))
-    x, labels, loss = [*draft.example(batch=12).values()], np.arange(12) % 3, nn.CrossEntropyCriterion(zeroBased=True)
+    x, labels, loss = draft.example(batch=12), np.arange(12) % 3, nn.CrossEntropyCriterion(zeroBased=True)
     straight, interrupted, resumed = (pylayers.load(draft.path) for _ in range(3))
     pylayers.fit(straight, loss, x, labels, epochs=3, batch_size=4, seed=1)
     for model, epochs in (interrupted, 1), (resumed, 3):
@@ -297,3 +297,13 @@ def test_ten_times_the_inputs_take_ten_times_the_calls(tmp_path):
             pylayers.export_onnx(model, path, feeds)
         calls.append(pstats.Stats(profile).total_calls)
     assert calls[2] < 12 * calls[1]
+
+
+def test_an_export_says_which_sizes_it_does_not_serve(draft):
+    x = draft.input("x", ["length"])
+    model = draft.load(x.Shape().Less([8]).If(then_branch=draft.branch(x.Sin), else_branch=draft.branch(x.Cos)))
+    with pytest.warns(UserWarning, match="far below the example's along axis 0 of 'x'"):
+        pylayers.export_onnx(model, draft.path, np.ones(40))
+    assert session_of(draft.path).run(None, draft.example(length=9))[0].shape == (9,)
+    with pytest.warns(UserWarning, match="fixes axis 0 of 'x'"):
+        pylayers.export_onnx(model, draft.path, np.ones(6))

@@ -23,6 +23,7 @@ from ....ops import _operators as op
 from ....ops._sizes import Bindings, Guard, example_of, is_static, key_of, simplified
 
 Place = tuple[int, int]  # which input, and which of its axes
+_TINY_SIZES = 2, 3  # at which a window may not fit, or a map shrinks to one element and is broadcast
 
 
 class _SinglePrecisionGraph(Graph):
@@ -61,7 +62,7 @@ class Description:
     def size_at(self, place: Place) -> Any:
         return self._inputs[place[0]].shape[place[1]]
 
-    def obstacles(self) -> dict[Place, Guard]:
+    def obstacles(self, tiny: Sequence[int] = _TINY_SIZES) -> dict[Place, Guard]:
         """The free axes that must be fixed after all, each with the guard that says so."""
         found = {}
         by_size: dict[Any, list[Place]] = {}
@@ -72,14 +73,14 @@ class Description:
             together = by_size[key_of(size)]
             if is_static(size):
                 found[place] = self._failing_guard({place: size + 1})
-            elif place == together[0] and (guard := self._choice_among(together)):
+            elif place == together[0] and (guard := self._choice_among(together, tiny)):
                 found.update(dict.fromkeys(together, guard))
         return found  # type: ignore[return-value]
 
-    def _choice_among(self, places: Sequence[Place]) -> Guard | None:
+    def _choice_among(self, places: Sequence[Place], tiny: Sequence[int]) -> Guard | None:
         size = self.free[places[0]]
         # Other remainders, and both directions. Not 1: the file keeps an axis that some layers would then drop.
-        for other in sorted({2, 3, size // 2, size - 1, size + 1, size + 2, 2 * size, 4 * size + 3} - {0, 1, size}):
+        for other in sorted({*tiny, size // 2, size - 1, size + 1, size + 2, 2 * size, 4 * size + 3} - {0, 1, size}):
             sizes = dict.fromkeys(places, other)
             if other > 0 and (guard := self._failing_guard(sizes)):
                 try:
@@ -115,12 +116,15 @@ class Description:
         return [operator.key() for operator in operators]
 
 
-def describe(model: Module, example: Activity, places: Sequence[Place], *, insist: bool) -> Description:
-    """Those of the `places` that cannot be free are fixed or, with `insist`, refused."""
+def describe(model: Module, example: Activity, places: Sequence[Place], *, insist: bool, lenient: bool) -> Description:
+    """Those of the `places` that cannot be free are fixed or, with `insist`, refused.
+
+    With `lenient`, an axis stays free if the model computes something else only at tiny sizes.
+    """
     arrays = leaves(example)
     while True:
         description = _without_ones(model, example, {place: arrays[place[0]].shape[place[1]] for place in places})
-        if not (obstacles := description.obstacles()):
+        if not (obstacles := description.obstacles(() if lenient else _TINY_SIZES)):
             return description
         if insist:
             (index, axis), guard = next(iter(obstacles.items()))

@@ -1,6 +1,6 @@
 """Puts the file together: the inputs and outputs with their names and shapes, the nodes and the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,11 @@ _MAX_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the graph
 
 def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelProto:
     model = original.clone().float().evaluate()
-    example, names, free = _inputs(_imported_at(model, 0), example_input)
+    example, names, free = _inputs(first := _imported_at(model, 0), example_input)
     places = list(free) if free_axes is None else _places(free_axes, leaves(example), names)
-    description = describe(model, example, places, insist=free_axes is not None)
+    description = describe(model, example, places, insist=free_axes is not None, lenient=first is not None)
+    if first is not None:
+        _warn_of_axes(description, places, names)
     _warn_of_branches(description)
     inputs = dict(zip(leaves(description.input), names, strict=True))
     writer, results = Writer(description.graph.symbols, inputs), leaves(description.output)
@@ -70,6 +72,18 @@ def _inputs(imported: Model | None, given: Activity) -> tuple[Activity, list[str
             if not isinstance(size, int) and array.shape[axis]:
                 free[index, axis] = size
     return example, imported.input_names, free
+
+
+def _warn_of_axes(description: Description, wanted: list[Place], names: list[str]) -> None:
+    """Where the file serves fewer sizes than the one that the model came from."""
+
+    def listed(places: Iterable[Place]) -> str:
+        return ", ".join(f"axis {axis} of {names[index]!r}" for index, axis in places)
+
+    if fixed := listed(place for place in wanted if place not in description.free):
+        warn(f"export_onnx: the file fixes {fixed}, since the model computes something else at other sizes")
+    if limited := listed(description.obstacles()):
+        warn(f"export_onnx: the file does not follow the model at sizes far below the example's along {limited}")
 
 
 def _warn_of_branches(description: Description) -> None:
