@@ -6,6 +6,11 @@ cdef enum:
 
 cdef int check_indices(const int64_t* indices, Py_ssize_t count, Py_ssize_t length) except -1 nogil:
     cdef Py_ssize_t i
+    cdef uint64_t bits = 0
+    for i in range(count):  # this vectorises: an index out of range makes one of the two differences negative
+        bits |= (<uint64_t>indices[i] + <uint64_t>length) | (<uint64_t>length - 1 - <uint64_t>indices[i])
+    if <int64_t>bits >= 0:
+        return 0
     for i in range(count):
         if not -length <= indices[i] < length:
             with gil:
@@ -42,9 +47,9 @@ cdef class Gather(Step):
         self.indices = indices.contiguous(self.count, sizeof(int64_t))
         self.target = y.contiguous(outer * self.count * inner, x.dtype.itemsize)
 
-    cdef void copy_rows(self, char** buffers, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    cdef inline void copy_rows(self, char** buffers, Py_ssize_t first, Py_ssize_t end, Py_ssize_t size) noexcept nogil:
         cdef const int64_t* indices = <int64_t*>locate(self.indices, buffers)
-        cdef Py_ssize_t length = self.length, size = self.row_bytes, count = self.count, i = first % count, row
+        cdef Py_ssize_t length = self.length, count = self.count, i = first % count, row
         cdef const char* x = locate(self.source, buffers) + first // count * length * size
         cdef char* y = locate(self.target, buffers)
         for row in range(first, end):
@@ -59,7 +64,10 @@ cdef class Gather(Step):
         cdef int threads = threads_for(rows * (2 + self.row_bytes / 4.0))
         check_indices(<int64_t*>locate(self.indices, buffers), self.count, self.length)
         for first in prange(0, rows, task, schedule="static", num_threads=threads):
-            self.copy_rows(buffers, first, min(first + task, rows))
+            if self.row_bytes == sizeof(float):  # the commonest size gets a loop of its own
+                self.copy_rows(buffers, first, min(first + task, rows), sizeof(float))
+            else:
+                self.copy_rows(buffers, first, min(first + task, rows), self.row_bytes)
         return 0
 
 
@@ -76,11 +84,13 @@ cdef class GatherElements(Step):
         self.indices, self.target = indices.contiguous(y.size, sizeof(int64_t)), y.contiguous(y.size, self.itemsize)
         starts.walk(&self.starts, y)
 
-    cdef void copy_elements(self, char** buffers, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    cdef inline void copy_elements(
+        self, char** buffers, Py_ssize_t first, Py_ssize_t end, Py_ssize_t size
+    ) noexcept nogil:
         cdef const int64_t* indices = <int64_t*>locate(self.indices, buffers)
         cdef const char* x = locate(self.starts.start, buffers)
         cdef char* y = locate(self.target, buffers)
-        cdef Py_ssize_t length = self.length, step = self.step, size = self.itemsize, along = self.starts.steps[0]
+        cdef Py_ssize_t length = self.length, step = self.step, along = self.starts.steps[0]
         cdef Py_ssize_t run, i, at
         cdef Cursor cursor
         seek(&self.starts, &cursor, first)
@@ -96,5 +106,8 @@ cdef class GatherElements(Step):
         cdef Py_ssize_t task = task_size(GATHER_TASK_BYTES // self.itemsize, self.size), first
         check_indices(<int64_t*>locate(self.indices, buffers), self.size, self.length)
         for first in prange(0, self.size, task, schedule="static", num_threads=threads_for(4.0 * self.size)):
-            self.copy_elements(buffers, first, min(first + task, self.size))
+            if self.itemsize == sizeof(float):
+                self.copy_elements(buffers, first, min(first + task, self.size), sizeof(float))
+            else:
+                self.copy_elements(buffers, first, min(first + task, self.size), self.itemsize)
         return 0

@@ -2,6 +2,8 @@
 #
 # They exist for int64 and the two float types. The planner converts other types to int64 and back.
 
+from libc.stdint cimport INT32_MAX
+
 ctypedef fused number:
     int64_t
     float
@@ -91,7 +93,7 @@ cdef inline bint beats(number a, number b, bint largest) noexcept nogil:
     if number is int64_t:
         return a > b if largest else a < b
     else:
-        return not (a <= b if largest else a >= b) and b == b  # so NaN beats any number
+        return (not (a <= b if largest else a >= b)) & (b == b)  # so NaN beats any number
 
 
 cdef inline bint precedes(const number* x, Py_ssize_t step, int64_t i, int64_t j, bint largest) noexcept nogil:
@@ -131,6 +133,33 @@ cdef void rank_line(
         sink(x, heap, step, i, 0, index, largest)
 
 
+cdef void best_of_strip(Rank step, const number* x, int64_t* y, Py_ssize_t width) noexcept nogil:
+    """The one best entry of each of `width` neighbouring columns, without branches."""
+    cdef number best[RUNNING_STRIP]
+    cdef int32_t places[RUNNING_STRIP]
+    cdef Py_ssize_t inner = step.inner, j
+    cdef int32_t i, is_better
+    cdef bint largest = step.largest
+    cdef number entry
+    for j in range(width):
+        best[j], places[j] = x[j], 0
+    for i in range(1, <int32_t>step.length):
+        for j in range(width):
+            entry = x[i * inner + j]
+            is_better = beats(entry, best[j], largest)
+            best[j] = entry if is_better else best[j]
+            places[j] += (i - places[j]) & -is_better
+    for j in range(width):
+        y[j] = places[j]
+
+
+cdef inline void rank_lines(Rank step, const number* x, int64_t* y, Py_ssize_t width) noexcept nogil:
+    if width > 1:
+        best_of_strip(step, x, y, width)
+    else:
+        rank_line(x, y, step.inner, step.length, step.kept, step.largest)
+
+
 @cython.final
 cdef class Rank(AlongMiddle):
     """The positions of the `largest` or smallest entries, in order. Of equal ones the earlier comes first."""
@@ -144,16 +173,20 @@ cdef class Rank(AlongMiddle):
     cdef int run(self, char** buffers) except -1 nogil:
         cdef char* x = locate(self.source, buffers)
         cdef int64_t* y = <int64_t*>locate(self.target, buffers)
-        cdef Py_ssize_t length = self.length, inner = self.inner, count = self.kept, line, at, to
+        cdef Py_ssize_t length = self.length, inner = self.inner, count = self.kept, task, column, width, at, to
+        cdef Py_ssize_t strip = RUNNING_STRIP if count == 1 and length <= INT32_MAX else 1
+        cdef Py_ssize_t strips = (inner - 1) // strip + 1
         cdef int threads = threads_for(4.0 * self.outer * length * inner)
-        for line in prange(self.outer * inner, schedule="static", num_threads=threads):
-            at, to = line // inner * length * inner + line % inner, line // inner * count * inner + line % inner
+        for task in prange(self.outer * strips, schedule="static", num_threads=threads):
+            column = task % strips * strip
+            width = min(strip, inner - column)
+            at, to = task // strips * length * inner + column, task // strips * count * inner + column
             if self.kind == INT64:
-                rank_line(<int64_t*>x + at, y + to, inner, length, count, self.largest)
+                rank_lines(self, <int64_t*>x + at, y + to, width)
             elif self.kind == FLOAT32:
-                rank_line(<float*>x + at, y + to, inner, length, count, self.largest)
+                rank_lines(self, <float*>x + at, y + to, width)
             else:
-                rank_line(<double*>x + at, y + to, inner, length, count, self.largest)
+                rank_lines(self, <double*>x + at, y + to, width)
         return 0
 
 

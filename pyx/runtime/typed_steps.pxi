@@ -212,10 +212,11 @@ cdef void choose(
     const char* condition, const element* a, const element* b, element* y, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef element chosen, otherwise
     for i in range(count):
-        chosen, otherwise = a[i], b[i]  # with both loaded, no branch is needed
-        y[i] = chosen if condition[i] else otherwise
+        if element in floating:  # which a chain usually does
+            y[i] = a[i] if condition[i] else b[i]
+        else:  # by bits, since a branch would often be mispredicted
+            y[i] = b[i] ^ ((a[i] ^ b[i]) & -<element>(condition[i] != 0))
 
 
 cdef Py_ssize_t as_indices(const element* x, int64_t first, int64_t end, int64_t* y, Py_ssize_t count) noexcept nogil:
