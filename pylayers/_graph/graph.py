@@ -153,7 +153,7 @@ class Graph:
         elif operator.is_static() and len(outputs) == 1 and self._is_of_sizes(values, outputs[0]):
             self._of_sizes.add(outputs[0])
             if outputs[0].dtype.kind == "i" and outputs[0].dtype.itemsize >= 4 and isinstance(types, op.Type):
-                return self._as_formulas(outputs[0])
+                return self.add(op.Sizes(self._formulas(outputs[0]), *types))
         return outputs if isinstance(types, list) else outputs[0]
 
     def _is_of_sizes(self, inputs: list[Any], result: Value) -> bool:
@@ -162,7 +162,7 @@ class Graph:
         tensors = [result, *(value for value in inputs if value is not None)]
         return all(is_static(value.shape) and value.size <= _MAX_SIZES for value in tensors)
 
-    def _as_formulas(self, result: Value) -> Value:
+    def _formulas(self, result: Value) -> Dimensions:
         """Integers that are no polynomials of sizes, such as ``floor(0.7 * height)``, become symbols all the same.
 
         Their nodes are run once for each set of sizes, while planning, and so they round just as they would in a step.
@@ -172,11 +172,10 @@ class Graph:
         def element(position: int, bindings: Bindings) -> int:
             return int(elements(bindings).flat[position])
 
-        symbols = [
+        return tuple(
             self.symbols.new(example, Element(result, position, is_size=False), functools.partial(element, position))
             for position, example in enumerate(elements(self.symbols.examples).flat)
-        ]
-        return self.add(op.Sizes(tuple(symbols), result.shape, result.dtype))
+        )
 
     def _gather_quantized(self, gather: op.Gather, table: QuantizedArray, indices: Any) -> Any:
         """Only the chosen elements become floats."""
@@ -239,6 +238,8 @@ class Graph:
             raise TypeError(f"expected integers, got {value.dtype}")
         if value.array is not None or value.sizes is not None:
             return simplified(tuple(_as_objects(value).astype(object).flat))
+        if value in self._of_sizes:
+            return self._formulas(value)
         elements = self._run_dynamic(op.ReadIntegers(), [value])[1]
         return tuple(self.symbols.new(n, Element(value, i, is_size=False)) for i, n in enumerate(elements.flat))
 

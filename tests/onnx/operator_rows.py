@@ -164,6 +164,7 @@ ROWS = [
     # Indexing
     Row("Gather", x(3, 4), whole(-4, 4, N, 2, dtype=np.int32), axis=1),
     Row("Gather", x(N, 4), -1),
+    Row("Gather", weight(5, 4), whole(-5, 5, N, 2, dtype=np.int32)),
     Row("GatherElements", x(N, 4), whole(-4, 4, N, 6), axis=1),
     Row("GatherND", x(3, 3, 2), whole(-3, 3, N, 2)),
     Row("GatherND", x(N, 3, 2), whole(-3, 3, N, 4, 1), batch_dims=1),

@@ -213,6 +213,10 @@ def test_sums_and_ranks_are_the_same_on_several_threads(rng, always_parallel):
         np.testing.assert_array_equal(total, values.cumsum(axis, np.float64).astype(np.float32))
         _, order = Operator("TopK", 21, {"axis": axis}, {1: np.array([4])}, 2).forward(values)
         np.testing.assert_array_equal(order, np.argsort(-values, axis).take(range(4), axis))
+        tied = np.where(values > 2.5, np.nan, values.round())
+        for kind in "ArgMax", "ArgMin":
+            found = Operator(kind, 21, {"axis": axis, "keepdims": 0}).forward(tied)
+            np.testing.assert_array_equal(found, getattr(np, kind.lower())(tied, axis))
 
 
 def test_a_long_running_sum_stays_accurate():

@@ -132,7 +132,8 @@ class LookupTable(Layer):
         count, first = len(self.weight), 0 if self.zeroBased else 1
         if (masked_index := self._masked_index()) is None:
             is_as_given = self.negativeIndices and self.zeroBased and x.dtype.kind == "i"
-            return self._describe_rows(x if is_as_given else indices_from_zero(x, count, self.zeroBased))
+            places = x.astype(op.INT64) if is_as_given else indices_from_zero(x, count, self.zeroBased)
+            return self._describe_rows(places)
         lowest = min(first, masked_index)
         given = op.Indices(lowest, count + first - lowest)(as_value(x)) + lowest
         return given.not_equal(masked_index).unsqueeze(-1).where(self._describe_rows((given - first).maximum(0)), 0)
