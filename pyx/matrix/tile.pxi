@@ -287,7 +287,7 @@ cdef inline void unrolled_tiles(
     for i in range(rows):
         a_rows[i] = row_of(a, top) + i if access == TRANSPOSED else row_of(a, top + i)
     for column from 0 <= column < n by TILE_COLUMNS:
-        if access == STEPPED and known_step == 1 and rows == TILE_ROWS and ahead.next_rows:
+        if access == CONTIGUOUS and rows == TILE_ROWS and ahead.next_rows:
             ahead.at = <const char*>row_of(a, top + rows + min(column // PANEL, ahead.next_rows - 1))
             ahead.step = sizeof(real) if column < ahead.next_rows * PANEL else 0
         tile(
