@@ -72,7 +72,7 @@ cdef enum Access:
 cdef struct Prefetcher:  # memory to fetch for the next tile, a little at each step along k
     const char* at
     Py_ssize_t step
-    Py_ssize_t next_rows  # if not 0, so many rows of a's next strip are fetched in place of that, one by each tile
+    Py_ssize_t a_height  # if not 0, the rows of a's next strip are fetched in place of that, one by each tile
 
 
 cdef inline bint rectifies(const Epilogue* epilogue) noexcept nogil:
@@ -104,6 +104,8 @@ cdef inline void fetch_ahead(Prefetcher* ahead, int panels, Py_ssize_t panel_ste
     cdef int p
     for p in range(panels):
         prefetch(ahead.at + p * panel_step * sizeof(real))
+        if steps > 1:
+            prefetch(ahead.at + p * panel_step * sizeof(real) + CACHE_LINE)
     ahead.at += steps * ahead.step
 
 
@@ -277,60 +279,74 @@ cdef void apply_epilogue(
 
 
 cdef inline void unrolled_tiles(
-    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top,
+    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t first, Py_ssize_t end,
     Py_ssize_t n, Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
 ) noexcept nogil:
     cdef real* a_rows[TILE_ROWS]
-    cdef const real* panel = b.data
-    cdef Py_ssize_t column
+    cdef const real* panel
+    cdef Py_ssize_t top, column, fetched
     cdef int i
-    for i in range(rows):
-        a_rows[i] = row_of(a, top) + i if access == TRANSPOSED else row_of(a, top + i)
-    for column from 0 <= column < n by TILE_COLUMNS:
-        if access == CONTIGUOUS and rows == TILE_ROWS and ahead.next_rows:
-            ahead.at = <const char*>row_of(a, top + rows + min(column // PANEL, ahead.next_rows - 1))
-            ahead.step = sizeof(real) if column < ahead.next_rows * PANEL else 0
-        tile(
-            rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column, TILE_COLUMNS,
-            epilogue, &ahead,
-        )
-        panel += TILE_PANELS * b.panel_step
+    for top from first <= top < end by rows:
+        panel = b.data
+        for i in range(rows):
+            a_rows[i] = row_of(a, top) + i if access == TRANSPOSED else row_of(a, top + i)
+        for column from 0 <= column < n by TILE_COLUMNS:
+            if access == CONTIGUOUS and rows == TILE_ROWS and ahead.a_height:
+                fetched = top + rows + column // TILE_COLUMNS
+                ahead.step = 0
+                if fetched < min(top + 2 * rows, ahead.a_height):
+                    ahead.at, ahead.step = <const char*>row_of(a, fetched), sizeof(real)
+            tile(
+                rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column,
+                TILE_COLUMNS, epilogue, &ahead,
+            )
+            panel += TILE_PANELS * b.panel_step
 
 
-cdef inline void unrolled_strip(
-    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n,
-    Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
+cdef inline void unrolled_strips(
+    int rows, Access access, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t first, Py_ssize_t end,
+    Py_ssize_t n, Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
 ) noexcept nogil:
     """Makes `rows` a constant."""
     if rows == TILE_ROWS:
-        unrolled_tiles(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, ahead)
+        unrolled_tiles(TILE_ROWS, access, a, b, c, first, end, n, depth, epilogue, ahead)
     else:
-        unrolled_tiles(4, access, a, b, c, top, n, depth, epilogue, ahead)
+        unrolled_tiles(4, access, a, b, c, first, end, n, depth, epilogue, ahead)
 
 
-cdef inline bint rows_adjoin(const Matrix* a, Py_ssize_t top, int rows) noexcept nogil:
-    return row_of(a, top + rows - 1) - row_of(a, top) == rows - 1
-
-
-cdef Py_ssize_t whole_tiles(
-    int rows, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t top, Py_ssize_t n, Py_ssize_t depth,
-    const Epilogue* epilogue, Prefetcher ahead
+cdef bint whole_tiles(
+    int rows, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t first, Py_ssize_t end, Py_ssize_t n,
+    Py_ssize_t depth, const Epilogue* epilogue, Prefetcher ahead
 ) noexcept nogil:
-    """The whole tiles of a strip of 4 or 6 rows, if an unrolled loop suits `a`. Return the columns that are done.
+    """Strips of 4 or 6 rows, for an `n` that is whole tiles. False, with nothing done, if no unrolled loop suits `a`.
 
     Nearly all the time of a large product is spent here. It is a function apart, so that the compiler has nothing
     else to keep in registers.
     """
-    n -= n % TILE_COLUMNS
     if a.columns:
-        unrolled_strip(rows, INDEXED_UNROLLED, a, b, c, top, n, depth, epilogue, ahead)
+        unrolled_strips(rows, INDEXED_UNROLLED, a, b, c, first, end, n, depth, epilogue, ahead)
     elif a.column_step == 1:
-        unrolled_strip(rows, CONTIGUOUS, a, b, c, top, n, depth, epilogue, ahead)
-    elif rows_adjoin(a, top, rows):
-        unrolled_strip(rows, TRANSPOSED, a, b, c, top, n, depth, epilogue, ahead)
+        unrolled_strips(rows, CONTIGUOUS, a, b, c, first, end, n, depth, epilogue, ahead)
+    elif row_of(a, end - 1) - row_of(a, first) == end - 1 - first:
+        unrolled_strips(rows, TRANSPOSED, a, b, c, first, end, n, depth, epilogue, ahead)
     else:
-        return 0
-    return n
+        return False
+    return True
+
+
+cdef inline bint try_unrolled(
+    int rows, const Matrix* a, const Matrix* b, const Matrix* c, Py_ssize_t first, Py_ssize_t end, Py_ssize_t n,
+    Py_ssize_t depth, const Epilogue* epilogue, Prefetcher* ahead
+) noexcept nogil:
+    """`whole_tiles` where that is possible. It prefetches two cache lines at a time, and must not skip any."""
+    if depth < UNROLLED_DEPTH or depth % UNROLLED_STEPS or b.row_step != PANEL or first == end or n == 0:
+        return False
+    if ahead.step * UNROLLED_STEPS > 2 * CACHE_LINE:
+        return False
+    if not whole_tiles(rows, a, b, c, first, end, n, depth, epilogue, ahead[0]):
+        return False
+    ahead.at += (end - first) // rows * (n // TILE_COLUMNS) * depth * ahead.step
+    return True
 
 
 cdef inline void strip(
@@ -340,14 +356,11 @@ cdef inline void strip(
     """A few rows of a, which stay in the first-level cache, against every panel of b."""
     cdef real* a_rows[TILE_ROWS]
     cdef const real* panel = b.data
-    cdef Py_ssize_t column = 0, step = b.row_step, apart = b.panel_step
+    cdef Py_ssize_t column = 0, step = b.row_step, apart = b.panel_step, whole = n - n % TILE_COLUMNS
     cdef int panels = WIDEST_TILE if rows == 1 else WIDEST_TILE // 2, i
-    cdef bint unrolls = depth >= UNROLLED_DEPTH and depth % UNROLLED_STEPS == 0 and step == PANEL
-    # The unrolled tile prefetches once for all its steps, which must not skip a cache line.
-    if rows > WIDE_TILE_ROWS and unrolls and ahead.step * UNROLLED_STEPS <= CACHE_LINE:
-        column = whole_tiles(rows, a, b, c, top, n, depth, epilogue, ahead[0])
-        ahead.at += column // TILE_COLUMNS * depth * ahead.step
-        panel += column // PANEL * apart
+    if rows > WIDE_TILE_ROWS and try_unrolled(rows, a, b, c, top, top + rows, whole, depth, epilogue, ahead):
+        column = whole
+        panel += whole // PANEL * apart
     for i in range(rows):
         a_rows[i] = a.data + (top + i) * a.row_step if access == BARE else row_of(a, top + i)
     while rows <= WIDE_TILE_ROWS and n - column >= panels * PANEL:
@@ -378,11 +391,14 @@ cdef inline void strips(
     if following:
         ahead.at = <const char*>following
         ahead.step = ceil_div(PANEL * sizeof(real), ceil_div(m, TILE_ROWS))
+    elif TILE_PANELS == 1:  # a strip's rows are too short for the processor to notice them and fetch them in time
+        ahead.a_height = m
     # Two strips of 4 are faster than one of 6 and one of 2, which has too few sums to hide their latency.
-    while m - top == TILE_ROWS or m - top > 8:
-        # A strip's rows are too short for the processor to notice them and fetch them in time.
-        if TILE_PANELS == 1 and not following:
-            ahead.next_rows = min(<Py_ssize_t>TILE_ROWS, m - top - TILE_ROWS)
+    cdef Py_ssize_t tall = m - m % TILE_ROWS - (TILE_ROWS if m > TILE_ROWS and 0 < m % TILE_ROWS <= 2 else 0)
+    if n % TILE_COLUMNS == 0 and not needs_second_pass(epilogue):  # nothing is left to do between the strips
+        if try_unrolled(TILE_ROWS, a, b, c, 0, tall, n, depth, epilogue, &ahead):
+            top = tall
+    while top < tall:
         strip(TILE_ROWS, access, a, b, c, top, n, depth, epilogue, &ahead)
         top += TILE_ROWS
     while m - top == 4 or m - top > 5:

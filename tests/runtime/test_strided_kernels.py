@@ -6,7 +6,7 @@ from support import assert_close
 
 import pylayers
 from pylayers._runtime.dispatch import kernels
-from pylayers.ops._attention import attend, attention_gradients
+from pylayers.ops._attention import attend, attention_gradients, operands_of
 
 
 def plain_attention(q, k, v, bias, scale, diagonal):
@@ -27,10 +27,11 @@ def test_attention_on_views_with_grouped_keys(seed):
     k, v = np.split(rng.standard_normal((batch, key_heads, keys, depth + value_depth)), [depth], 3)
     bias = rng.standard_normal([n if rng.random() < 0.6 else 1 for n in (*q.shape[:3], keys)])
     diagonal = int(rng.integers(-queries, keys + 2)) if seed % 3 else None
-    y, attended = attend(q, k, v, bias, scale=0.3, diagonal=diagonal, training=seed % 2)
+    operands = operands_of(q, k, v, bias, scale=0.3, diagonal=diagonal, training=seed % 2)
+    y = attend(operands)
     assert_close(y, plain_attention(q, k, v, bias, 0.3, diagonal), 1e-12)
     dy = rng.standard_normal(y.shape)
-    for position, gradient in enumerate(attention_gradients(attended, dy, bias.shape)):
+    for position, gradient in enumerate(attention_gradients(operands, dy, bias.shape)):
         step, ends = rng.standard_normal(gradient.shape), []
         for distance in 1e-5, -1e-5:
             moved = [x + distance * step if i == position else x for i, x in enumerate((q, k, v, bias))]
@@ -40,7 +41,7 @@ def test_attention_on_views_with_grouped_keys(seed):
 
 def test_a_bias_of_the_lowest_float_weighs_all_keys_equally(dtype, rng):
     q, k, v = rng.standard_normal((3, 1, 2, 11, 8)).astype(dtype)
-    y, _ = attend(q, k, v, np.full(11, np.finfo(dtype).min, dtype))
+    y = attend(operands_of(q, k, v, np.full(11, np.finfo(dtype).min, dtype)))
     assert_close(y, np.broadcast_to(v.mean(2, keepdims=True), y.shape), 1e-6)
 
 
