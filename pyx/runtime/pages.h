@@ -25,15 +25,33 @@ static int is_mapped(size_t size) { return CACHING && size >= SMALLEST_MAPPED; }
    runs slightly ahead of a load, modulo 4096, is mistaken for its source. */
 enum { PADDING = 4096 - 64 };
 
+static void *map_pages(size_t size) {
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+/* A huge page has to start at a multiple of its size, so a block of a few megabytes that lay anywhere would seldom get
+   one. A product that streams its weights from memory is 7% faster on huge pages. */
+static void *map_huge_pages(size_t size) {
+#ifdef MADV_HUGEPAGE
+    size_t page = sysconf(_SC_PAGESIZE), length = (size + page - 1) / page * page;
+    char *memory = map_pages(length + HUGE_PAGE);
+    if (!memory) return NULL;
+    size_t before = -(uintptr_t)memory % HUGE_PAGE;
+    if (before) munmap(memory, before);
+    munmap(memory + before + length, HUGE_PAGE - before);
+    madvise(memory + before, length, MADV_HUGEPAGE);
+    return memory + before;
+#else
+    return map_pages(size);
+#endif
+}
+
 static void *allocate_pages(size_t size) {
     void *memory;
     if (!is_mapped(size)) return posix_memalign(&memory, 64, size) ? NULL : memory;
-    memory = mmap(NULL, PADDING + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return NULL;
-#ifdef MADV_HUGEPAGE
-    if (size >= HUGE_PAGE) madvise(memory, PADDING + size, MADV_HUGEPAGE);
-#endif
-    return (char *)memory + PADDING;
+    memory = size >= HUGE_PAGE ? map_huge_pages(PADDING + size) : map_pages(PADDING + size);
+    return memory ? (char *)memory + PADDING : NULL;
 }
 
 static void free_pages(void *memory, size_t size) {
