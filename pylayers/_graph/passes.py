@@ -88,10 +88,11 @@ def spelt_out(node: Node, describe: Callable[[], Any]) -> list[Node]:
     start = len(graph.nodes)
     results: dict[Value | None, Value] = dict(zip(leaves(describe()), node.outputs, strict=True))
     parts, graph.nodes[start:] = graph.nodes[start:], []
-    return [
-        Node(part.operator, *([results.get(v, v) for v in side] for side in (part.inputs, part.outputs)), node.origins)
-        for part in parts
-    ]
+
+    def renamed(values: Iterable[Any]) -> list[Any]:
+        return [results.get(value, value) for value in values]
+
+    return [Node(part.operator, renamed(part.inputs), renamed(part.outputs), node.origins) for part in parts]
 
 
 class Fusion(NamedTuple):

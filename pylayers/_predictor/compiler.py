@@ -42,7 +42,7 @@ class _PredictorDescriber(Describer):
     def __init__(self, graph: Graph, model: Module, copies: ThreadCopies) -> None:
         super().__init__(graph)
         # Not a method of this object, which every compiled graph would then keep, with all its examples.
-        self.instance = copies.get  # type: ignore[method-assign, assignment]
+        self.instance = copies.get  # type: ignore[method-assign]
         self._watched = watched_modules(model)
 
     def sees_through(self, module: Module) -> bool:

@@ -227,7 +227,7 @@ class Size:
         return maximum(self, -self)
 
     @_on_whole_numbers
-    def __eq__(self, other: Dimension) -> bool:  # type: ignore[override]
+    def __eq__(self, other: Dimension) -> bool:
         return self.symbols.decide(operator.eq, self - other)
 
     @_on_whole_numbers

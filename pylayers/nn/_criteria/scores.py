@@ -152,7 +152,7 @@ class CrossEntropyCriterion(AlongClasses):
         weights, soft = self._class_weights(x), empty_like(x)
         if target.dtype.kind == "f":
             elementwise("smoothed_target", target, weights, settings=(kept, spread), out=soft)
-            return soft, 1 / ((self.sizeAverage and math.prod(_positions(x))) or 1)
+            return soft, 1 / max(math.prod(_positions(x)), 1) if self.sizeAverage else 1
         (own, factor), labels = self._label_weights(x, target), target.reshape(_positions(x))
         elementwise("scaled_product", (labels >= 0).astype(x.dtype), weights, settings=(spread,), out=soft)
         if x.size:

@@ -16,7 +16,9 @@ _NAMES = {function: name for name, (function, _, _) in ACTIVATIONS.items()} | {"
 
 def _attributes(kind: str, form: CellForm) -> dict[str, Any]:
     activations = [form.of_candidate] if kind == "RNN" else [form.of_gates, form.of_candidate, form.of_memory]
-    names, alphas, betas = [], [], []
+    names: list[str] = []
+    alphas: list[float] = []
+    betas: list[float] = []
     for activation in activations[:2] if kind == "GRU" else activations:
         names.append(_NAMES[activation.name])
         defaults = ACTIVATIONS[names[-1]][1]

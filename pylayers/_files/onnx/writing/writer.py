@@ -181,6 +181,7 @@ class Writer:
         if alone not in self._sizes:
             function, operands, source = self._symbols.atoms[number]
             if source is None:
+                assert function is not None
                 a, b = (self.sizes([self._symbols.polynomial(terms)]) for terms in operands)
                 # Div rounds towards zero, so the remainder is taken off first.
                 is_quotient = function is operator.floordiv
