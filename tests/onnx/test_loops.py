@@ -53,7 +53,7 @@ def test_it_agrees_with_onnx_runtime(condition, rng, tmp_path):
 
 def test_it_is_exported_round_by_round(rng, tmp_path):
     file, model = load(RECURRENCE % COUNTED, tmp_path)
-    pylayers.export_onnx(model, tmp_path / "again.onnx", feeds := feeds_of(rng, 4))
+    pylayers.export_onnx(model, tmp_path / "again.onnx", feeds := feeds_of(rng, 4), free_axes=[])
     assert_same(run_in_onnxruntime(onnx.load(tmp_path / "again.onnx"), feeds), run_in_onnxruntime(file, feeds))
     with pytest.warns(UserWarning, match="its number of rounds"):
         pylayers.export_onnx(load(RECURRENCE % STOPPED, tmp_path)[1], tmp_path / "again.onnx", feeds)

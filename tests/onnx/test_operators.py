@@ -171,6 +171,27 @@ def test_whatever_is_wrong_with_a_node_is_a_value_error(row, rng):
             assert [(y.shape, y.dtype) for y in compiled] == [(y.shape, y.dtype) for y in outputs]
 
 
+def outcome(run, inputs):
+    try:
+        return [(y.shape, y.dtype) for y in leaves(run(inputs))]
+    except ValueError:
+        return "refused"
+
+
+@every_row
+def test_a_predictor_that_has_run_refuses_what_the_module_refuses(row, rng):
+    """Its guards are all that stands between other sizes and the kernels."""
+    module, inputs = module_of(row, row.draw(rng, 3))
+    predictor = pylayers.Predictor(module)
+    predictor(inputs)
+    for position, array in enumerate(inputs):
+        if array.ndim:
+            shape, axis = list(array.shape), rng.integers(array.ndim)
+            shape[axis] = rng.choice([0, 1, shape[axis] + 1])
+            changed = [*inputs[:position], np.resize(array, shape), *inputs[position + 1 :]]
+            assert outcome(predictor, changed) == outcome(module.forward, changed)
+
+
 @pytest.mark.parametrize(
     "row",
     [

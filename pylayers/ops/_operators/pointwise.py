@@ -49,7 +49,7 @@ def _divide_towards_zero(a: Array, b: Array) -> Array:
 
 def _whole_power(a: Array, b: Array) -> Array:
     """A negative power is rounded towards zero too."""
-    return np.where(b < 0, np.where(abs(a) == 1, a ** (b % 2), 0), a ** abs(b))
+    return np.where(b < 0, np.where(abs(a) == 1, a ** (b % 2), 0), a ** np.maximum(b, 0))
 
 
 #: For each function of `Binary`: the scalar function for floats, and NumPy's for integers and booleans.
