@@ -35,14 +35,33 @@ cdef inline real _bounded(real x) noexcept nogil:
     return elementary.clamp(x, <real>-1000, <real>1000)
 
 
+cdef inline real _distance(real x) noexcept nogil:
+    """|x|, up to where `_bell` is 0."""
+    cdef real a = fabs(x), farthest = elementary.disguised(<real>(13.26 if SINGLE else 40))
+    return farthest if a > farthest else a
+
+
+cdef inline real _bell(real a) noexcept nogil:
+    """exp(-a**2 / 2). In float32 it is 2**n times a minimax polynomial for 2**r, which takes half the steps."""
+    if not SINGLE:
+        return _rough_exp(-HALF * a * a)
+    cdef real square = a * a, factor = <real>-0.7213475204444817  # -log2(e) / 2
+    cdef real rounder = elementary._rounder() + <real>127  # adding it leaves n, biased, in the lowest bits
+    cdef real shifted = square * factor + rounder
+    cdef real r = square * factor + (rounder - shifted)
+    cdef real p = <real>0.0555073375 + r * (<real>0.00967151297 + r * <real>0.00132647274)
+    cdef real power = elementary._from_bits(<int>(<unsigned int>elementary._bits(shifted) << 23))
+    return power * (ONE + r * (<real>0.693146978 + r * (<real>0.240222421 + r * p)))
+
+
 cdef inline real gelu(real x) noexcept nogil:
-    cdef real a = fabs(_bounded(x))
-    return (ZERO if x < ZERO else x) - a * _mills(a) * _rough_exp(-HALF * a * a)
+    cdef real a = _distance(x)
+    return (ZERO if x < ZERO else x) - a * _mills(a) * _bell(a)
 
 
 cdef inline real gelu_gradient(real x, real dy) noexcept nogil:
-    cdef real a = fabs(_bounded(x))
-    cdef real left = (_mills(a) - a * <real>0.3989422804014327) * _rough_exp(-HALF * a * a)  # the slope at -a
+    cdef real a = _distance(x)
+    cdef real left = (_mills(a) - a * <real>0.3989422804014327) * _bell(a)  # the slope at -a
     return dy * (left if x < ZERO else ONE - left)
 
 
