@@ -4,7 +4,7 @@ from cython.parallel cimport prange
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from ..threads cimport threads_for
-from .common cimport ceil_div
+from .common cimport ceil_div, require
 from .elementary cimport log
 from .simd cimport HALF, ONE, TWO, ZERO, real, sqrt
 from .views cimport writable
@@ -38,10 +38,15 @@ cdef inline int32_t random_bits(uint64_t key, uint32_t index) noexcept nogil:
     return <int32_t>(scramble(scramble(index + <uint32_t>key) ^ <uint32_t>(key >> 32)) >> 1)
 
 
+cdef inline int32_t limit_for(double chance) noexcept nogil:
+    """Random bits are at most this with the given chance."""
+    return <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
+
+
 cdef inline void fill_bernoulli(
     writable out, Py_ssize_t at, Py_ssize_t count, uint64_t key, uint64_t block, double chance, real value
 ) noexcept nogil:
-    cdef int32_t limit = <int32_t>(min(chance, 1) * 2147483648.0 - 1) if chance > 0 else -1
+    cdef int32_t limit = limit_for(chance)
     cdef Py_ssize_t i
     key = block_key(key, block)
     for i in range(count):
@@ -111,6 +116,25 @@ cdef void draw(Distribution fill, real[::1] out, uint64_t key, double first, dou
 def bernoulli(real[::1] out, uint64_t key, double chance, double value):
     """Each element is `value` with the given chance, and otherwise 0."""
     draw(bernoulli_block, out, key, chance, value)
+
+
+cdef void multiply_block(
+    const real[::1] x, real[::1] y, Py_ssize_t at, int count, uint64_t key, int32_t limit, real value
+) noexcept nogil:
+    cdef int i
+    key = block_key(key, 0)  # as in `bernoulli_block`
+    for i in range(count):
+        y[at + i] = x[at + i] * (value if random_bits(key, i) <= limit else ZERO)
+
+
+def times_bernoulli(const real[::1] x, real[::1] y, uint64_t key, double chance, real value):
+    """`x` times what `bernoulli` would draw, which is never stored. `y` may be `x`."""
+    cdef Py_ssize_t size = x.shape[0], block, at
+    cdef int32_t limit = limit_for(chance)
+    require(y.shape[0] == size)
+    for block in prange(ceil_div(size, BLOCK), nogil=True, schedule="static", num_threads=threads_for(2 * size)):
+        at = block * BLOCK
+        multiply_block(x, y, at, min(<Py_ssize_t>BLOCK, size - at), block_key(key, block), limit, value)
 
 
 def uniform(real[::1] out, uint64_t key, double low, double high):

@@ -78,3 +78,15 @@ def test_dropping(layer, shape, places, kept):
     assert abs(dropped.mean() - 0.3) < 0.016
     assert abs((dropped[1:] & dropped[:-1]).mean() - 0.09) < 0.013
     assert np.array_equal(layer.backward(x, x), y)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_mask_that_is_drawn_again_is_the_one_that_would_be_stored(inplace, dtype, rng, always_parallel):
+    x, dy = rng.standard_normal((2, 70, 131)).astype(dtype)
+    results = []
+    for order, gradient_order in "CC", "CF", "FC":
+        pylayers.manual_seed(1)
+        layer, gradient = nn.Dropout(0.3, inplace=inplace), dy.copy(gradient_order)
+        results.append([layer.forward(x.copy(order)), layer.backward(x, gradient)])
+        assert not inplace or np.array_equal(gradient, results[-1][1])
+    assert all(np.array_equal(result, results[0]) for result in results)

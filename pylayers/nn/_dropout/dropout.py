@@ -6,8 +6,10 @@ import builtins
 from typing import ClassVar, Self
 
 from ..._graph import Value
+from ..._runtime.random import new_key
 from ..._types import Array, Shape
 from ...ops._compute import bernoulli, elementwise, scaled
+from ...ops._random import RandomMask
 from .._core.arguments import flag, number
 from .._core.layer import Layer, expect_rank
 from .._core.ownership import GRAD_INPUT, OUTPUT
@@ -20,7 +22,7 @@ class Masked(Layer):
 
     _donates = OUTPUT | GRAD_INPUT
 
-    def _factor(self, x: Array) -> Array | builtins.float:
+    def _factor(self, x: Array) -> Array | RandomMask | builtins.float:
         raise NotImplementedError
 
     def _forward(self, x: Array) -> Array:
@@ -56,10 +58,13 @@ class Dropout(Masked):
     def _mask_shape(self, x: Array | Value) -> Shape:
         return x.shape
 
-    def _factor(self, x: Array) -> Array | builtins.float:
+    def _factor(self, x: Array) -> Array | RandomMask | builtins.float:
         kept, shape = 1 - probability("p", self.p), self._mask_shape(x)
         if kept < 1 and (self.train or self.stochastic_inference):
-            return bernoulli(shape, x.dtype, kept, 1 / kept if self.v2 else 1)
+            value = 1 / kept if self.v2 else 1
+            if shape == x.shape and x.flags.c_contiguous:  # the order in which a mask is drawn
+                return RandomMask(new_key(), kept, value)
+            return bernoulli(shape, x.dtype, kept, value)
         return 1 if self.v2 else kept
 
     def _describe(self, x: Value) -> Value:
@@ -140,7 +145,9 @@ def probability(name: str, value: float) -> float:
     return float(value)
 
 
-def _times(x: Array, factor: Array | float, in_place: bool) -> Array:
+def _times(x: Array, factor: Array | RandomMask | float, in_place: bool) -> Array:
+    if isinstance(factor, RandomMask):
+        return factor.times(x, in_place)
     out = x if in_place else None
     if isinstance(factor, (int, float)):
         return x if in_place and factor == 1 else scaled(x, factor, out)
