@@ -224,7 +224,8 @@ def test_a_thread_with_the_small_stack_of_musl(case, rng):
     x = sample(case.input, rng, np.float64)
 
     def run():
-        return both_passes(make(case).double(), x)
+        layer = make(case).double()
+        return [both_passes(layer, x), pylayers.Predictor(layer)(copied(x))]
 
     usual = threading.stack_size(128 << 10)
     try:

@@ -105,10 +105,8 @@ class Cosine(Layer):
 
     def _forward(self, x: Array) -> Array:
         expect_features(x, self.weight.shape[1])
-        self._saved = samples, templates = (
-            Directions(rows(x), least=_SHORTEST),
-            Directions(self.weight, least=_SHORTEST),
-        )
+        samples, templates = Directions(rows(x), least=_SHORTEST), Directions(self.weight, least=_SHORTEST)
+        self._saved = samples, templates
         return matmul(samples.rows, templates.rows.T).reshape(*x.shape[:-1], len(self.weight))
 
     def _describe(self, x: Value) -> Value:

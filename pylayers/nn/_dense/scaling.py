@@ -112,12 +112,8 @@ class Scaling(Layer):
             if self.weight is not None:
                 return self._scale_channels_back(x, dy, scale, propagate)
             planes = fold(dy, self._saved[0])
-            if (
-                scale is not None
-                and propagate
-                and planes.shape[2] >= _LONG_PLANE
-                and not self._may_overwrite_gradient(dy)
-            ):
+            must_copy = propagate and not self._may_overwrite_gradient(dy)
+            if scale is not None and must_copy and planes.shape[2] >= _LONG_PLANE:
                 dx, sums = empty_like(dy), empty(planes.shape[:2], dy.dtype)
                 kernels[dy.itemsize].shift.copy_and_sum(planes, fold(dx, self._saved[0]), sums)
                 accumulate_rows(self.gradBias.reshape(-1), sums, scale)
