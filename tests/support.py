@@ -124,3 +124,21 @@ def run_python(code, timeout=120, **environment):
     done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def calls_and_depth(use, *arguments):
+    """How many Python calls it makes, and how deep they nest."""
+    calls = depth = deepest = 0
+
+    def count(frame, event, argument):
+        nonlocal calls, depth, deepest
+        calls += event in ("call", "c_call")
+        depth += (event == "call") - (event == "return")
+        deepest = max(deepest, depth)
+
+    sys.setprofile(count)
+    try:
+        use(*arguments)
+    finally:
+        sys.setprofile(None)
+    return calls, deepest

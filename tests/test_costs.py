@@ -3,11 +3,10 @@
 import cProfile
 import pickle
 import pstats
-import sys
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, calls_and_depth
 
 import pylayers
 from pylayers import nn
@@ -59,24 +58,6 @@ USES = {
     "state": lambda model, path: model.load_state_dict(model.state_dict()),
     "switches": lambda model, path: model.evaluate().double().freeze().clearState().replace(lambda module: module),
 }
-
-
-def calls_and_depth(use, *arguments):
-    """How many Python calls it makes, and how deep they nest."""
-    calls = depth = deepest = 0
-
-    def count(frame, event, argument):
-        nonlocal calls, depth, deepest
-        calls += event in ("call", "c_call")
-        depth += (event == "call") - (event == "return")
-        deepest = max(deepest, depth)
-
-    sys.setprofile(count)
-    try:
-        use(*arguments)
-    finally:
-        sys.setprofile(None)
-    return calls, deepest
 
 
 @pytest.mark.parametrize("make", [long_graph, shared_weights])

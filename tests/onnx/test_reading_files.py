@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from drafts import Draft, Tensor, convnet, dense, encoder, kinds, session_of
+from drafts import Draft, Tensor, convnet, dense, encoder, kinds
 from onnx import TensorProto, helper
-from support import assert_close
+from support import assert_close, calls_and_depth
 
 import pylayers
 from pylayers import nn
@@ -43,7 +43,7 @@ def test_operators_mean_what_their_opset_says(tmp_path, opset):
 
 def test_the_newest_opset(tmp_path):
     draft = Draft(tmp_path, onnx.defs.onnx_opset_version())
-    assert kinds(draft.load(dense(draft.input("x", [1, 2]), 2, 3, "fc").Gelu())) == ["Linear", "GELU"]
+    assert kinds(draft.load(dense(draft.input("x", [1, 2]), 2, 3, "fc").Gelu().Swish())) == ["Linear", "GELU", "SiLU"]
 
 
 def test_an_opset_before_7_is_converted(tmp_path):
@@ -262,10 +262,23 @@ def test_large_constants_are_not_folded(draft, make):
     assert peak < 20e6 and len(pickle.dumps(model)) < 20e6
 
 
-def test_a_long_chain_needs_no_recursion(draft):
-    y = draft.input("x", [2])
-    for _ in range(1500):
-        y = y.Neg()
-    assert_close(
-        pylayers.Predictor(draft.save(y))([1, 2]), session_of(draft.path).run(None, {"x": np.float32([1, 2])}), 0
-    )
+STEPS = {
+    "sums": lambda x, y, weight: x + y,
+    "squares": lambda x, y, weight: y * y,
+    "one weight": lambda x, y, weight: y @ weight,
+    "sizes": lambda x, y, weight: y.Relu().Reshape(y.Shape()),
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_ten_times_the_nodes_take_ten_times_the_calls_and_no_more_stack(tmp_path, step):
+    costs = []
+    for length in 1, 40, 400:  # the first is for the imports
+        draft = Draft(tmp_path)
+        y = x = draft.input("x", ["batch", 2])
+        weight = draft.weight(2, 2)
+        for _ in range(length):
+            y = step(x, y, weight)
+        draft.nodes.reverse()
+        costs.append(calls_and_depth(pylayers.load, draft.save(y)))
+    assert costs[2][0] < 11 * costs[1][0] and costs[2][1] <= costs[1][1] + 10

@@ -212,3 +212,17 @@ def test_attention(tmp_path, build):
     k, v = (draft.input(name, ["batch", 4, "keys", 4]) for name in "kv")
     found = kinds(draft.check(build(q, k, v, draft.input("mask", ["batch", 1, 3, "keys"])), keys=5))
     assert ("ScaledDotProductAttention" in found) == ("SoftMax" not in found) == (build in ATTENTIONS)
+
+
+@pytest.mark.parametrize(("softcap", "layer"), [(0.0, "ScaledDotProductAttention"), (2.0, "onnx.Attention")])
+def test_the_attention_operator_with_its_defaults_written_out(tmp_path, softcap, layer):
+    draft = Draft(tmp_path, opset=23)
+    q, k, v = (draft.input(name, ["batch", heads, 3, 4]) for name, heads in zip("qkv", (4, 2, 2), strict=True))
+    y = q.Attention(k, v, is_causal=1, qk_matmul_output_mode=0, softcap=softcap)
+    assert kinds(draft.check(y.GlobalAveragePool())) == [layer, "SpatialAdaptiveAveragePooling"]
+
+
+@pytest.mark.parametrize("equation", ["abcd,abed->abce", "abcd, aecd -> ecba"])
+def test_a_layer_after_an_einsum_knows_its_rank(tmp_path, equation):
+    found = checked(tmp_path, lambda x: x.Einsum(x, equation=equation).GlobalMaxPool())
+    assert found == ["onnx.Einsum", "SpatialAdaptiveMaxPooling"]

@@ -62,7 +62,8 @@ class Model(Graph):
         names = self.input_names
         if isinstance(input, Mapping):
             missing = [name for name in names if name not in input]
-            unknown = [name for name in input if name not in names and name not in self.unused_inputs]
+            known = {*names, *self.unused_inputs}
+            unknown = [name for name in input if name not in known]
             if missing or unknown:
                 problem = f"{missing[0]!r} is missing" if missing else f"it has no input {unknown[0]!r}"
                 raise ValueError(f"expected the inputs {names}, got {list(input)}; {problem}")

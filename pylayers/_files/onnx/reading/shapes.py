@@ -121,11 +121,12 @@ def axes_of(node: Node, rank: int) -> list[int] | None:
 
 
 @_rule("""
-    Abs Atan BatchNormalization Cast CastLike Ceil Clip Cos CumSum DequantizeLinear Dropout DynamicQuantizeLinear Elu
-    Erf Exp Floor Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN
-    LayerNormalization LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization
-    RandomNormalLike Reciprocal Relu RotaryEmbedding Round ScatterElements ScatterND Selu Sigmoid Sign Sin Softmax
-    Softplus Softsign Sqrt Tanh Trilu
+    Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Cast CastLike Ceil Celu Clip Cos Cosh CumSum
+    DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp Expm1 EyeLike Floor Gelu GroupNormalization HardSigmoid
+    HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Log Log1p LogSoftmax
+    LpNormalization MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization RandomNormalLike
+    RandomUniformLike Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu
+    Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu
 """)
 def _same(node: Node, x: Shape, *others: Any) -> Shape:
     return x
@@ -153,6 +154,21 @@ def _product(node: Node, a: Shape, b: Shape | None, *others: Any) -> Shape | Non
     return *(_broadcast(a[:-2], b[:-2]) or ()), a[-2], b[-1]
 
 
+@_rule("Attention")
+def _attention(node: Node, q: Shape, k: Shape | None, v: Shape | None, *others: Any) -> Shape:
+    return *q[:-1], v[-1] if v and len(v) == 4 else None
+
+
+@_rule("Einsum")
+def _einsum(node: Node, *shapes: Any) -> Shape | None:
+    operands, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    if not arrow or "." in operands:
+        return None
+    pairs = zip(operands.split(","), shapes, strict=True)
+    sizes = [pair for letters, shape in pairs for pair in zip(letters, shape, strict=True)]
+    return sum((_broadcast(*((size,) for own, size in sizes if own == letter)) or () for letter in result), ())
+
+
 @_rule("Gemm", needs_input=False)
 def _gemm(node: Node, a: Shape | None, b: Shape | None, *others: Any) -> Shape:
     return a and a[bool(node.attributes.get("transA"))], b and b[not node.attributes.get("transB")]
@@ -166,12 +182,12 @@ def _convolution(node: Node, x: Shape | None, weight: Shape | None, *others: Any
     return x and x[0], planes, *unknown(len(weight) - 2)
 
 
-@_rule("AveragePool GlobalAveragePool GlobalMaxPool MaxPool")
+@_rule("AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool")
 def _pooling(node: Node, x: Shape) -> Shape:
     return *x[:2], *[1 if node.op_type.startswith("Global") else None] * (len(x) - 2)
 
 
-@_rule("DepthToSpace Resize SpaceToDepth Tile TopK")
+@_rule("CenterCropPad DepthToSpace GridSample QLinearConv Resize RoiAlign SpaceToDepth Tile TopK Upsample")
 def _same_rank(node: Node, x: Shape, *others: Any) -> Shape:
     return unknown(len(x))
 

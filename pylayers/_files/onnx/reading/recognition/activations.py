@@ -54,6 +54,11 @@ def _leaky_relu(match: Match, x: Tensor, *, alpha: float = 0.01) -> list[Node]:
     return match.layer(nn.LeakyReLU(float(alpha)), x)
 
 
+@replaces("Swish")
+def _swish(match: Match, x: Tensor, *, alpha: float = 1) -> list[Node] | None:
+    return match.layer(nn.SiLU(), x) if alpha == 1 else None
+
+
 @replaces("Gelu")
 def _gelu(match: Match, x: Tensor, *, approximate: str = "none") -> list[Node]:
     return match.layer(nn.GELU() if approximate == "none" else nn.GELU(approximate), x)

@@ -18,6 +18,7 @@ from .rules import Match, both_orders, made_by, replaces, scalar, with_scalar
 
 _MAX_STEPS = 8  # scales and masks between the first product and the softmax
 _HIDING = -1e9  # a score that is replaced by this or less may as well have it added: in float32 the sum is the same
+_USUAL_ATTRIBUTES = {"left_window_size": -1, "qk_matmul_output_mode": 0, "right_window_size": -1, "softcap": 0}
 
 
 @replaces("MatMul", is_pattern=True)
@@ -48,9 +49,19 @@ def _spelt_attention(match: Match, weights: Tensor, v: Tensor) -> list[Node] | N
 
 @replaces("Attention")
 def _attention(
-    match: Match, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, is_causal: int = 0, scale: Any = None
+    match: Match,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    scale: Any = None,
+    **others: Any,
 ) -> list[Node] | None:
     """ONNX's own operator, which pads a mask that is too short."""
+    if not others.items() <= _USUAL_ATTRIBUTES.items():
+        return None
     if not q.rank == k.rank == v.rank == 4 or (mask and (mask.dtype is None or mask.dtype.kind not in "fb")):
         return None
     if mask and mask.shape and k.shape and is_known(mask.shape[-1]) and mask.shape[-1] != k.shape[2]:
