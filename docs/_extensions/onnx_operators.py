@@ -16,7 +16,15 @@ class OnnxOperators(SphinxDirective):
             if note := inspect.getdoc(function):
                 notes.setdefault(" ".join(note.split("\n\n")[0].split()), []).append(name)
         lines = [".. hlist::", "   :columns: 3", "", *(f"   * {name}" for name in sorted(OPERATORS, key=str.lower))]
-        lines += ["", ".. list-table::", "   :header-rows: 1", "   :widths: 1 2", "", "   * - Operator", "     - Notes"]
+        lines += [
+            "",
+            ".. list-table::",
+            "   :header-rows: 1",
+            "   :widths: 30 70",
+            "",
+            "   * - Operator",
+            "     - Notes",
+        ]
         lines += [f"   * - {', '.join(names)}\n     - {note}" for note, names in notes.items()]
         return self.parse_text_to_nodes("\n".join(lines))
 

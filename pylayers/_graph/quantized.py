@@ -59,7 +59,7 @@ class DequantizeLinear(Composite):
     def expand(self, x: Value, scale: Value, zero: Value | None) -> Value:
         return _centred(x, zero, scale.dtype) * scale
 
-    def may_fold(self, x: Any, *others: Any) -> bool:  # type: ignore[override]
+    def may_fold(self, x: Any, *others: Any) -> bool:
         return x.dtype.itemsize > 1 or x.size < FEWEST_WEIGHTS  # a large weight stays in 8 bits
 
 
@@ -95,7 +95,8 @@ class ConvInteger(Composite):
     convolution: op.Conv
 
     def infer(self, x: Any, weight: Any, x_zero: Any, weight_zero: Any) -> op.Type:
-        return op.Type(self.convolution.infer(*_as_floats(x, weight, x_zero, weight_zero), None).shape, INT32)
+        x, weight = _as_floats(x, weight, x_zero, weight_zero)
+        return op.Type(self.convolution.infer(x, weight, None).shape, INT32)
 
     def expand(self, x: Value, weight: Value, x_zero: Value | None, weight_zero: Value | None) -> Value:
         y = self.convolution(_centred(x, x_zero, op.FLOAT64), _centred(weight, weight_zero, op.FLOAT64), None)

@@ -232,7 +232,11 @@ class Value:
     ) -> Value:
         """An amount for each axis. Negative ones crop, after the padding."""
         added = [tuple(amount if amount >= 0 else 0 for amount in side) for side in (before, after)]
-        y = self if same((*added[0], *added[1]), (0,) * 2 * self.ndim) else op.Pad(*added, mode, value)(self)
+        y = (
+            self
+            if same((*added[0], *added[1]), (0,) * 2 * self.ndim)
+            else op.Pad(added[0], added[1], mode, value)(self)
+        )
         for axis, (size, start, end) in enumerate(zip(self.shape, before, after, strict=True)):
             y = y.narrow(axis, added[0][axis] - start, start + size + end)
         return y

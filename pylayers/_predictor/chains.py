@@ -99,7 +99,9 @@ def _with_float_masks(flow: Flow) -> Flow:
         match node.operator:
             case op.Compare(relation) if inputs[0].dtype.kind == "f":
                 return [node, masked(node.output, inputs[0].dtype, Link(_COMPARISONS[relation]), *inputs)]
-            case op.Compare("equal") if given and inputs[1].ndim == 0 and np.array_equal(inputs[1].array, False):
+            case op.Compare("equal") if (
+                given and (other := inputs[1].array) is not None and np.array_equal(other, False)
+            ):
                 return [node, masked(node.output, given[0].dtype, Link("differs", (1.0,)), *given)]
             case op.Binary(function) if len(given) == 2 and given[0].dtype == given[1].dtype:
                 return [node, masked(node.output, given[0].dtype, Link(BINARY_FUNCTIONS[function][0]), *given)]

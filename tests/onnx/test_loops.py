@@ -56,7 +56,7 @@ def test_it_is_exported_round_by_round(rng, tmp_path):
     pylayers.export_onnx(model, tmp_path / "again.onnx", feeds := feeds_of(rng, 4), free_axes=[])
     assert_same(run_in_onnxruntime(onnx.load(tmp_path / "again.onnx"), feeds), run_in_onnxruntime(file, feeds))
     with pytest.warns(UserWarning, match="its number of rounds"):
-        pylayers.export_onnx(load(RECURRENCE % STOPPED, tmp_path)[1], tmp_path / "again.onnx", feeds)
+        pylayers.export_onnx(load(RECURRENCE % STOPPED, tmp_path)[1], tmp_path / "again.onnx", feeds, free_axes=[])
 
 
 def test_its_gradient_matches_finite_differences(rng, tmp_path):

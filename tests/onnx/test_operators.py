@@ -312,3 +312,9 @@ def test_an_old_batch_norm_with_more_outputs_uses_the_batch(rng):
     x, ones = rng.normal(3, 2, (1, 4, 50)), np.ones(4)
     y = Operator("BatchNormalization", 11, nOutputs=5).forward([x, ones, 0 * ones, ones, ones])[0]
     np.testing.assert_allclose([y.mean(2)[0], y.std(2)[0]], [0 * ones, ones], atol=1e-4)
+
+
+def test_a_size_that_is_zero_in_the_example_stays_free_in_the_file(tmp_path):
+    zeros = Operator("ConstantOfShape", 21)
+    pylayers.export_onnx(zeros, tmp_path / "zeros.onnx", np.array([0, 3]), free_axes=[])
+    assert pylayers.load(tmp_path / "zeros.onnx").forward(np.array([2, 3])).shape == (2, 3)

@@ -109,7 +109,8 @@ def _run(
         lengths = op.Indices(0, x.shape[1] + 1)(lengths)
     results = []
     for number, operator in enumerate(operators):
-        parameters = _parameters(operator.form, *(None if given is None else given[number] for given in weights))
+        own: list[Any] = [None if given is None else given[number] for given in weights]
+        parameters = _parameters(operator.form, *own)
         first = [None if given is None else given.select(batch_first, number) for given in state]
         results.append(operator(x, *parameters, lengths, *first))
     return joined_results(results, lengths if any(given is not None for given in state) else None, batch_first)

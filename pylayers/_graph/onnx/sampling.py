@@ -25,7 +25,7 @@ _CUBIC = -0.75  # the coefficient of Keys's filter that ONNX prescribes
 
 
 class _Tap(NamedTuple):
-    index: Value
+    pixel: Value
     weight: Value
 
 
@@ -59,7 +59,7 @@ def _weighted_pixels(x: Value, samples: Value, taps: Sequence[Sequence[_Tap]]) -
     """For each combination of taps. The indices broadcast together, and the channels come after their axes."""
     shape = x.shape[0], *x.shape[2:]
     pixels = x.moveaxis(1, -1).reshape(math.prod(shape), x.shape[1])
-    bounded([*broadcast(*(along[0].index.shape for along in taps)), x.shape[1]])
+    bounded([*broadcast(*(along[0].pixel.shape for along in taps)), x.shape[1]])
     for corner in itertools.product(*taps):
         indices, weights = zip(*corner, strict=True)
         yield pixels.take(flat_positions([samples, *indices], shape)) * reduce(operator.mul, weights).unsqueeze(-1)

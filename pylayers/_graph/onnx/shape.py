@@ -138,7 +138,7 @@ def _pad(
         [size + maximum(start, 0) + maximum(end, 0) for size, start, end in zip(x.shape, before, after, strict=True)]
     )
     if mode != "constant":  # what is cropped is not repeated
-        cropped = x.pad(*([minimum(amount, 0) for amount in side] for side in (before, after)))
+        cropped = x.pad([minimum(n, 0) for n in before], [minimum(n, 0) for n in after])
         return cropped.pad([maximum(n, 0) for n in before], [maximum(n, 0) for n in after], mode)
     if isinstance(value, Value) and value.size == 0:
         value = None

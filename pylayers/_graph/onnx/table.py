@@ -22,7 +22,7 @@ import numpy as np
 
 from ..._types import Array
 from ...ops import _operators as op
-from ...ops._sizes import Dimensions, broadcast
+from ...ops._sizes import Dimensions, broadcast, maximum
 from ..graph import Graph
 from ..value import Value
 
@@ -112,7 +112,8 @@ class Context(NamedTuple):
 
 def bounded(shape: Sequence[Any]) -> Dimensions:
     """`shape`, if a tensor may be made of it."""
-    if any(not 0 <= size <= MAX_ELEMENTS for size in shape) or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+    # Asking whether a size is 0 would fix it at that, if the example's is.
+    if any(size < 0 for size in shape) or math.prod(maximum(size, 1) for size in shape) > MAX_ELEMENTS:
         raise ValueError(f"expected sizes from 0 that come to at most {MAX_ELEMENTS} elements, got {tuple(shape)}")
     return tuple(shape)
 

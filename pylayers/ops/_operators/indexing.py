@@ -88,7 +88,7 @@ class ByElement(Movement):
 
     def _positions(self, x: Array, indices: Array) -> Array:
         """In `x`, flattened in C order."""
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = _from_start(indices, x.shape[self.axis])
         return sum(place * math.prod(x.shape[axis + 1 :]) for axis, place in enumerate(places))  # type: ignore[return-value]
 

@@ -156,7 +156,8 @@ class Pad(Movement):
         return np.pad(np.arange(size), (self.before[axis], self.after[axis]), self.mode)  # type: ignore[call-overload]
 
     def _inside(self, padded: Array, x: Array) -> Array:
-        return padded[*(slice(start, start + size) for start, size in zip(self.before, x.shape, strict=True)), ...]
+        index: Any = *(slice(start, start + size) for start, size in zip(self.before, x.shape, strict=True)), ...
+        return padded[index]
 
     def compute(self, x: Array) -> Array:
         if self.mode == "constant":

@@ -24,7 +24,7 @@ def number_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def as_numbers(x: Array) -> Array:
     """`x` as those steps take it."""
-    return np.require(x, number_type(x.dtype), "CA")
+    return np.require(x, number_type(x.dtype), ["C", "A"])
 
 
 def sides_around(shape: Shape, axis: int) -> tuple[int, int, int]:
