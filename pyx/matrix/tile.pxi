@@ -20,33 +20,34 @@ cdef extern from *:
     /* With 64-byte vectors each load of b is a new cache line. Intel's own prefetcher falls behind at that rate, and
        fetching 8 steps ahead gains a tenth. */
     enum { TILE_COLUMNS = TILE_PANELS * PANEL, STEPS_AHEAD = VECTOR_BYTES == 64 ? 8 : 0 };
-    /* A core that runs two threads, as most in a cloud do, decodes half as many instructions for each. The loop's own
-       counting then delays the multiply-adds: unrolling it gained a quarter on such a core, and 8 steps no more. */
-    enum { UNROLLED_STEPS = 4 / TILE_PANELS };
-
-    /* sum + a * b in the register of the sum. Left to itself, GCC moves the sums around in an unrolled loop. */
+    /* A core that runs two threads, as most in a cloud do, decodes half as many instructions for each. With AVX2 the
+       loop's own counting then delays the multiply-adds, and unrolling it gains about 15%. The tile of 24 sums has
+       half that overhead, and no registers to spare for the addresses of more steps. */
+    enum { UNROLLED_STEPS = 4 };
+    #if defined(__FMA__) && VECTOR_BYTES == 32
+    enum { UNROLLS = 1 };
+    /* Left to itself, GCC moves the sums from register to register in an unrolled loop, */
     SIMD vec multiply_add(vec sum, vec a, vec b) {
-    #if defined(__AVX512F__) || (defined(__FMA__) && VECTOR_BYTES == 32)
         if (SINGLE) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
         else __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
         return sum;
-    #else
-        return sum + a * b;
-    #endif
     }
-
-    /* No instruction. With 15 of 16 registers in use, GCC may otherwise keep a sum in memory to hold a constant. */
+    /* or keeps one in memory to make room for a constant. This is no instruction, but forbids that. */
     SIMD void keep_in_registers(vec s[][2]) {
-    #if defined(__FMA__) && VECTOR_BYTES == 32
         __asm__ volatile("" : "+v"(s[0][0]), "+v"(s[0][1]), "+v"(s[1][0]), "+v"(s[1][1]), "+v"(s[2][0]), "+v"(s[2][1]),
                               "+v"(s[3][0]), "+v"(s[3][1]), "+v"(s[4][0]), "+v"(s[4][1]), "+v"(s[5][0]), "+v"(s[5][1]));
-    #endif
     }
+    #else
+    enum { UNROLLS = 0 };
+    SIMD vec multiply_add(vec sum, vec a, vec b) { return sum + a * b; }
+    SIMD void keep_in_registers(vec s[][2]) {}
+    #endif
     """
     enum:
         TILE_PANELS  # that the usual tile spans
         TILE_COLUMNS
         STEPS_AHEAD  # along k, at which b is fetched into the first-level cache; 0 leaves that to the processor
+        UNROLLS
         UNROLLED_STEPS
     vec multiply_add(vec total, vec a, vec b) nogil
     void keep_in_registers(vec (*sums)[2]) nogil
@@ -209,13 +210,11 @@ cdef inline void tile(
         if rows == TILE_ROWS:
             keep_in_registers(sums[0])
         # Written out, since the compiler would not unroll so long a loop.
-        add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k), b, panel_step)
-        add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 1), b + PANEL, panel_step)
-        b += 2 * PANEL
-        if UNROLLED_STEPS == 4:
-            add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 2), b, panel_step)
-            add_step(rows, panels, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 3), b + PANEL, panel_step)
-            b += 2 * PANEL
+        add_step(rows, 1, 2, sums, a_rows, offset_of(access, offsets, a_step, k), b, 0)
+        add_step(rows, 1, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 1), b + PANEL, 0)
+        add_step(rows, 1, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 2), b + 2 * PANEL, 0)
+        add_step(rows, 1, 2, sums, a_rows, offset_of(access, offsets, a_step, k + 3), b + 3 * PANEL, 0)
+        b += UNROLLED_STEPS * PANEL
         if rows == TILE_ROWS:
             keep_in_registers(sums[0])
     if panels == 2:
@@ -297,10 +296,10 @@ cdef inline void unrolled_tiles(
                 if fetched < min(top + 2 * rows, ahead.a_height):
                     ahead.at, ahead.step = <const char*>row_of(a, fetched), sizeof(real)
             tile(
-                rows, TILE_PANELS, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column,
+                rows, 1, 2, access, a_rows, a, panel, PANEL, b.panel_step, depth, c, top, column,
                 TILE_COLUMNS, epilogue, &ahead,
             )
-            panel += TILE_PANELS * b.panel_step
+            panel += b.panel_step
 
 
 cdef inline void unrolled_strips(
@@ -341,7 +340,7 @@ cdef inline bint try_unrolled(
     """`whole_tiles` where that is possible. It prefetches two cache lines at a time, and must not skip any."""
     if depth < UNROLLED_DEPTH or depth % UNROLLED_STEPS or b.row_step != PANEL or first == end or n == 0:
         return False
-    if ahead.step * UNROLLED_STEPS > 2 * CACHE_LINE:
+    if not UNROLLS or ahead.step * UNROLLED_STEPS > 2 * CACHE_LINE:
         return False
     if not whole_tiles(rows, a, b, c, first, end, n, depth, epilogue, ahead[0]):
         return False
