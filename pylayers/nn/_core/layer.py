@@ -258,7 +258,7 @@ class Layer(Module, Borrower):
         self._named_parameters()
         for array in (getattr(self, name) for name in names or self.parameterNames):
             if array is not None and array.size:
-                rows = np.atleast_1d(array)
+                rows = array if array.ndim else array.reshape(1)
                 step = max(1, _DRAWN_AT_ONCE * len(rows) // rows.size)
                 for start in range(0, len(rows), step):
                     part = rows[start : start + step]
