@@ -99,7 +99,7 @@ class TensorFile:
             raise _damaged("it shrank while it was being read")
         if entry.kind == "BF16":  # the upper half of a float32
             bits = array.astype(np.uint32)
-            bits <<= 16
+            bits <<= np.uint32(16)  # NumPy 1 would widen a 0-d array to suit a plain int
             return bits.view(np.float32)
         if entry.kind in _FLOAT8:
             return _FLOAT8[entry.kind].values()[array.reshape(-1)].reshape(entry.shape)

@@ -122,5 +122,5 @@ def _read_array(file: Any, start: int, end: int, dtype: np.dtype[Any], shape: tu
 
 def _computable(array: Array, code: int) -> Array:
     if code == BFLOAT16:  # the upper half of a float32
-        return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
+        return np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
     return array.astype(np.float32 if code == FLOAT16 else ELEMENT_TYPES[code], copy=False)
