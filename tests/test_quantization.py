@@ -226,6 +226,8 @@ def test_what_would_spoil_a_weight_is_refused():
     quantized = layer.quantize()
     with pytest.raises(TypeError, match="cannot be changed"):
         quantized.weight[0] = 1
+    with pytest.raises(TypeError, match="cannot be changed"):
+        quantized.weight *= 2
     for model in quantized, nn.LookupTable(3, 4).quantize(), nn.LSTM(3, 4).quantize():
         with pytest.raises(TypeError, match="cannot be changed"):
             model.reset()

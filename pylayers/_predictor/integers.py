@@ -6,7 +6,8 @@ Three spellings become a `Product` with a `grid`, which says how its input is ro
     Cast(MatMulInteger(DynamicQuantizeLinear(x), w)) * s    ONNX, dynamic: one grid, fitted to the whole batch
     Gemm(DequantizeLinear(q), DequantizeLinear(w))          ONNX, static: the grid that the file gives
 
-A weight that no integer product reads is turned into floats here, once.
+QLinearMatMul and the integer convolutions are first spelt in the third way. A weight that no integer product reads
+is turned into floats here, once.
 """
 
 from __future__ import annotations
@@ -163,7 +164,7 @@ class _Rules:
             return None
         weight = _weight(codes, others[0].array, weight_zero, _outputs_first(summing))
         product = _product(summing, weight, GRID_OF_BATCH)
-        return product and [Node(product, [x, None], node.outputs, summing.origins)]
+        return [Node(product, [x, None], node.outputs, summing.origins)] if product else None
 
     def _as_product_of_floats(self, node: Node) -> list[Node] | None:
         """Integers from anywhere, as in QLinearConv, are floats on a grid with a scale of 1."""
@@ -191,9 +192,9 @@ class _Rules:
             stored, order = turning.inputs[0], tuple(turning.operator.order[axis] for axis in order)
         if not (source := self._made_by(stored, *_DEQUANTIZING)) or (bias is not None and bias.array is None):
             return None
-        codes, scale, zero = (*source.inputs, None)[:3]
+        codes, scale, *zero = source.inputs
         x, grid = (x, GRID_OF_ROW) if isinstance(source.operator, op.Dequantize) else self._before_rounding(x)
-        weight = _weight(codes, scale.array, zero, order)
+        weight = _weight(codes, scale.array, zero[0] if zero else None, order)
         product = _product(node, weight, grid, None if bias is None else bias.array)
         if not product or not repays_integers(product.parts[0].shape[:2]):
             return None

@@ -13,6 +13,7 @@ from .._runtime.dispatch import kernels
 from .._types import Array, Shape
 
 INT8 = np.dtype(np.int8)
+_READ_ONLY = "a quantised weight cannot be changed; change the model that it came from, and quantise that"
 _LARGEST_CODE = 127  # -128 is left out, so that the codes are symmetric
 _BLOCK = 1 << 18  # elements that are rounded at a time, so that the temporary arrays stay in the cache
 
@@ -74,11 +75,19 @@ class QuantizedArray(NDArrayOperatorsMixin):
         floats = dequantize(self.codes, self.scale)
         return floats if dtype is None else floats.astype(dtype, copy=False)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Arithmetic, as in a user's layer, is on the floats."""
+        if any(isinstance(target, QuantizedArray) for target in options.get("out", ())):
+            raise TypeError(_READ_ONLY)
+        return getattr(ufunc, method)(
+            *(np.asarray(x) if isinstance(x, QuantizedArray) else x for x in inputs), **options
+        )
+
     def __getitem__(self, index: Any) -> QuantizedArray:
         return self._view(lambda array: np.asarray(array[index]))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        raise TypeError("a quantised weight cannot be changed; change the model that it came from, and quantise that")
+        raise TypeError(_READ_ONLY)
 
     def reshape(self, *shape: Any) -> QuantizedArray:
         return self._view(lambda array: array.reshape(*shape))
