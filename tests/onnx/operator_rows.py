@@ -273,6 +273,10 @@ ROWS = [
     Row("LRN", IMAGE, size=3, alpha=0.5),
     Row("Dropout", x(N, 3), opset=7, ratio=0.5),
     Row("Dropout", x(N, 3), f32(0.5), outputs=2),
+    # Losses
+    Row("NegativeLogLikelihoodLoss", x(N, 4), whole(0, 4, N)),
+    Row("NegativeLogLikelihoodLoss", x(N, 4, 2), whole(-1, 4, N, 2), ignore_index=-1, reduction="none"),
+    Row("SoftmaxCrossEntropyLoss", x(N, 4, 9), whole(0, 4, N, 9), weight(4), outputs=2, ignore_index=2),
     # Sequences
     Row("Attention", x(2, N, 8), x(2, N, 4), x(2, N, 6), opset=23, is_causal=1, q_num_heads=4, kv_num_heads=2),
     Row("Attention", x(1, 2, N, 3), x(1, 1, 4, 3), x(1, 1, 4, 2), x(N, 4), opset=23, softcap=2.0),

@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     attention,
     constants,
     convolution,
+    criteria,
     dense,
     indexing,
     noise,

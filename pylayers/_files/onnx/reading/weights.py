@@ -25,6 +25,7 @@ _DIFFERENTIABLE_INPUTS = {
     **dict.fromkeys(["ConstantOfShape", "DequantizeLinear", "OneHot", "RandomNormalLike", "Range"], 0),
     **dict.fromkeys(["CastLike", "Clip", "Dropout", "Pad", "Pow", "Resize", "RotaryEmbedding", "STFT", "Upsample"], 1),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], 4),
+    **dict.fromkeys(["NegativeLogLikelihoodLoss", "RoiAlign", "SoftmaxCrossEntropyLoss"], 1),
     "BatchNormalization": 3,
 }
 _MASKED = -1e4  # the mildest number that exporters add to hide a score
