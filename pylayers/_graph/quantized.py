@@ -106,10 +106,10 @@ class ConvInteger(Composite):
         return self.convolution.flops(y, x, weight, None)
 
 
-def _as_floats(a: Any, b: Any, a_zero: Any, b_zero: Any) -> list[op.Type]:
+def _as_floats(a: Any, b: Any, a_zero: Any, b_zero: Any) -> tuple[op.Type, op.Type]:
     """The types that the factors of a product are widened to."""
     for factor, zero in (a, a_zero), (b, b_zero):
         if factor.dtype not in (INT8, UINT8):
             raise TypeError(f"expected int8 or uint8, got {factor.dtype}")
         _check_zero_point(factor.dtype, zero)
-    return [op.Type(factor.shape, op.FLOAT64) for factor in (a, b)]
+    return op.Type(a.shape, op.FLOAT64), op.Type(b.shape, op.FLOAT64)

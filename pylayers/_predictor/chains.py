@@ -37,7 +37,8 @@ def batch_norm_terms(node: Node) -> tuple[Array, Array, Array] | None:
     """In float64: the mean, scale and bias of ``(x - mean) * scale + bias``, if they are constants."""
     if not isinstance(node.operator, op.BatchNormalization) or any(v.array is None for v in node.operands()[1:]):
         return None
-    weight, bias, mean, variance = (None if v is None else v.array.astype(np.float64) for v in node.inputs[1:])
+    weight, bias = (None if v is None else np.array(v.array, np.float64) for v in node.inputs[1:3])
+    mean, variance = (np.array(v.array, np.float64) for v in node.operands()[-2:])
     with np.errstate(all="ignore"):
         scale = (1 if weight is None else weight) / np.sqrt(variance + node.operator.eps)
     return mean, scale, np.zeros_like(mean) if bias is None else bias

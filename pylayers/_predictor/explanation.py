@@ -67,7 +67,8 @@ def _flops(node: Node | None, plan: Plan) -> int:
 def timed_steps(graph: CompiledGraph, first: Plan, call: Callable[[], object], seconds: float) -> list[TimedStep]:
     """Each step's median time, when `call` runs these plans again and again. The rest of a call is the last entry."""
     plans = [plan for _, plan in _stages(graph, first)]
-    calls, deadline = [], time.perf_counter() + seconds
+    calls: list[float] = []
+    deadline = time.perf_counter() + seconds
     for plan in plans:
         plan.timings = []
     try:
@@ -75,7 +76,7 @@ def timed_steps(graph: CompiledGraph, first: Plan, call: Callable[[], object], s
             start = time.perf_counter()
             call()
             calls.append(time.perf_counter() - start)
-        steps = []
+        steps: list[TimedStep] = []
         for plan in plans:
             if plan.notes and plan.timings:  # where sizes are random, a later stage's plan is not used again
                 medians = np.add.reduceat(np.median(plan.timings, axis=0), [note.first_step for note in plan.notes])

@@ -209,10 +209,8 @@ class Predictor:
         if successor is None or successor[0] != key:
             with self._lock:
                 bindings = graph.bind(stage, form, numbers, plan.bindings)
-                plan.successor = successor = (
-                    key,
-                    bindings and Plan(graph.stages[stage], bindings, values, self._weights),
-                )
+                following = Plan(graph.stages[stage], bindings, values, self._weights) if bindings else None
+                plan.successor = successor = key, following
         return successor[1]
 
 

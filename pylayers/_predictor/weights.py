@@ -146,9 +146,11 @@ class Weights:
                     discard(part)
 
     def _find_sole_readers(self, weights: list[Weight]) -> None:
+        claims: list[tuple[int, int, Weight | None]]
         claims = [(*_bounds(part), weight) for weight in weights for part in weight.parts]
         claims += [(*_bounds(array), None) for arrays in self._readers.values() for array in arrays]
-        shared, reach, furthest = set(), 0, None
+        shared: set[Weight | None] = set()
+        reach, furthest = 0, None
         for start, end, weight in sorted(claims, key=lambda claim: claim[:2]):
             if start < reach:
                 shared.update((weight, furthest))

@@ -92,7 +92,7 @@ def _as_volume(size: Shape, window: Window, groups: int) -> tuple[Shape, Window]
 def _plan(
     itemsize: int, shape: Shape, filters: int, groups: int, window: Window, transposed: bool, winograd: bool
 ) -> tuple[Convolution, Shape]:
-    planes, result = (*shape[:2], filters, groups), (shape[0], filters, *window.outputs(shape[2:]))
+    planes, result = (shape[0], shape[1], filters, groups), (shape[0], filters, *window.outputs(shape[2:]))
     size, volume = _as_volume(shape[2:], window, groups)
     method, tile = choose_method(*planes, size, volume)
     if method == "winograd" and not winograd:

@@ -35,7 +35,7 @@ class Axis(NamedTuple):
 
 
 def sliding(
-    size: Dimension, kernel: int, stride: int, before: Dimension, after: Dimension, dilation: int, ceil: bool
+    size: Dimension, kernel: int, stride: int, before: Dimension, after: Dimension, dilation: int, *, ceil: bool
 ) -> Axis:
     """With `ceil`, a last window may overhang, provided that it starts before the input ends. Sizes may be symbols."""
     room = size + before + after - (kernel - 1) * dilation - 1

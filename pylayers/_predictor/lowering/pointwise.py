@@ -18,7 +18,8 @@ def _result_like(planner: Planner, inputs: Sequence[Tensor]) -> Tensor:
 
 
 def typed(planner: Planner, function: str, inputs: Sequence[Tensor], *settings: int) -> Tensor | None:
-    if any(x.dtype.str[1:] not in program.TYPES for x in (*inputs, planner.types[0])):
+    dtypes = [planner.types[0].dtype, *(x.dtype for x in inputs)]
+    if any(dtype.str[1:] not in program.TYPES for dtype in dtypes):
         return None
     y = _result_like(planner, inputs)
     planner.emit(program.Typed(function, list(inputs), y, *settings))

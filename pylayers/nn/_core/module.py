@@ -318,7 +318,7 @@ class Module(Recorded, ParameterHolder):
         `exclude` names the layers to leave in floating point, with all that is inside them: by the name that
         :meth:`setName` or a file gave, by class, or by path as in :meth:`state_dict`.
         """
-        return quantized_copy(self, exclude)  # type: ignore[no-any-return]
+        return quantized_copy(self, exclude)
 
     def share(self, other: Module, *names: str) -> Self:
         """Use the named arrays of `other`, which is built the same way. Sharing a parameter shares its gradient."""

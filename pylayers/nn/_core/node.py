@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from .arguments import whole
@@ -13,7 +13,7 @@ __all__ = ["Input", "Node"]
 class Node:
     """A module applied to other nodes. Get one from :func:`Input`, or by calling a module on nodes."""
 
-    _selector: ClassVar[Callable[[int], Any]]  # SelectTable. It is built on this file, so graph.py fills it in.
+    _selector: ClassVar[type]  # SelectTable. It is built on this file, so graph.py fills it in.
 
     def __init__(self, module: Any, sources: Sequence[Any] = ()) -> None:
         if len(sources) == 1 and isinstance(sources[0], (list, tuple)):

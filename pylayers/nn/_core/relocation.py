@@ -3,6 +3,7 @@
 Each keeps shared parameters shared. Two arrays are one parameter when they have the same `identity`.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -125,7 +126,7 @@ def share(model: ParameterHolder, other: ParameterHolder, names: tuple[str, ...]
         register(source, name, value)
 
 
-def cast(modules: list[ParameterHolder], dtype: np.dtype[Any]) -> None:
+def cast(modules: Sequence[ParameterHolder], dtype: np.dtype[Any]) -> None:
     kept = {id(inner) for module in modules if module._keeps_type for inner in module.listModules()}
     modules = [module for module in modules if id(module) not in kept]
     # Convert everything first, so that running out of memory changes nothing.

@@ -34,8 +34,7 @@ def clear_gradients(model: ParameterHolder) -> None:
 
 def descend(model: ParameterHolder, rate: float) -> None:
     rate = number("learningRate", rate)
-    decaying = [x for x in parameter_sources(model) if hasattr(x, "_shrink_used_rows") and not x._frozen]
-    layer: Any
+    decaying: list[Any] = [x for x in parameter_sources(model) if hasattr(x, "_shrink_used_rows") and not x._frozen]
     for layer in {identity(module.weight): module for module in decaying}.values():
         layer._shrink_used_rows()
     for weight, gradient in trainable(model):

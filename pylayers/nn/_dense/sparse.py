@@ -253,7 +253,7 @@ class IndexLinear(Layer):
             return stack([self._describe_entries(*sample, ranks=(1,)) for sample in zip(*x, strict=True)])
         return self._describe_entries(*x, ranks=(1, 2))
 
-    def _describe_entries(self, keys: Activity, values: Activity, ranks: tuple[int, ...]) -> Value:
+    def _describe_entries(self, keys: Activity, values: Activity, *, ranks: tuple[int, ...]) -> Value:
         if as_value(keys).ndim not in ranks or keys.shape != as_value(values).shape:
             raise ValueError(f"expected keys and values that agree in length, got {keys.shape} and {values.shape}")
         keys = op.Indices((not self.zeroBased) - self.keysOffset, len(self.weight))(keys)

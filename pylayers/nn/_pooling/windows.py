@@ -134,7 +134,7 @@ def _checked_window(kernel: Shape, stride: Shape, pad: tuple[Pad, ...], dilation
 def _sliding_axes(sizes: Shape, ceil: bool, *settings: Any) -> tuple[Axis, ...]:
     window = _checked_window(*settings)
     sides = zip(sizes, window.kernel, window.stride, *window.padding(sizes), window.dilation, strict=True)
-    axes = tuple(sliding(*side, ceil) for side in sides)
+    axes = tuple(sliding(*side, ceil=ceil) for side in sides)
     if any(axis.size < 1 or axis.outputs < 1 for axis in axes):
         wanted = f"a {by(window.spans())} window with padding {by(window.pad)}"
         raise ValueError(f"expected planes that hold {wanted}, got {by(sizes)}")

@@ -62,9 +62,10 @@ class OverRealSteps(Layer):
         return y
 
     def _backward(self, input: Activity, dy: Array) -> Activity:
+        flags, memo = self._saved
         if isinstance(input, list):
-            return [self._spread(input[0], *self._saved, dy), None]
-        return self._spread(input, *self._saved, dy)
+            return [self._spread(input[0], flags, memo, dy), None]
+        return self._spread(input, flags, memo, dy)
 
     def _describe(self, input: Activity) -> Value:
         x, mask = map(as_value, input) if isinstance(input, (list, tuple)) else (as_value(input), None)

@@ -74,7 +74,7 @@ class SlidingPool(Pool):
             amount < 0 for amount in self.before + self.after
         ):
             raise ValueError(f"expected positive kernel sizes, strides and dilations, and pads from 0, got {self}")
-        return tuple(sliding(*side, self.ceil_mode) for side in zip(sizes, *settings, strict=True))
+        return tuple(sliding(*side, ceil=self.ceil_mode) for side in zip(sizes, *settings, strict=True))
 
     def flops(self, y: Any, x: Any) -> Dimension:
         return math.prod((y[0] if isinstance(y, list) else y).shape) * math.prod(self.kernel)

@@ -100,7 +100,7 @@ class Recurrent(Operator):
         dsums, dstate = tape.backward(self._in_loop_order(dy[0]), dy[1:])
         parameters = [None if array is None else zeros(array.shape, x.dtype) for array in given[1:7]]
         dx = self._in_given_order(matmul(rows(dsums), given.weight).reshape(x.shape))
-        d = RecurrentInputs(dx, *parameters, None, *dstate)
+        d = RecurrentInputs(*[dx, *parameters, None, *dstate])
         matmul(rows(dsums).T, rows(x), d.weight)
         tape.accumulate_weight(d.recurrent_weight, dsums, 1)
         if d.bias is not None:

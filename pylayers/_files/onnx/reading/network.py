@@ -37,6 +37,11 @@ class Tensor:
         return None if self.shape is None else len(self.shape)
 
     @property
+    def size(self) -> int:
+        """How many elements it holds: none, unless it is a constant."""
+        return 0 if self.array is None else self.array.size
+
+    @property
     def is_float(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "f"
 

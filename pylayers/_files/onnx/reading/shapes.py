@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def unknown(count: int) -> Shape:
     return tuple(object() for _ in range(count))
 
 
-def is_known(size: Any) -> bool:
+def is_known(size: Any) -> TypeGuard[int]:
     return isinstance(size, int)
 
 

@@ -120,13 +120,13 @@ class Simplifier:
         if any(tensor.array is None or tensor.dtype == object for tensor in operands):
             return None
         is_stored = node.op_type in _REARRANGING and operands[0].is_stored
-        has_weight = any(x.is_stored and x.is_float and np.size(x.array) > 1 for x in operands)
+        has_weight = any(x.is_stored and x.is_float and x.size > 1 for x in operands)
         if has_weight and not is_stored and node.op_type != "DequantizeLinear":  # whose floats are only scales
             return None
-        if (arrays := self._folder.run(node, [tensor and tensor.array for tensor in node.inputs])) is None:
+        if (arrays := self._folder.run(node, [tensor.array if tensor else None for tensor in node.inputs])) is None:
             return None
         # Parameters may cover the same memory, but not overlap in part.
-        whole = np.size(operands[0].array)
+        whole = operands[0].size
         arrays = [array if array.size == whole and is_dense(array) else array.copy() for array in arrays]
         return [constant(tensor.name, array, is_stored) for tensor, array in zip(node.outputs, arrays, strict=True)]
 
@@ -153,7 +153,7 @@ class Simplifier:
         """The operator itself moves the positions of the elements."""
         data = {"Concat": range(len(node.inputs)), "Where": (1, 2)}.get(node.op_type, (0,))
         elements: list[Any] = []
-        arrays = []
+        arrays: list[Array | None] = []
         for position, tensor in enumerate(node.inputs):
             if tensor is not None and position in data:
                 start = len(elements)
@@ -162,7 +162,7 @@ class Simplifier:
             elif tensor is not None and tensor.array is None:
                 return None
             else:
-                arrays.append(tensor and tensor.array)
+                arrays.append(tensor.array if tensor else None)
         if not (results := self._folder.run(node, arrays)) or results[0].size > MAX_RANK:
             return None
         node.output.shape = results[0].shape

@@ -37,7 +37,7 @@ class Weights:
         self._builder = Builder(file_size)
         self._builder.max_elements = np.iinfo(np.intp).max  # each layer is sized by arrays that exist already
         stored = (tensor for tensor in _reached_by_gradients(network) if tensor.is_stored)
-        self._trained = {tensor for tensor in stored if np.size(tensor.array) > 1}
+        self._trained = {tensor for tensor in stored if tensor.size > 1}
         self._is_mask = functools.cache(lambda tensor: _is_mask(tensor.array))  # it reads all the elements
         self._given: dict[Any, Array] = {}
         self._rearranged: dict[Any, Any] = {}
@@ -104,7 +104,7 @@ def _features(nodes: list[Node]) -> set[Tensor | None]:
         features.update(x for x in operands if x.is_float and x.node is None and x.array is None)
         embeds = node.op_type == "Gather" and any(x.is_stored and x.is_float for x in operands)
         if embeds or not features.isdisjoint(operands):
-            features.update(filter(_may_be_float, node.outputs))
+            features.update(y for y in node.outputs if _may_be_float(y))
     return features
 
 

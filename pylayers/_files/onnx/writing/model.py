@@ -117,7 +117,8 @@ def _places(free_axes: Any, arrays: list[Array], names: list[str]) -> list[Place
         raise ValueError(f"free_axes: expected a list for each of {len(arrays)} inputs, got {len(free_axes)}")
     places = []
     for index, array in enumerate(arrays):
-        for given in free_axes[index] if is_nested else free_axes:
+        axes: Any = free_axes[index] if is_nested else free_axes
+        for given in axes:
             axis = whole("free_axes", given)
             if not -array.ndim <= axis < array.ndim or not array.shape[axis]:
                 raise ValueError(f"free_axes: expected input {index} to have elements along axis {axis}: {array.shape}")

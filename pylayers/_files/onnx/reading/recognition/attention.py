@@ -24,7 +24,7 @@ _USUAL_ATTRIBUTES = {"left_window_size": -1, "qk_matmul_output_mode": 0, "right_
 @replaces("MatMul", is_pattern=True)
 def _spelt_attention(match: Match, weights: Tensor, v: Tensor) -> list[Node] | None:
     softmax = _softmax_before(match, weights)
-    if not softmax or softmax_axis(softmax) != -1 or not (found := _scores(match, softmax.input(0))):
+    if not softmax or softmax_axis(softmax) != -1 or not (found := _scores(match, softmax.operands()[0])):
         return None
     product, scale, masks = found
     (q, q_scale), (transposed, k_scale) = (_unscaled(match, x) for x in product.operands())

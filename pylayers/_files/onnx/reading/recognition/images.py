@@ -54,7 +54,8 @@ def _window(
         raise ValueError("the window does not fit")
     pairs = zip(pads[:rank], pads[rank:], strict=True) if pads else [(0, 0)] * rank
     explicit = [before if before == after else (before, after) for before, after in pairs]
-    padding = {"NOTSET": explicit, "VALID": [0] * rank, "SAME_UPPER": [SAME] * rank}[auto_pad]
+    paddings: dict[str, list[Any]] = {"NOTSET": explicit, "VALID": [0] * rank, "SAME_UPPER": [SAME] * rank}
+    padding = paddings[auto_pad]
     sizes = _by_letter("k", kernel_shape, rank) | _by_letter("d", strides or [1] * rank, rank)
     options = _by_letter("dilation", dilations, rank) if dilations and set(dilations) != {1} else {}
     if rank == 1:

@@ -186,7 +186,9 @@ def _normalized(match: Match, factors: Factors, mean: Tensor | None, added: Tens
     )
     if not _has_unit_axis(denominator, x, axis) or (constants and weight is None) or (added and bias is None):
         return None
-    return None if np.size(weight) == 1 and constants else _row_norm(match, x, axis, is_centred, epsilon, weight, bias)
+    if weight is not None and weight.size == 1:
+        return None
+    return _row_norm(match, x, axis, is_centred, epsilon, weight, bias)
 
 
 @replaces("Div", is_pattern=True)

@@ -33,7 +33,7 @@ def _recurrence(
     match: Match, x: Tensor, *inputs: Tensor | None, hidden_size: Any = None, layout: int = 0, **settings: Any
 ) -> list[Node] | None:
     node = match.node
-    weight, recurrent, biases, lengths, hidden, memory, peepholes = (*inputs, *[None] * (7 - len(inputs)))
+    weight, recurrent, biases, lengths, hidden, memory, peepholes = [*inputs] + [None] * (7 - len(inputs))
     operators, arrays = directions_of(node.op_type, **settings), list(map(array_of, (weight, recurrent, biases)))
     size, gates = arrays[1].shape[2], len(operators[0].form.gates)
     arrays.append(array_of(peepholes))
@@ -42,10 +42,10 @@ def _recurrence(
         return None
     if hidden_size not in (None, size) or (peepholes and node.op_type != "LSTM") or not x.is_float:
         return None
-    cells = [
-        _cell(match, operator.form, *(None if array is None else array[number] for array in arrays))
-        for number, operator in enumerate(operators)
-    ]
+    cells = []
+    for number, operator in enumerate(operators):
+        own: list[Any] = [None if array is None else array[number] for array in arrays]
+        cells.append(_cell(match, operator.form, *own))
     further = {name: given for name, given in [("lengths", lengths), ("hidden", hidden), ("memory", memory)] if given}
     layer = Recurrence(cells, settings.get("direction", "forward"), list(further), len(node.outputs), layout)
     replacement = Node("", node.opset, [x, *further.values()], node.outputs, {}, node.name)
@@ -83,7 +83,7 @@ def _cell(match: Match, form: CellForm, weight: Array, recurrent: Array, biases:
     both = [] if biases is None else np.split(biases, 2)  # the input's and the state's
     named = {"activation": _layer_for(form.of_candidate), "innerActivation": _layer_for(form.of_gates)}
     usual = {"activation": nn.Tanh, "innerActivation": nn.Sigmoid}
-    options = {name: layer for name, layer in named.items() if type(layer) is not usual[name]}
+    options: dict[str, Any] = {name: layer for name, layer in named.items() if type(layer) is not usual[name]}
     if form.gates == "g":
         options = {"activation": named["activation"], "isInputWithBias": bool(both), "isHiddenWithBias": bool(both)}
         apart = {"bias": rows_of("g", *both[:1]), "recurrentBias": rows_of("g", *both[1:])}
