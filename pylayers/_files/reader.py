@@ -1,4 +1,4 @@
-"""Reads our own format, which docs/files.rst specifies."""
+"""Reads our own format, which docs/file-format.rst specifies."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""Writes our own format, which docs/files.rst specifies."""
+"""Writes our own format, which docs/file-format.rst specifies."""
 
 import dataclasses
 import enum

@@ -48,7 +48,7 @@ def parse(content: bytes) -> Any:
         with delaying_fork():
             from google.protobuf.message import DecodeError
     except ImportError as error:
-        raise ImportError("reading BigDL files needs protobuf: pip install protobuf") from error
+        raise ImportError('reading BigDL files needs protobuf: in a clone, pip install ".[bigdl]"') from error
     try:
         return _message_classes()["Module"].FromString(content)
     except DecodeError:

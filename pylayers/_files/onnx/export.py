@@ -29,7 +29,7 @@ def export_onnx(
     if not isinstance(model, Module):
         raise TypeError(f"expected a module to export, got {model!r:.60}")
     if importlib.util.find_spec("onnx") is None:
-        raise ImportError("export_onnx needs the onnx package: pip install onnx")
+        raise ImportError('export_onnx needs the onnx package: in a clone, pip install ".[onnx]"')
     with delaying_fork():
         from .writing.model import to_onnx
 
