@@ -145,3 +145,13 @@ def test_the_advice_is_loaded_at_the_first_mistake():
         print("pylayers._hints.advice" in sys.modules)
     """
     assert run_python(code) == "False"
+
+
+def test_saving_under_the_name_of_an_onnx_file_warns(tmp_path):
+    with pytest.warns(UserWarning, match="export_onnx writes ONNX"):
+        pylayers.save(nn.Tanh(), tmp_path / "model.onnx")
+
+
+def test_fit_says_that_a_model_is_quantised():
+    with pytest.raises(ValueError, match="is quantised; train the model in floats"):
+        pylayers.fit(nn.Linear(4, 2).quantize(), nn.MSECriterion(), np.ones((3, 4)), np.ones((3, 2)))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from .._files.onnx.model import imported_at
 from .._types import Activity, Array, Shape
 
 # For the sizes that a file leaves free, when the user gives none: a usual picture, and a usual text.
@@ -41,15 +42,22 @@ def example_for(model: nn.Module, given: Sequence[Any] | None) -> Activity:
     """`given` are the paths or the shapes from the command line. Without any, the model must know its shapes."""
     if given and are_files(given):
         return read_inputs(given)
-    shapes = list(given or _declared_shapes(model))
-    types = getattr(model, "input_types", [])
+    imported = imported_at(model, 0)
+    shapes = list(given or _declared_shapes(model if imported is None else imported))
+    types = [] if imported is None else imported.input_types
     if len(shapes) == 1 and len(types) > 1:  # as for a text's tokens and their mask
         shapes *= len(types)
     types = types if len(types) == len(shapes) else [None] * len(shapes)
     arrays = [
         np.ones(sizes, np.float32 if dtype is None else dtype) for sizes, dtype in zip(shapes, types, strict=True)
     ]
+    if imported is not None and len(arrays) == len(imported.input_names) and _selects_by_name(model):
+        return dict(zip(imported.input_names, arrays, strict=True))
     return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _selects_by_name(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.SelectTable) and isinstance(module.index, str) for module in model.listModules())
 
 
 def _declared_shapes(model: nn.Module) -> list[Shape]:

@@ -58,7 +58,7 @@ class Reader:
 
     def read(self, root: Any) -> Any:
         if unknown := sorted(name for name, cls in self.classes.items() if cls is None):
-            advice = "pass your own to load in `classes`; those of nn and optim need a newer pylayers"
+            advice = "if they are yours, list them in load's `classes`; if not, the file may need a newer pylayers"
             raise ValueError(f"unknown classes {', '.join(unknown)}: {advice}")
         for index in range(len(self.records)):
             self._object(index, 0)

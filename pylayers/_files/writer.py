@@ -55,6 +55,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(f"cannot save over {MAX_HEADER_BYTES:,} bytes of lists, dicts and settings; use arrays")
     rehearse(text, writer.tensors, writer.users_classes)
+    if os.fsdecode(path).lower().endswith(".onnx"):
+        warnings.warn("save writes pylayers' own format, whatever the name; export_onnx writes ONNX", stacklevel=2)
     for message in writer.warnings.values():
         warnings.warn(message, stacklevel=2)
     with replacing(path) as draft:

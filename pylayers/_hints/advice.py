@@ -94,7 +94,8 @@ _TOP_LEVEL = {
     "optimizers": "pylayers.optim",
     "load_model": "pylayers.load",
     "evaluate": "pylayers.score",
-    "compile": "pylayers.Predictor(model)",
+    "compile InferenceSession": "pylayers.Predictor(model)",
+    "quantize quantize_dynamic": "model.quantize()",
 }
 _DATA = {
     "Dataset TensorDataset DataLoader": "pylayers.fit(model, criterion, x, y), or its batches= for any iterable",
@@ -138,7 +139,17 @@ _OF_OPTIMIZERS = {
     "state_dict load_state_dict": "pylayers.save(optimizer, path) and pylayers.load(path)",
 }
 _OF_HISTORIES = {"history": "the history itself, which is a dict"}
-METHODS = {"Module": _table(_OF_MODULES), "Optimizer": _table(_OF_OPTIMIZERS), "History": _OF_HISTORIES}
+_OF_PREDICTORS = {
+    "run forward predict": "a call, as in predictor(input), with a dict for inputs that have names",
+    "get_inputs get_outputs": "input_names and output_names",
+    "quantize": "pylayers.Predictor(model.quantize()), with a model from pylayers.load",
+}
+METHODS = {
+    "Module": _table(_OF_MODULES),
+    "Optimizer": _table(_OF_OPTIMIZERS),
+    "History": _OF_HISTORIES,
+    "Predictor": _table(_OF_PREDICTORS),
+}
 
 # For each keyword, ours that may mean the same; "+" joins those that do so together. The first that the callee takes
 # is advised.

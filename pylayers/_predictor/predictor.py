@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import whole
+from .._hints import foreign_methods
 from .._names import public
 from .._runtime.locks import ForkSafeLock, delaying_fork
 from .._trees import leaves, map_leaves
@@ -39,6 +41,7 @@ class _Entry:
 
 
 @public("pylayers")
+@foreign_methods("forward get_inputs get_outputs predict quantize run")
 class Predictor:
     """A callable snapshot of a model for fast inference. It gives the model's result in evaluate mode.
 
@@ -118,6 +121,16 @@ class Predictor:
                 with self._lock, self._weights.model_in_use():
                     forward_lent(copy_for_inference(self._model, share_parameters=True), input)
             raise
+
+    @property
+    def input_names(self) -> list[str] | None:
+        """For a model from an ONNX file, the names of its inputs in the file's order. For any other, None."""
+        return copy.copy(getattr(self._model, "input_names", None))
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """The same for the outputs, which a call returns in this order."""
+        return copy.copy(getattr(self._model, "output_names", None))
 
     def explain(self, input: Activity = None) -> str:
         """The steps for an input like `input`, or without one for the latest call.

@@ -51,6 +51,10 @@ class Methods:
         self.given, self.decay_biases_and_norms = given, decay_biases_and_norms
         self.weights, self.gradients = model.getParameters()
         if not self.weights.size:
+            if model._is_quantized:
+                raise ValueError(
+                    f"{model._label()} is quantised; train the model in floats, and quantise it afterwards"
+                )
             raise ValueError(f"{model._label()} has no parameters to train, or all are frozen")
         spared = set() if decay_biases_and_norms else self._biases_and_norms(model)
         if isinstance(given, Optimizer) and not spared:

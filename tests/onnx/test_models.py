@@ -14,6 +14,7 @@ from support import assert_close, run_python
 import pylayers
 from pylayers import nn, optim
 from pylayers._command import main
+from pylayers._trees import leaves
 
 every_network = pytest.mark.parametrize("network", [encoder, convnet])
 
@@ -238,6 +239,33 @@ def test_an_export_inside_a_larger_model_may_fix_its_axes(draft):
     assert [x.shape for x in session_of(draft.path).get_inputs()] == [["batch", "length"]] * 2
     pylayers.export_onnx(tuned, draft.path, [IDS, IDS], free_axes={"ids": [0], "mask": [0]})
     assert [x.shape for x in session_of(draft.path).get_inputs()] == [["batch", 3]] * 2
+
+
+def beside_its_mask(draft):
+    draft.save(encoder(draft))
+    return nn.Sequential(nn.ConcatTable(pylayers.load(draft.path), nn.SelectTable("mask")))
+
+
+def test_an_export_keeps_the_free_axes_of_a_model_in_a_branch(draft):
+    tuned, longer = beside_its_mask(draft), np.tile(IDS, 2)
+    pylayers.export_onnx(tuned, draft.path, {"mask": IDS, "ids": IDS})
+    feeds = {"ids": longer, "mask": np.ones_like(longer)}
+    assert_close(session_of(draft.path).run(None, feeds), leaves(tuned.forward(feeds)), 2e-5)
+
+
+def test_the_command_finds_the_inputs_of_a_model_in_a_branch(draft, tmp_path):
+    pylayers.save(beside_its_mask(draft), path := tmp_path / "tuned.safetensors")
+    assert main(["convert", str(path), str(draft.path), "--shape", "2,3"]) == 0
+    assert [x.shape for x in session_of(draft.path).get_inputs()] == [["batch", "length"]] * 2
+
+
+def test_a_predictor_knows_the_names_in_its_file(draft):
+    model = draft.load(encoder(draft))
+    predictor = pylayers.Predictor(model)
+    assert (predictor.input_names, predictor.output_names) == (["ids", "mask"], model.output_names)
+    assert pylayers.Predictor(nn.Tanh()).input_names is None
+    with pytest.raises(AttributeError, match=r"use a call, as in predictor\(input\)"):
+        predictor.run(None, {})
 
 
 def test_an_export_says_that_it_keeps_one_branch(draft):

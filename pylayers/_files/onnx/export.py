@@ -22,7 +22,8 @@ def export_onnx(
     `example_input` is an array, or a list or dict of arrays. Integer inputs are int64. The sizes along `free_axes` may
     change when the file is run, and all others are fixed: ``[0, 1]`` frees the first two axes of every input, and
     ``[[0, 1], [0]]`` gives each input its own. By default the batch is free, if the model takes other sizes there.
-    A model from an ONNX file, or a `Sequential` that starts with one, keeps its inputs' names, types and free axes.
+    A model from an ONNX file keeps its inputs' names, types and free axes. So does a `Sequential` that starts with one,
+    alone or in a `ConcatTable`.
 
     A ValueError names a layer that has no ONNX form, or that keeps one of the `free_axes` from being free.
     """

@@ -12,7 +12,7 @@ from ..._graph import Value
 from ..._graph.onnx import OPERATORS
 from ..._names import public
 from ..._types import Activity, Array
-from ...nn import Graph
+from ...nn import ConcatTable, Graph, Module, Sequential
 from ...nn._core.layer import is_array_literal
 from ...nn._core.updates import trainable
 from ...ops import _operators as op
@@ -187,3 +187,14 @@ def _narrowed(given: Value, dtype: np.dtype[Any]) -> Value:
     """`Indices` refuses what is not a whole number within a range. That of a wide type is cut to what floats hold."""
     low, high = (0, 1) if dtype.kind == "b" else (max(np.iinfo(dtype).min, -(2**53)), min(np.iinfo(dtype).max, 2**53))
     return (op.Indices(low, high - low + 1)(given) + low).astype(dtype)
+
+
+def imported_at(model: Module, end: int) -> Model | None:
+    """The model from an ONNX file whose inputs (`end` is 0) or outputs (-1) are those of `model`."""
+    if type(model) is Sequential and model.modules:
+        return imported_at(model.modules[end], end)
+    if type(model) is ConcatTable and end == 0:
+        # Every branch gets the same input. An input that one has lost by a cut may still be read by another.
+        found = (imported_at(branch, end) for branch in model.modules)
+        return next((imported for imported in found if imported is not None and not imported.unused_inputs), None)
+    return model if isinstance(model, Model) else None

@@ -1,6 +1,6 @@
 """Puts the file together: the inputs and outputs with their names and shapes, the nodes and the weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from ...._graph.passes import Flow, remove_dead_nodes
 from ...._kernels.arrays import as_real
 from ...._trees import leaves, map_leaves
 from ...._types import Activity, Array
-from ....nn import Module, Sequential
+from ....nn import Module
 from ....nn._core.layer import as_activity
 from ....ops._sizes import is_static, key_of
 from ..loop import Loop
-from ..model import Model
-from ..modules import If
+from ..model import Model, imported_at
+from ..modules import If, as_table
 from .free_axes import Description, Place, describe
 from .writer import IR_VERSION, OPSET, Writer
 
@@ -27,7 +27,7 @@ _MAX_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the graph
 
 def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelProto:
     model = original.clone().float().evaluate()
-    example, names, free = _inputs(first := _imported_at(model, 0), example_input)
+    example, names, free = _inputs(first := imported_at(model, 0), example_input)
     places = list(free) if free_axes is None else _places(free_axes, leaves(example), names)
     description = describe(model, example, places, insist=free_axes is not None, lenient=first is not None)
     if first is not None:
@@ -37,7 +37,7 @@ def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelP
     writer, results = Writer(description.graph.symbols, inputs), leaves(description.output)
     for node in remove_dead_nodes(Flow(description.graph.nodes, results)).nodes:
         writer.write(node)
-    last, taken = _imported_at(model, -1), [*names, *writer.initializers]
+    last, taken = imported_at(model, -1), [*names, *writer.initializers]
     taken += [name for node in writer.nodes for name in node.output]
     output_names = _names("output", description.output, taken, last.output_names if last else None)
     outputs = list(zip(results, output_names, strict=True))
@@ -53,19 +53,14 @@ def to_onnx(original: Module, example_input: Activity, free_axes: Any) -> ModelP
     return file
 
 
-def _imported_at(model: Module, end: int) -> Model | None:
-    """The model from an ONNX file that `model` is, or that it starts (0) or ends (-1) with."""
-    while type(model) is Sequential and model.modules:
-        model = model.modules[end]
-    return model if isinstance(model, Model) else None
-
-
 def _inputs(imported: Model | None, given: Activity) -> tuple[Activity, list[str], dict[Place, str | None]]:
     """The example in the file's types, the names of its arrays, and the axes that are free by default, with labels."""
     if imported is None:
         example = map_leaves(_typed, as_activity(given))
         return example, _names("input", example), dict.fromkeys(_batches(leaves(example)), "batch")
     example = map_leaves(lambda x: _typed(x) if x.dtype.kind == "f" else x, imported._accept(given))
+    if isinstance(given, Mapping):  # a branch beside the imported model may select from it by name
+        example = dict(zip(imported.input_names, as_table(example), strict=True))
     free: dict[Place, str | None] = {}
     for index, (array, sizes) in enumerate(zip(leaves(example), imported.input_shapes, strict=True)):
         for axis, size in enumerate([None] * array.ndim if sizes is None else sizes):
