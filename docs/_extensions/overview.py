@@ -7,9 +7,9 @@ from typing import Any
 from docutils.nodes import Node
 from sphinx.util.docutils import SphinxDirective
 
-# A heading with its underline, or a documented name.
+# A heading with its underline, or a documented name. A dotted name is outside `nn`.
 ENTRY = re.compile(
-    r"^(?P<heading>\S.*)\n(?P<level>[=-])(?P=level)+$|^\.\. auto(?:class|function):: (?P<name>\w+)", re.M
+    r"^(?P<heading>\S.*)\n(?P<level>[=-])(?P=level)+$|^\.\. auto(?:class|function):: (?P<name>\w+)(?![\w.])", re.M
 )
 
 
