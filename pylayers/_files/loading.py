@@ -45,7 +45,7 @@ def load(
 ) -> Any:
     """Open an ONNX file, or one from :func:`save`, Torch7's ``torch.save`` or BigDL's ``saveModule``, by its content.
 
-    No code from the file is run. For our own files, `classes` lists your own classes, or maps their names to them. For
+    No code from the file is run. For pylayers files, `classes` lists your own classes, or maps their names to them. For
     Torch7's, it maps a Lua class name, such as ``"nn.Scale"``, to a function from the saved fields to a module.
     `weights` is the second file of a BigDL model that was saved with a ``weightPath``.
 

@@ -10,7 +10,7 @@ from ..nn import Module
 
 @public("pylayers")
 class Placeholder(Module):
-    """What :func:`load` makes of an unknown Torch7 class. It can be inspected and replaced, but not run or saved."""
+    """What :func:`load` makes of an unknown class. It can be inspected and replaced, but not run or saved."""
 
     #: The name of the class in the file, such as ``"nn.Scale"``.
     className: str

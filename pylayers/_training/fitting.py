@@ -75,7 +75,7 @@ def fit(
         goes to the first module that holds it.
     :param decay_biases_and_norms: If False, weight decay spares the biases and every other parameter that is a vector,
         such as the scale of a norm.
-    :param epochs: The number of passes over the data, counting those that a checkpoint has behind it.
+    :param epochs: The number of passes over the data, including those made before a checkpoint.
     :param batch_size: The samples in a batch, over all ranks. An epoch's last batch may be smaller.
     :param accumulate: The batches in a step. It gives the result of a batch so many times as large, apart from batch
         statistics and random layers, in the memory of one.

@@ -18,7 +18,7 @@ VALIDATION = "val_"
 class History(dict[str, list[float]]):
     """A list of values, one for each epoch, under each name: ``"loss"``, ``"accuracy"``, ``"val_loss"`` and so on.
 
-    Those of training are means over the epoch's batches, while the weights were changing.
+    The training figures are means over the epoch's batches, while the weights were changing.
     """
 
     #: The number of steps taken.

@@ -45,7 +45,7 @@ class Sqrt(Pointwise, operator="sqrt"):
 class Power(Layer):
     r""":math:`x^p`. Negative :math:`x` give NaN unless `p` is whole.
 
-    Whole powers below 15 in size are products. Others go through the logarithm, and lose about
+    Whole powers from -14 to 14 are multiplied out. Others go through the logarithm, and lose about
     :math:`|p \log x|` units in the last place.
     """
 

@@ -93,7 +93,7 @@ class DepthConcat(Concat):
 class Parallel(Joining):
     """Gives the i-th slice along `inputDimension` to the i-th module, and joins the outputs along `outputDimension`.
 
-    `inputAxis` and `outputAxis` are their twins that count as NumPy does.
+    `inputAxis` and `outputAxis` name the same dimensions, but count as NumPy does.
 
     >>> columns = nn.Parallel(2, 1).add(nn.Linear(10, 3)).add(nn.Linear(10, 2))
     >>> columns.forward(np.ones((10, 2))).shape

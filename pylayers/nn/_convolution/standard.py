@@ -262,7 +262,7 @@ class SpatialDilatedConvolution(SpatialConvolution):
 
 
 class SpatialDepthWiseConvolution(Convolving):
-    """Convolves each plane with `nOutputPlane` filters of its own: plane ``c``'s start at ``c * nOutputPlane``.
+    """Convolves each plane with `nOutputPlane` filters of its own. The results are grouped by input plane.
 
     `weight` is ``(nOutputPlane, nInputPlane * kH * kW)`` and `bias` is ``(nOutputPlane, nInputPlane)``.
     """

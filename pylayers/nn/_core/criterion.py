@@ -80,7 +80,7 @@ class Criterion(Recorded):
         return copy.deepcopy(self)
 
     def float(self) -> Self:
-        """As a module's; a criterion follows its input, so there is nothing to convert."""
+        """For symmetry with modules. A criterion computes in its input's type, so there is nothing to convert."""
         return self
 
     def double(self) -> Self:

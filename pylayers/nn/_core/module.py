@@ -278,7 +278,7 @@ class Module(Recorded, ParameterHolder):
         return self
 
     def type(self, type: Any = None) -> Any:
-        """Convert to a NumPy type, or a Torch7 one such as ``"torch.FloatTensor"``. Without one, tell the present."""
+        """Convert to a NumPy type, or a Torch7 one such as ``"torch.FloatTensor"``. Without one, return the type."""
         if type is None:
             return dtype_of(self)
         cast(self.listModules(), as_dtype(type))

@@ -352,7 +352,7 @@ class DistKLDivCriterion(PointwiseCriterion):
 
 
 class KullbackLeiblerDivergenceCriterion(SampleSumCriterion):
-    r"""The sum of :math:`t \log(t / x)` over the batch size, for probabilities that are clipped to [1e-7, 1]."""
+    r"""The sum of :math:`t \log(t / x)` divided by the batch size, for probabilities clipped to [1e-7, 1]."""
 
     _loss = "clipped_divergence"
 

@@ -26,7 +26,7 @@ def _accept(input: Activity, target: Activity) -> tuple[Array, Array]:
 
 
 class CosineProximityCriterion(Criterion):
-    """Minus the sum of the cosines between input and target along the last dimension, over the number of elements."""
+    """Minus the sum of the cosines of input and target along the last dimension, divided by the element count."""
 
     def _factor(self, x: Array) -> builtins.float:
         return 1 / max(x.size, 1)

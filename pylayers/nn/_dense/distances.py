@@ -211,7 +211,7 @@ class WeightedEuclidean(Euclidean):
 class Kmeans(Layer):
     """Online k-means: the index of the centroid that is nearest to each sample, from ``(N, dim)`` to ``(N,)``.
 
-    The centroids are `weight`, ``(k, dim)``, which starts uniform within 1. Forward sets `loss` to the sum of the
+    The centroids are `weight`, ``(k, dim)``, which starts uniform in [-1, 1]. Forward sets `loss` to the sum of the
     squared distances. Backward ignores the values of gradOutput, which may be None, and returns zeros. It sets
     `clusterSampleCount`, and adds to each centroid's gradient its mean difference from its samples, so that gradient
     descent moves it towards them. `scale`, if given, takes the place of that of backward.

@@ -173,7 +173,7 @@ class Scale(Scaling):
 
 
 class Mul(Scaling):
-    """Multiplies by one learned number. `weight` is ``(1,)`` and starts uniform within 1."""
+    """Multiplies by one learned number. `weight` is ``(1,)`` and starts uniform in [-1, 1]."""
 
     def __init__(self) -> None:
         self._start((1,), "weight")

@@ -165,7 +165,7 @@ class SpatialMaxPooling(MaxPooling, RoundedPooling):
     """The maximum of each `kW` by `kH` window of ``([batch,] planes, height, width)``.
 
     The steps `dW` and `dH` default to the window's size. The output is ``(width + 2 * padW - kW) / dW + 1`` wide,
-    rounded down unless :meth:`ceil` was called. Padding never wins. A pad of -1 keeps ``ceil(width / dW)`` columns,
+    rounded down unless :meth:`ceil` was called. Padding is ignored. A pad of -1 keeps ``ceil(width / dW)`` columns,
     and a pair gives the amounts before and after. The gradient goes to the first of equal maxima.
 
     >>> nn.SpatialMaxPooling(2, 2).forward(np.arange(8.0).reshape(1, 2, 4))

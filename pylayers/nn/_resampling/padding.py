@@ -47,7 +47,7 @@ class SpatialZeroPadding(SpatialPadding):
 
 
 class SpatialReflectionPadding(SpatialPadding):
-    """:class:`SpatialZeroPadding` with a mirror image, less the edge itself. It must be smaller than the plane.
+    """:class:`SpatialZeroPadding` with a mirror image that leaves out the edge. Pads must be smaller than the plane.
 
     >>> nn.SpatialReflectionPadding(2, 1, 0, 0).forward(np.array([[[1.0, 2, 3]]]))
     array([[[3., 2., 1., 2., 3., 2.]]])
