@@ -144,8 +144,8 @@ def test_tied_weights_stay_tied(draft):
     table = draft.weight(5, 4)
     model = draft.check(table.Gather(draft.input("ids", ["n"], np.int64, high=5)) @ table.Transpose())
     assert kinds(model) == ["LookupTable", "Linear"]
-    pylayers.save(model, draft.path)
-    for copy in model, pylayers.load(draft.path), pickle.loads(pickle.dumps(model)):
+    pylayers.save(model, saved := draft.path.with_suffix(".safetensors"))
+    for copy in model, pylayers.load(saved), pickle.loads(pickle.dumps(model)):
         assert copy.getParameters()[0].size == 20
 
 
@@ -199,8 +199,8 @@ def test_fit_takes_named_inputs_and_resumes(draft, tmp_path):
 @pytest.mark.parametrize("is_double", [False, True])
 def test_copies_give_the_same_bits(draft, network, is_double):
     model, feeds = draft.check(network(draft)), draft.example()
-    pylayers.save(model.double() if is_double else model, draft.path)
-    for copy in pylayers.load(draft.path), pickle.loads(pickle.dumps(model)), model.clone():
+    pylayers.save(model.double() if is_double else model, saved := draft.path.with_suffix(".safetensors"))
+    for copy in pylayers.load(saved), pickle.loads(pickle.dumps(model)), model.clone():
         assert (repr(copy), copy.input_shapes, copy.names) == (repr(model), model.input_shapes, model.names)
         assert list(copy.state_dict()) == list(model.state_dict())
         np.testing.assert_array_equal(copy.forward(feeds), model.forward(feeds), strict=True)
