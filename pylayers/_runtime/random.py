@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,9 +51,13 @@ def private_stream(stream: np.random.Generator | Callable[[], np.random.Generato
 
 
 def _renew_lock() -> None:
-    """A generator is locked while a thread draws from it, so a forked child goes on with a copy of it."""
-    global _generator
-    _generator = copy.deepcopy(_generator)
+    """A generator is locked while a thread draws from it, and a forked child does not have that thread.
+
+    The child cannot go on with a copy, since from NumPy 2.5 on copying takes the lock too. So it resets the lock, as
+    the standard library does its own.
+    """
+    if _generator is not None:
+        _generator.bit_generator.lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 os.register_at_fork(after_in_child=_renew_lock)
