@@ -1,8 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 
 import pylayers
 from pylayers._kernels import threads
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks of the estimators
 
 # The reasons for a skip that --forbid-skips accepts. No package that could be installed would make these tests run.
 EXPECTED_SKIPS = (
@@ -11,6 +15,7 @@ EXPECTED_SKIPS = (
     "only x86 is slow on denormal numbers",  # so only there are they flushed
     "this build caches nothing",  # the sanitised build turns the memory pool off
     "needs a limit on address space",  # AddressSanitizer reserves terabytes
+    "does not have a decision_function",  # one of scikit-learn's checks, of a method that is optional
     "the weights cannot be downloaded",  # the model hub is not ours to keep up
 )
 

@@ -56,7 +56,9 @@ def test_a_shared_base_lends_no_option_to_layers_that_lack_it():
         return {case.name for case in LAYERS if attribute in dir(case.make())}
 
     grouped = {"SpatialConvolution", "SpatialConvolutionMM", "SpatialDilatedConvolution"}
-    assert having("nGroup") == grouped
+    also_grouped = {"SpatialFullConvolution", "TemporalConvolution", "TemporalFullConvolution"}
+    also_grouped |= {"VolumetricConvolution", "VolumetricDilatedConvolution", "VolumetricFullConvolution"}
+    assert having("nGroup") == grouped | also_grouped
     assert having("propagateBack") == grouped | {"LocallyConnected1D", "LocallyConnected2D"}
     assert all(name.endswith("MaxPooling") for name in having("indices"))
     assert all(name.endswith(("MaxPooling", "AveragePooling")) for name in having("ceil"))

@@ -6,7 +6,7 @@ model = draft.load(x.MatMul(draft.weight(4, 3)).Relu(name="hidden") * 2)
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from support import assert_close, leaves
 
@@ -131,6 +131,7 @@ class Draft:
 
 
 def session_of(path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

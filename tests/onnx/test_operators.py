@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 from operator_rows import ROWS, Given, Row, f32, whole, x
@@ -21,6 +20,7 @@ every_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.kind)
 
 
 def run_in_onnxruntime(model, feeds):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)

@@ -45,7 +45,6 @@ class Convolving(Layer):
     _refuses_by_shape = True
     _sides: ClassVar[str] = "HW"  # the suffixes of kH, dH, padH and dilationH, outermost first
     _donates = OUTPUT | GRAD_INPUT
-    nGroup = 1
 
     def _set_window(self, **settings: Any) -> None:
         for name, value in settings.items():
@@ -90,8 +89,8 @@ class Convolving(Layer):
         return self
 
     def _groups(self) -> int:
-        """How many separate convolutions the planes are cut into."""
-        return self.nGroup
+        """How many separate convolutions the planes are cut into. Not every layer has that option."""
+        return getattr(self, "nGroup", 1)
 
     def _fan_in(self) -> int:
         return int(self.weight.size // len(self.weight))

@@ -28,7 +28,7 @@ class Transposed(Convolving):
         self._create((int(inputs), filters, *self._window().kernel), (int(outputs),), flag("withBias", withBias))
 
     def _fan_in(self) -> int:
-        return int(self.weight.size // self.weight.shape[1] // self.nGroup)
+        return int(self.weight.size // self.weight.shape[1] // self._groups())
 
     def _accept(self, input: Activity) -> Activity:
         """A pair is the input and an array of the wanted size; a list of two images of one shape would be a batch."""
