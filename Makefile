@@ -59,7 +59,7 @@ test-oldest:
 	$(PYTHON) -m venv build/oldest/venv
 	$(call install_oldest,build)
 	$(call build_apart,oldest,$(OLDEST))
-	$(call install_oldest,core test bigdl onnx sklearn mpi spark)
+	$(call install_oldest,core test bigdl images onnx sklearn mpi spark)
 	PYTHONPATH=$(CURDIR)/build/oldest/lib PYTHONSAFEPATH=1 $(OLDEST) $(PYTEST) -o pythonpath=tests -rfEs \
 		-W "ignore:Passing a non-Collection iterable to parametrize" $(ARGS)
 

@@ -104,8 +104,8 @@ cdef class NormalizeGroups(Normalization):
 
     cdef int run(self, char** buffers) except -1 nogil:
         return normalize_groups(
-            floats(self.source, buffers), floats(self.target, buffers), self.outer, self.length, self.inner, self.groups,
-            floats(self.weight, buffers), floats(self.bias, buffers), self.eps, self.planar,
+            floats(self.source, buffers), floats(self.target, buffers), self.outer, self.length, self.inner,
+            self.groups, floats(self.weight, buffers), floats(self.bias, buffers), self.eps, self.planar,
         )
 
 
