@@ -231,8 +231,11 @@ def test_what_would_spoil_a_weight_is_refused():
     for model in quantized, nn.LookupTable(3, 4).quantize(), nn.LSTM(3, 4).quantize():
         with pytest.raises(TypeError, match="cannot be changed"):
             model.reset()
-    with pytest.raises(TypeError, match="int8 codes"):
-        quantized.load_state_dict(layer.state_dict(), strict=False)
+    for strict in True, False:
+        with pytest.raises(TypeError, match="expected the int8 codes"):
+            quantized.load_state_dict(layer.state_dict(), strict=strict)
+        with pytest.raises(TypeError, match="expected floats for weight"):
+            layer.load_state_dict(quantized.state_dict(), strict=strict)
     with pytest.raises(ValueError, match="does not fit"):
         QuantizedArray(np.zeros((3, 4), np.int8), np.ones((4, 1)))
     quantized.weight = nn.Linear(5, 3).quantize().weight

@@ -51,10 +51,25 @@ def _listed_names(model: ParameterHolder) -> set[str]:
     return {key for key, _, module in _entries(model) if id(module) in listed}
 
 
+def _holds_codes(state: Mapping[str, Any], name: str) -> bool:
+    return name + _SCALE in state and np.asarray(state[name]).dtype == np.int8
+
+
+def _refuse_other_precision(module: ParameterHolder, own: dict[str, Array], state: Mapping[str, Any]) -> None:
+    """Codes and floats have the same name and shape, so either would load in place of the other."""
+    for name in filter(state.__contains__, own):
+        if _holds_codes(own, name) and (dtype := np.asarray(state[name]).dtype) != np.int8:
+            raise TypeError(f"{module._label()}: expected the int8 codes of the quantised {name}, got {dtype}")
+        if _holds_codes(state, name) and not _holds_codes(own, name):
+            advice = "load this state into a model that was quantised in the same way"
+            raise TypeError(f"{module._label()}: expected floats for {name}, got int8 codes; {advice}")
+
+
 def assign_state(module: ParameterHolder, state: Mapping[str, Any], strict: bool) -> None:
     if not isinstance(state, Mapping):
         raise TypeError(f"{module._label()}: expected a dict of named arrays, got {type(state).__name__}")
     own = dict(named_arrays(module))
+    _refuse_other_precision(module, own, state)
     missing, extra = [name for name in own if name not in state], [name for name in state if name not in own]
     if strict and (missing or extra) and state.keys() != _listed_names(module):
         advice = "pass strict=False to load the rest"
@@ -63,8 +78,6 @@ def assign_state(module: ParameterHolder, state: Mapping[str, Any], strict: bool
     for name, array in given.items():
         if array.dtype.kind not in "fiub":
             raise TypeError(f"{module._label()}: expected {name} to hold real numbers, got {array.dtype}")
-        if own[name].dtype == np.int8 != array.dtype and name + _SCALE in own:
-            raise TypeError(f"{module._label()}: expected the int8 codes of the quantised {name}, got {array.dtype}")
         if array.shape != own[name].shape:
             raise ValueError(f"{module._label()}: expected {name} of shape {own[name].shape}, got {array.shape}")
     if extra and not given:
