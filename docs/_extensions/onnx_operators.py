@@ -1,6 +1,7 @@
 """The directive ``onnx-operators``: the operators that ONNX files may use, and a table of the notes on them."""
 
 import inspect
+import itertools
 from typing import Any
 
 from docutils.nodes import Node
@@ -15,7 +16,9 @@ class OnnxOperators(SphinxDirective):
         for name, function in sorted(OPERATORS.items()):
             if note := inspect.getdoc(function):
                 notes.setdefault(" ".join(note.split("\n\n")[0].split()), []).append(name)
-        lines = [".. hlist::", "   :columns: 3", "", *(f"   * {name}" for name in sorted(OPERATORS, key=str.lower))]
+        by_initial = itertools.groupby(sorted(OPERATORS, key=str.lower), key=lambda name: name[0])
+        lines = [f"- {', '.join(names)}" for _, names in by_initial]
+        lines += ["", "Some have limits of their own, or are computed in a way that is worth knowing:"]
         lines += [
             "",
             ".. list-table::",

@@ -28,7 +28,7 @@ def _constant(
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Value:
-    """Neither strings nor sparse tensors."""
+    """It cannot hold strings or a sparse tensor."""
     arrays = [] if value is None else [value]
     arrays += [np.array(given, np.float32) for given in (value_float, value_floats) if given is not None]
     arrays += [np.array(given, np.int64) for given in (value_int, value_ints) if given is not None]

@@ -32,7 +32,7 @@ def _batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> list[Value]:
-    """The statistics of the batch are used only where ``training_mode`` says so, or before opset 14 a second output."""
+    """It uses the batch's statistics only with ``training_mode`` or, before opset 14, if it has a second output."""
     planes = x if x.ndim > 1 and spatial else x.reshape(x.shape[x.axis(0)], math.prod(x.shape[1:]))
     weight, bias, *given = (vector.reshape(vector.size).astype(x.dtype) for vector in (weight, bias, mean, variance))
     if not training_mode and (context.opset >= 14 or context.output_count == 1):

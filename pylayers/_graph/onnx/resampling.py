@@ -65,7 +65,7 @@ def _resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    """Integers only with the mode ``nearest``."""
+    """It takes integers only with the mode ``nearest``."""
     if context.opset < 11:
         return _upsample(context, x, roi, mode=mode)  # the scales were the second input
     roi, scales, sizes = (None if given is None or given.size == 0 else given for given in (roi, scales, sizes))

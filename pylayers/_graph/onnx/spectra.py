@@ -36,7 +36,7 @@ def _stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    """A convolution, for frames of up to 8,192 samples."""
+    """Computed as a convolution, for frames of up to 8,192 samples."""
     x = (signal.unsqueeze(2) if signal.ndim == 2 else with_rank("the signal", signal, 3)).transpose(0, 2, 1)
     length = int(
         context.integer(frame_length) if frame_length is not None else x.shape[2] if window is None else window.size
@@ -60,7 +60,7 @@ def _dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    """A matrix product, for up to 8,192 samples."""
+    """Computed as a matrix product, for up to 8,192 samples."""
     with_rank("the signal", signal, 2, math.inf)
     along = signal.axis(int(context.integer((1 if context.opset < 20 else -2) if axis is None else axis)))
     parts, given = one_of("the last size", int(signal.shape[-1]), (1, 2)), int(signal.shape[along])
