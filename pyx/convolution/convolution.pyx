@@ -179,10 +179,10 @@ cdef class Convolution:
         self.method = f"winograd {tile_side(g, 1)}x{tile}" if g.method == WINOGRAD else method
         self.input_size, self.output_size = batch * volume(g.size) * g.channels, batch * volume(g.out) * g.filters
         self.weight_size = filters * (channels // groups) * kernel[0] * kernel[1] * kernel[2]
-        self.can_restore = g.method != DEPTHWISE and not keeps_points(g)
+        self.can_restore = g.method != DEPTHWISE and not prepares_points(g)
         if g.method == DEPTHWISE:
             self.form, self.prepared_size = "taps", depthwise_size(g)
-        elif keeps_points(g):
+        elif prepares_points(g):
             self.form, self.prepared_size = self.method, points_size(g)
         else:
             self.form, self.prepared_size = f"panels of {groups} groups", panels_size(g)
@@ -195,7 +195,7 @@ cdef class Convolution:
         with nogil:
             if g.method == DEPTHWISE:
                 depthwise_prepare(g, &weight[0], &prepared[0])
-            elif keeps_points(g):
+            elif prepares_points(g):
                 transform_filters(g, &weight[0], PLAIN, &prepared[0])
             else:
                 pack_panels(g, &weight[0], &prepared[0])

@@ -6,7 +6,11 @@
 # mirrored.
 
 cdef enum:
-    MOST_TAPS = 25  # in height and width
+    TRANSFORMED_TOGETHER = 8  # channels, whose rows at the points stay in the first-level cache until they are full
+    BUFFERED_TAPS = 5 * 5 * TRANSFORMED_TOGETHER
+    # Of the next piece of a weight, fetched during the transform. The rest comes between the products, in bursts that
+    # must be short, or the processor waits for them.
+    EARLY_THIRDS = 2
 
 cdef enum Source:  # of the filters that are transformed
     PLAIN
@@ -208,38 +212,87 @@ cdef void collect_gradients(const Geometry* g, real* dx, Tiles tiles, Points poi
     restore_denormals(state)
 
 
+cdef struct Runs:  # evenly spaced stretches of memory, to be prefetched a few cache lines at a time
+    const real* start
+    Py_ssize_t count, length, step
+    Py_ssize_t done  # of the first
+
+
+cdef inline void fetch_runs(Runs* runs, Py_ssize_t elements) noexcept nogil:
+    while elements > 0 and runs.count > 0:
+        prefetch_far(runs.start + runs.done)
+        runs.done, elements = runs.done + CACHE_LINE // sizeof(real), elements - CACHE_LINE // sizeof(real)
+        if runs.done >= runs.length:
+            runs.start, runs.count, runs.done = runs.start + runs.step, runs.count - 1, 0
+
+
+cdef struct Taps:  # of some filters: tap t of channel c and filter f is data[c * channel_step + t * step + f]
+    const real* data
+    Py_ssize_t step, channel_step
+
+
+cdef inline void transform_taps(
+    int n, int side, Taps taps, Py_ssize_t channels, Py_ssize_t filters, real* points, Py_ssize_t point_step,
+    Runs* following
+) noexcept nogil:
+    cdef Py_ssize_t portion = (side if n == LINE_POINTS else side * side) * filters * EARLY_THIRDS // 3, _channel, lane
+    for _channel in range(channels):
+        for lane from 0 <= lane < filters by LANES:
+            if n == LINE_POINTS:
+                line_filter_to_points(side, taps.data + lane, taps.step, points + lane, point_step)
+            else:
+                filter_to_points(n, side, taps.data + lane, taps.step, points + lane, point_step)
+        taps.data, points = taps.data + taps.channel_step, points + PANEL
+        if following:
+            fetch_runs(following, portion)
+
+
 cdef void transform_panel(
     const Geometry* g, const real* weight, Source source, Py_ssize_t depth_tap, Planes channels,
-    Py_ssize_t first_filter, real* points, Py_ssize_t point_step
+    Py_ssize_t first_filter, real* points, Py_ssize_t point_step, Runs* following
 ) noexcept nogil:
-    """Some rows of one panel of the filters at each point."""
-    cdef vec buffer[MOST_TAPS]
+    """Some rows of one panel of the filters at each point. Part of any `following` weights is fetched meanwhile."""
+    cdef vec columns[BUFFERED_TAPS]
     cdef PlainWeight steps = steps_of(g)
     cdef Py_ssize_t area = g.kernel[1] * g.kernel[2], width = min(<Py_ssize_t>PANEL, g.filters - first_filter)
     cdef Py_ssize_t first_tap = (g.kernel[0] - 1 - depth_tap if g.transposed else depth_tap) * area
-    cdef Py_ssize_t channel, lane, tap_step
-    cdef const real* taps
+    cdef Py_ssize_t end = channels.first + channels.count, channel, count, lane, i
+    cdef Py_ssize_t filters = width if source == PANELS else LANES  # at a time
+    cdef const real* plain
+    cdef real* target
+    cdef Taps taps
     cdef unsigned state = flush_denormals()
-    for channel in range(channels.first, channels.first + channels.count):
-        for lane from 0 <= lane < width by LANES:
+    for channel from channels.first <= channel < end by TRANSFORMED_TOGETHER:
+        count = min(<Py_ssize_t>TRANSFORMED_TOGETHER, end - channel)
+        for lane from 0 <= lane < width by filters:
             if source == PANELS:
-                taps = weight + first_filter * patch_length(g) + (first_tap * g.channels + channel) * PANEL + lane
-                tap_step = g.channels * PANEL
+                taps = Taps(
+                    weight + first_filter * patch_length(g) + (first_tap * g.channels + channel) * PANEL,
+                    g.channels * PANEL, PANEL,
+                )
             else:
-                taps = weight + (first_filter + lane) * steps.filter_step + channel * steps.channel_step + first_tap
-                read_columns(taps, steps.filter_step, width - lane, area, buffer)
-                taps, tap_step = <const real*>buffer, LANES
+                plain = weight + (first_filter + lane) * steps.filter_step + channel * steps.channel_step + first_tap
+                if steps.channel_step == area:  # the channels adjoin, so their taps fill whole vectors
+                    read_columns(plain, steps.filter_step, width - lane, count * area, columns)
+                else:
+                    for i in range(count):
+                        read_columns(
+                            plain + i * steps.channel_step, steps.filter_step, width - lane, area, columns + i * area
+                        )
+                taps = Taps(<const real*>columns, LANES, area * LANES)
             if g.transposed and source != UNMIRRORED:
-                taps, tap_step = taps + (area - 1) * tap_step, -tap_step
-            if has_line_tiles(g):
-                line_filter_to_points(area, taps, tap_step, points + lane, point_step)
+                taps.data, taps.step = taps.data + (area - 1) * taps.step, -taps.step
+            target = points + (channel - channels.first) * PANEL + lane
+            if area == 3:
+                transform_taps(LINE_POINTS, 3, taps, count, filters, target, point_step, following)
+            elif has_line_tiles(g):
+                transform_taps(LINE_POINTS, area, taps, count, filters, target, point_step, following)
             elif g.tile == 4:
-                filter_to_points(6, 3, taps, tap_step, points + lane, point_step)
-            elif points_of(g) == 6:
-                filter_to_points(6, 5, taps, tap_step, points + lane, point_step)
+                transform_taps(6, 3, taps, count, filters, target, point_step, following)
+            elif area == 25:
+                transform_taps(6, 5, taps, count, filters, target, point_step, following)
             else:
-                filter_to_points(4, 3, taps, tap_step, points + lane, point_step)
-        points += PANEL
+                transform_taps(4, 3, taps, count, filters, target, point_step, following)
     restore_denormals(state)
 
 

@@ -1,16 +1,17 @@
 # Winograd's convolution: tiles and filters go to n x n points, where each point is one matrix product over the
 # channels.
 #
-# At the points a 3x3 filter takes up to four times its own room. Small weights are kept there all the same. Large ones
-# are *streamed*: a piece of a few channels and filters is transformed into the second-level cache, used for a block of
-# tiles, and overwritten by the next piece. That reads a quarter as much memory, and needs no form for each size of
-# tile.
+# At the points a 3x3 filter takes up to four times its own room. Small weights are put there all the same, and so are
+# middling ones that a Predictor prepares. Others are *streamed*: a piece of a few channels and filters is transformed
+# into the second-level cache, used for a block of tiles, and overwritten by the next piece.
 #
 # With enough tiles, each thread takes blocks of them through all the steps. With few, the threads share one block and
 # divide the filters, so that each reads only its part of the weight.
 
 cdef enum:
     KEPT_POINTS = 160 << 10  # elements of a weight at the points that fit the second-level cache: 64 x 64 planes
+    # Up to 512 x 512 planes at 4 x 4 points. Transforming these once makes ResNet-18 a fifth faster on one image.
+    PREPARED_POINTS = 4 << 20
     BLOCK_BYTES = 192 << 10  # of the tiles at the points, beside such a weight
     FEWEST_BLOCK_TILES = 4 * TILE_ROWS  # that repay reading the weight again
     FEWEST_OWN_TILES = 3 * TILE_ROWS  # for each thread, below which it is better to divide the filters
@@ -43,8 +44,21 @@ cdef inline Py_ssize_t count_weights_at_points(const Geometry* g) noexcept nogil
 
 
 cdef inline bint keeps_points(const Geometry* g) noexcept nogil:
-    """Whether the prepared weight is at the points: for each tap in depth and each point, a packed matrix."""
-    return g.method == WINOGRAD and count_weights_at_points(g) <= KEPT_POINTS
+    """Whether the weight is small enough at the points to stay in the cache for a whole pass."""
+    return count_weights_at_points(g) <= KEPT_POINTS
+
+
+cdef inline bint prepares_points(const Geometry* g) noexcept nogil:
+    """Whether the prepared weight is at the points: for each tap in depth and each point, a packed matrix.
+
+    A large weight gets this form for one size of tile only, the largest that fits, so that its memory stays bounded
+    however many sizes of image there are. A line's transform is cheap enough to repeat.
+    """
+    if g.method != WINOGRAD or keeps_points(g) or has_line_tiles(g):
+        return g.method == WINOGRAD and keeps_points(g)
+    cdef Py_ssize_t planes = g.kernel[0] * g.channels * g.filters
+    cdef int points = 6 if 6 * 6 * planes <= PREPARED_POINTS else 4
+    return points_of(g) == points and points * points * planes <= PREPARED_POINTS
 
 
 cdef inline Py_ssize_t filter_step(const Geometry* g) noexcept nogil:
@@ -82,7 +96,7 @@ cdef void transform_filters(const Geometry* g, const real* weight, Source source
         transform_panel(
             g, weight, source, depth_tap, channels, first,
             points + depth_tap * count_points(g) * filter_step(g) + first * g.channels + channels.first * PANEL,
-            filter_step(g),
+            filter_step(g), NULL,
         )
 
 
@@ -120,12 +134,6 @@ cdef void spread_slab(const Forward* job, Tiles tiles, real* inputs, Py_ssize_t 
     spread_inputs(job.g, job.x, tiles, slab // pieces, channels, slab_of(job, inputs, slab, row))
 
 
-cdef struct Runs:  # evenly spaced stretches of memory, to be prefetched a few cache lines at a time
-    const real* start
-    Py_ssize_t count, length, step
-    Py_ssize_t done  # of the first
-
-
 cdef inline Runs runs_of(
     const Geometry* g, const real* weight, Source source, Py_ssize_t depth_tap, Planes channels, Planes filters
 ) noexcept nogil:
@@ -139,14 +147,6 @@ cdef inline Runs runs_of(
     if g.transposed:
         return Runs(weight, channels.count, filters.count * steps.filter_step, steps.channel_step, 0)
     return Runs(weight, filters.count, channels.count * steps.channel_step, steps.filter_step, 0)
-
-
-cdef inline void fetch_runs(Runs* runs, Py_ssize_t elements) noexcept nogil:
-    while elements > 0 and runs.count > 0:
-        prefetch_far(runs.start + runs.done)
-        runs.done, elements = runs.done + CACHE_LINE // sizeof(real), elements - CACHE_LINE // sizeof(real)
-        if runs.done >= runs.length:
-            runs.start, runs.count, runs.done = runs.start + runs.step, runs.count - 1, 0
 
 
 cdef inline Runs following_piece(const Forward* job, Py_ssize_t slab, Planes filters) noexcept nogil:
@@ -175,12 +175,12 @@ cdef void finish_filters(
     for slab in range(count_slabs(job)):
         channels, source = piece_of(g.channels, job.channels, slab % pieces), slab_of(job, inputs, slab, row)
         if job.is_streamed:
+            following = following_piece(job, slab, filters)
             for first from 0 <= first < filters.count by PANEL:
                 transform_panel(
                     g, job.weight, job.source, slab // pieces, channels, filters.first + first,
-                    piece + first * channels.count, step,
+                    piece + first * channels.count, step, &following,
                 )
-            following = following_piece(job, slab, filters)
             portion = ceil_div(following.count * following.length, count_points(g))
         else:
             piece = <real*>job.weight + slab * count_points(g) * step + filters.first * g.channels
@@ -281,10 +281,11 @@ cdef int winograd_forward(Pass conv, const real* x, real* y) except -1 nogil:
     cdef real* points = NULL
     job.g, job.x, job.weight, job.y, job.epilogue = g, x, conv.weight, y, conv.epilogue
     job.source = PANELS if conv.is_prepared else PLAIN
-    job.is_streamed = not keeps_points(g) and (
+    cdef bint is_at_points = conv.is_prepared and prepares_points(g)
+    job.is_streamed = not (is_at_points or keeps_points(g)) and (
         g.batch * tiles_per_image(g) < MANY_TILES or count_weights_at_points(g) > WHOLE_POINTS
     )
-    if not job.is_streamed and not (conv.is_prepared and keeps_points(g)):
+    if not job.is_streamed and not is_at_points:
         job.weight = points = scratch(points_size(g))
         transform_filters(g, conv.weight, job.source, points)
     try:

@@ -226,6 +226,16 @@ def test_an_inverted_bottleneck_is_one_step(seed, dtype):
         assert len(predictor.explain().splitlines()) == 2
 
 
+def test_a_predictor_streams_a_large_weight_for_other_tiles(rng):
+    layer, methods = nn.SpatialFullConvolution(150, 139, 3, 3, 1, 1, 1, 1), set()
+    predictor = pylayers.Predictor(layer)
+    for side in 16, 6, 1, 15:
+        x = rng.standard_normal((1, 150, side, side), np.float32)
+        assert_close(predictor(x), layer.forward(x), 2e-5)
+        methods.add(predictor.explain().rpartition("[")[2])
+    assert methods == {"winograd 4x4]", "winograd 2x2]", "patches]"}
+
+
 def test_winograd_can_be_turned_off(rng):
     layer, x = nn.SpatialConvolution(32, 32, 3, 3, 1, 1, 1, 1), rng.standard_normal((4, 32, 16, 16))
     x[0, 0, 5, 5] = np.nan
