@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+import numpy as np
+
 from .._graph import Graph, Value
 from .._graph.graph import needed_nodes
 from .._graph.passes import Flow
 from .._trees import map_keeping_types
-from .._types import Activity
+from .._types import Activity, Array
 from ..nn import Module
 from ..nn._core.description import Call, Describer, watched_modules
 from ..ops._operators.dynamic import Dynamic, is_tensor
@@ -34,6 +36,17 @@ class ThreadCopies(threading.local):
                 raise
             self._complete.add(id(module))
         return self._memo[id(module)]
+
+    def arrays_read(self, modules: list[Module]) -> list[Array]:
+        """The model's arrays that any thread's copies of these modules share, or are made from.
+
+        A layer may reach another's weight in any way, such as through a bound method, so only copying it tells which.
+        """
+        for module in modules:
+            self.get(module)
+        originals = self._memo.get(id(self._memo), []) if modules else []  # where `deepcopy` keeps what it has copied
+        shared = [array for module in modules for array in parameters_of(module)]
+        return shared + [value for value in originals if isinstance(value, np.ndarray)]
 
 
 class _PredictorDescriber(Describer):
@@ -95,8 +108,6 @@ def compile_model(
         output = _PredictorDescriber(graph, model, copies).describe_model(model, inputs)
         compiled = CompiledGraph(graph, inputs, output, weights)
         called = [node.operator.scope.module for node in compiled.dynamic_nodes if isinstance(node.operator, Call)]
-        weights.reserve(
-            compiled, [*compiled.constants, *(array for module in called for array in parameters_of(module))]
-        )
+        weights.reserve(compiled, [*compiled.constants, *copies.arrays_read(called)])
     graph.drop_examples()
     return compiled

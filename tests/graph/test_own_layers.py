@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -135,3 +136,35 @@ def test_an_error_of_a_layer_reaches_the_caller_and_leaves_no_trace(kind):
     with pytest.raises(kind, match="only once"):
         predictor(x)
     assert predictor(x).shape == (2, 4) and "[packed]" in predictor.explain()
+
+
+class Borrowing(nn.Module):
+    """Runs another layer of the model, which it knows only through a bound method."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.project = layer.forward
+
+    def updateOutput(self, input):
+        return self.project(input)
+
+
+class Aliasing(nn.Module):
+    bufferNames = ("table",)
+
+    def __init__(self, layer):
+        super().__init__()
+        self.table = layer.weight
+
+    def updateOutput(self, input):
+        return input @ self.table
+
+
+@pytest.mark.parametrize("reader", [Borrowing, Aliasing])
+def test_a_later_thread_finds_the_packed_weight_that_a_layer_also_reads(reader, rng):
+    layer, x = nn.Linear(256, 256), rng.standard_normal((2, 256), np.float32)
+    model = nn.Sequential(layer, nn.ReLU(), reader(layer))
+    predictor = Predictor(model)
+    predictor(x)
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(predictor, x).result(), model.forward(x), 1e-4)
