@@ -221,6 +221,17 @@ def test_odd_weights(rng):
     assert quantized.forward(x[:0]).shape == Predictor(quantized)(x[:0]).shape == (0, 128)
 
 
+def test_a_users_layer_can_read_a_quantised_weight_as_an_array():
+    weight = nn.Linear(4, 3).quantize().weight
+    floats = np.asarray(weight)
+    for read in lambda w: w.mean(0), lambda w: w.dot(floats.T), lambda w: w[1:].copy(), lambda w: float(w[2, 1]):
+        assert_array_equal(read(weight), read(floats), strict=True)
+    with pytest.raises(ValueError, match="read-only"):
+        weight.ravel()[0] = 1
+    with pytest.raises(AttributeError, match="quantised weight has no attribute 'fill'"):
+        weight.fill(0)
+
+
 def test_what_would_spoil_a_weight_is_refused():
     layer = nn.Linear(4, 3)
     quantized = layer.quantize()

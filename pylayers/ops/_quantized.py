@@ -22,6 +22,11 @@ _BLOCK = 1 << 18  # elements that are rounded at a time, so that the temporary a
 _FEWEST_INPUTS, _FEWEST_OUTPUTS = 128, 64
 FEWEST_WEIGHTS = 128 * 128
 
+_READING_METHODS = {
+    *("all", "any", "argmax", "argmin", "max", "mean", "min", "std", "sum", "var"),
+    *("clip", "copy", "dot", "flatten", "item", "ravel", "repeat", "round", "squeeze", "take", "tolist"),
+}
+
 
 class QuantizedArray(NDArrayOperatorsMixin):
     """``codes * scale``, for int8 `codes` and a float `scale` with as many axes, which broadcasts to them.
@@ -82,6 +87,17 @@ class QuantizedArray(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(
             *(np.asarray(x) if isinstance(x, QuantizedArray) else x for x in inputs), **options
         )
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """So are an array's methods. The floats are read-only, or a write to a view of them would be lost silently."""
+        if name not in _READING_METHODS:
+            raise AttributeError(f"a quantised weight has no attribute {name!r}; np.asarray gives its floats")
+        floats = np.asarray(self)
+        floats.flags.writeable = False
+        return getattr(floats, name)
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
 
     def __getitem__(self, index: Any) -> QuantizedArray:
         return self._view(lambda array: np.asarray(array[index]))
