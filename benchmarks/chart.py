@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 CHART = Path(__file__).parent.parent / "docs" / "chart.png"
 # Each row's label, and the titles of the tables that it is made of.
 ROWS = {
-    "Train a full-size network\nbeside PyTorch": ["Training full-size networks"],
+    "Train a full-size network\nbeside PyTorch": ["Training full-size networks", "MiniLM"],
     "Train a small convolutional network\nbeside PyTorch": ["Convolutional training"],
     "Train a perceptron or a recurrent network\nbeside PyTorch": ["Perceptron training", "Recurrent"],
     "Serve a real ONNX model\nbeside ONNX Runtime": ["Real models"],

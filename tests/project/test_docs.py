@@ -40,6 +40,22 @@ def test_the_reference_shows_constructors_and_inherited_options(tmp_path):
     assert "updateOutput" not in page
 
 
+def readme_examples():
+    return re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
 def test_the_readme_example_learns():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert float(run_python(example)) > 0.9
+    assert float(run_python(readme_examples()[0])) > 0.9
+
+
+def test_the_readme_runs_a_downloaded_model(capsys):
+    try:
+        exec(readme_examples()[1], {})
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+    assert capsys.readouterr().out == "(1, 4, 384)\n"
+
+
+def test_the_readme_links_to_files_that_exist():
+    links = re.findall(r"\]\(([^)]+)\)", (ROOT / "README.md").read_text())
+    assert links and [link for link in links if not (ROOT / link).exists()] == []
