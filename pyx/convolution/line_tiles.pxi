@@ -66,7 +66,7 @@ cdef inline void line_filter_to_points(
     cdef int j
     for j in range(LINE_POINTS):
         line[j] = load(taps + j * tap_step) if j < length else splat(ZERO)
-    evaluate(LINE_POINTS, length, line, result, 1)
+    evaluate(LINE_POINTS, min(length, <int>LINE_POINTS), line, result, 1)
     for j in range(LINE_POINTS):
         store(points + j * point_step, result[j])
 
@@ -81,5 +81,5 @@ cdef inline void points_to_line_filter(
     for j in range(LINE_POINTS):
         line[j], result[j] = load(points + j * point_step), splat(ZERO)
     combine(LINE_POINTS, length, line, result, 1)
-    for j in range(length):
+    for j in range(min(length, <int>LINE_POINTS)):
         store(taps + j * tap_step, result[j])
