@@ -242,3 +242,12 @@ def test_all_arithmetic_is_in_float32(exported, rng):
         results = exported(model, x)(x)
         assert_close(results, model.forward(x), 1e-6)
         assert {y.dtype.name for y in results} == {"float32"}
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_only_shared_parameters_come_back_tied(tied, tmp_path):
+    first = nn.Linear(4, 4)
+    second = first.clone("weight", "bias") if tied else first.clone()
+    model = nn.Sequential(first, nn.LayerNormalization(4), second, nn.LayerNormalization(4))
+    pylayers.export_onnx(model, tmp_path / "model.onnx", np.ones((2, 4)))
+    assert pylayers.load(tmp_path / "model.onnx").getParameters()[0].size == model.getParameters()[0].size

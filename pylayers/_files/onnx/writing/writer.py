@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from ...._graph import Node, Value
 from ...._graph.graph import needed_nodes
 from ...._graph.passes import identity_of
+from ...._kernels.arrays import address
 from ...._trees import leaves
 from ...._types import Array
 from ....nn._core.errors import REFUSALS
@@ -136,10 +137,11 @@ class Writer:
             return self.constant(np.asarray(given, getattr(given, "dtype", self._float_type)))
 
     def constant(self, array: Array) -> Tensor:
-        """Shared weights are stored once."""
+        """Shared weights are stored once. Those that only happen to be equal are not, or they would load as tied."""
         value = Value(None, array.shape, array.dtype)
         value.array = array
-        name = self._constants.setdefault(identity_of(value), self._unused(f"constant:{len(self._constants)}"))
+        key = identity_of(value), address(array) if array.ndim and array.dtype.kind == "f" else None
+        name = self._constants.setdefault(key, self._unused(f"constant:{len(self._constants)}"))
         self.initializers.setdefault(name, array)
         return Tensor(self, name)
 
