@@ -55,10 +55,16 @@ OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 COMPILE_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-ffp-contract=fast"]
 COMPILE_FLAGS += ["-fvisibility=hidden", "-Wno-psabi", "-DCYTHON_CLINE_IN_TRACEBACK=0"]
 COMPILE_FLAGS += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
-LINK_FLAGS = ["-s"] if sys.platform == "linux" else []
+LINK_FLAGS = []
+if sys.platform == "linux" and not SANITIZE:  # no symbols, unwinding tables or padding: 150 modules must fit 20 MB
+    COMPILE_FLAGS += ["-fno-asynchronous-unwind-tables"]
+    LINK_FLAGS = ["-s", "-Wl,-z,noseparate-code"]
 if SANITIZE:
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     COMPILE_FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-w", "-fno-sanitize-recover=all", "-DPYLAYERS_SANITIZE"]
+# After each vector loop GCC writes out the last, single elements one by one. In the pointwise loops that is a quarter of
+# the code. Register tiles need the same unrolling, so it is limited for this module alone.
+MODULE_FLAGS = {"loops": ["--param=max-peel-branches=1"]}
 
 DIRECTIVES = {
     "language_level": 3,
@@ -102,11 +108,13 @@ def write(path: Path, text: str) -> Path:
     return path
 
 
-def scalar_functions() -> list[tuple[str, int, int]]:
-    """Name, number of operands and number of settings of each public function in pyx/pointwise/scalar/."""
-    source = "".join(path.read_text() for path in SCALAR_FILES)
-    found = re.findall(r"^cdef inline real ([a-z]\w*)\(([^)]*)\)", source, re.MULTILINE)
-    return [(name, arguments.count("real "), arguments.count("setting ")) for name, arguments in found]
+def scalar_functions() -> list[tuple[str, str, int, int]]:
+    """File, name, number of operands and number of settings of each public function in pyx/pointwise/scalar/."""
+    return [
+        (path.stem, name, arguments.count("real "), arguments.count("setting "))
+        for path in SCALAR_FILES
+        for name, arguments in re.findall(r"^cdef inline real ([a-z]\w*)\(([^)]*)\)", path.read_text(), re.MULTILINE)
+    ]
 
 
 def stage(folders: list[Path], package: str, **context: object) -> list[Extension]:
@@ -171,7 +179,7 @@ def extensions() -> list[Extension]:
             builds.append(compiled(module.name, module.sources[0], []))
             continue
         for isa in instruction_sets():
-            flags = [*ISA_FLAGS[isa], f"-DREAL={C_TYPES[dtype]}"]
+            flags = [*ISA_FLAGS[isa], *MODULE_FLAGS.get(name, []), f"-DREAL={C_TYPES[dtype]}"]
             builds.append(compiled(f"{PACKAGE}.{isa.replace('-', '_')}.{dtype}.{name}", module.sources[0], flags))
     return builds
 

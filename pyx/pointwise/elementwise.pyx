@@ -83,11 +83,15 @@ cdef inline Py_ssize_t block_start(const Job* job, Py_ssize_t turn) noexcept nog
 cdef void run_dense_blocks(
     Job* job, const real[::1] a, const real[::1] b, const real[::1] c, real[::1] out, int thread
 ) noexcept nogil:
-    cdef Py_ssize_t first, end, turn, start
+    cdef Py_ssize_t first, end, turn, start, stop
     while next_blocks(job, thread, &first, &end):
         for turn in range(first, end):
             start = block_start(job, turn)
-            job.view_loop(a, b, c, out, start, min(start + job.block_size, job.size), job.settings)
+            stop = min(start + job.block_size, job.size)
+            if job.view_loop:
+                job.view_loop(a, b, c, out, start, stop, job.settings)
+            else:
+                job.loop(&a[start], &b[start], &c[start], &out[start], stop - start, job.settings)
 
 
 cdef int run_dense(Job* job, tuple operands, cnp.ndarray result) except -1:
