@@ -62,8 +62,8 @@ if sys.platform == "linux" and not SANITIZE:  # no symbols, unwinding tables or 
 if SANITIZE:
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     COMPILE_FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-w", "-fno-sanitize-recover=all", "-DPYLAYERS_SANITIZE"]
-# After each vector loop GCC writes out the last, single elements one by one. In the pointwise loops that is a quarter of
-# the code. Register tiles need the same unrolling, so it is limited for this module alone.
+# After each vector loop GCC writes out the last, single elements one by one. In the pointwise loops that is a quarter
+# of the code. Register tiles need the same unrolling, so it is limited for this module alone.
 MODULE_FLAGS = {"loops": ["--param=max-peel-branches=1"]}
 
 DIRECTIVES = {
