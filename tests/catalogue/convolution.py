@@ -48,8 +48,9 @@ def transposed(m, x, weight=None):
     sparse[:, :, *(slice(None, None, d) for d in stride)] = x
     edges = zip(weight.shape[2:], dilation, settings(m, "pad", sides, 0), settings(m, "adj", sides, 0), strict=True)
     pads = [(k - 1) * e - np.broadcast_to(p, 2) + (0, a) for k, e, p, a in edges]
-    flipped = np.concatenate([np.flip(part.swapaxes(0, 1), range(2, x.ndim)) for part in np.split(weight, m.nGroup)])
-    return with_bias(correlate(sparse, flipped, [1] * len(sides), pads, dilation, m.nGroup), m.bias)
+    groups = getattr(m, "nGroup", 1)
+    flipped = np.concatenate([np.flip(part.swapaxes(0, 1), range(2, x.ndim)) for part in np.split(weight, groups)])
+    return with_bias(correlate(sparse, flipped, [1] * len(sides), pads, dilation, groups), m.bias)
 
 
 def depthwise(m, x):

@@ -4,7 +4,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import onnxruntime
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -38,4 +37,5 @@ def test_the_fine_tuned_file_runs_in_onnx_runtime(run, tmp_path):
     example, lines = run("fine_tuning_onnx.py", tmp_path / "tuned.onnx")
     assert [line.partition(":")[0] for line in lines] == list(example["MESSAGES"])
     inputs = example["tokenize"](example["NEW_MESSAGES"])
+    onnxruntime = pytest.importorskip("onnxruntime")
     assert onnxruntime.InferenceSession(tmp_path / "tuned.onnx").run(None, inputs)[0].argmax(1).tolist() == [0, 1, 2]
