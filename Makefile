@@ -51,7 +51,8 @@ sanitize: .venv/has-test
 		$(BIN)/python $(PYTEST) -o pythonpath=tests --capture=sys $(ARGS)
 
 # Built and tested with each lower bound of pyproject.toml as an exact version. NumPy has one bound for each step.
-# The warning is one that pytest gives about the oldest scikit-learn's checks.
+# The warning is one that pytest gives about the oldest scikit-learn's checks. tests/onnx writes its files with the
+# newest onnx; the reader that it tests does not use that package.
 OLDEST := $(CURDIR)/build/oldest/venv/bin/python
 install_oldest = $(OLDEST) -c '$(REQUIREMENTS)' $(1) | sed 's/>=/==/' | $(OLDEST) $(PIP_INSTALL) -r /dev/stdin
 
@@ -61,7 +62,7 @@ test-oldest:
 	$(call build_apart,oldest,$(OLDEST))
 	$(call install_oldest,core test bigdl images onnx sklearn mpi spark)
 	PYTHONPATH=$(CURDIR)/build/oldest/lib PYTHONSAFEPATH=1 $(OLDEST) $(PYTEST) -o pythonpath=tests -rfEs \
-		-W "ignore:Passing a non-Collection iterable to parametrize" $(ARGS)
+		--ignore tests/onnx -W "ignore:Passing a non-Collection iterable to parametrize" $(ARGS)
 
 # The tests that reach every kernel.
 KERNEL_TESTS := tests/test_every_layer.py tests/test_every_criterion.py tests/test_thread_counts.py tests/runtime/test_kernels.py
