@@ -1,5 +1,6 @@
 """The number of threads, and how OpenMP is set up: idle workers spin briefly, and none lives across a fork."""
 
+import ctypes
 import importlib
 import math
 import operator
@@ -14,6 +15,7 @@ MAX_THREADS = 1024
 _SHORT_WAIT = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "0"}
 # Importing scikit-learn turns this off, and LLVM's OpenMP then hangs in a forked child.
 _FORK_SAFETY = {"KMP_INIT_AT_FORK": "TRUE"}
+_OMP_PAUSE_SOFT = 1  # from omp.h
 
 
 def _load_openmp() -> object:
@@ -87,9 +89,21 @@ def set_num_threads(count: int | None) -> None:
     _team.set_count(count or 0, min(int(outermost), MAX_THREADS) if outermost.isdecimal() else 0)
 
 
+def _stop_workers() -> None:
+    """A forked child would wait for ever for the workers that its parent had.
+
+    A wheel brings its own OpenMP. But PyTorch makes its copy visible to the whole process, and the kernels that are
+    first used after that run on PyTorch's, so its workers must stop too.
+    """
+    _team.prepare_for_fork()
+    process = ctypes.CDLL(None)
+    if hasattr(process, "omp_pause_resource_all") and not hasattr(process, "__kmpc_fork_call"):  # LLVM's needs no help
+        process.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
 has_openmp = _team.has_openmp
 if not has_openmp:
     warnings.warn("pylayers was built without OpenMP and runs on one thread", RuntimeWarning, stacklevel=2)
 _team.set_quota(cgroup_cores())
 set_num_threads(None)
-os.register_at_fork(before=_team.prepare_for_fork)
+os.register_at_fork(before=_stop_workers)
