@@ -97,12 +97,12 @@ FRESH := $(CURDIR)/build/wheel/venv
 
 test-wheel: wheel .venv/has-test .venv/has-compare
 	$(PYTHON) -m venv $(FRESH)
-	PATH=$(FRESH)/bin python $(PIP_INSTALL) --only-binary :all: "$$(echo dist/*.whl)[examples]"
+	PATH=$(FRESH)/bin python $(PIP_INSTALL) --only-binary :all: --no-compile "$$(echo dist/*.whl)[examples]"
 	PATH=$(FRESH)/bin python examples/digits.py
 	PATH=$(FRESH)/bin python examples/semantic_search.py
-	$(BIN)/python $(PIP_INSTALL) --no-deps --target build/wheel/alone dist/*.whl
+	$(BIN)/python $(PIP_INSTALL) --no-deps --no-compile --target build/wheel/alone dist/*.whl
 	ls build/wheel/alone/pylayers/py.typed build/wheel/alone/pylayers/_kernels/float32/matrix.pyi
-	test "$$(du -sk build/wheel/alone | cut -f1)" -le 19500  # 20 MB
+	test "$$(du -sb build/wheel/alone | cut -f1)" -le 20000000  # without Python's bytecode
 	PYTHONPATH=$(CURDIR)/build/wheel/alone PYTHONSAFEPATH=1 $(BIN)/python -m pytest -q -o pythonpath=tests \
 		tests/runtime/test_runtime.py tests/runtime/test_hazards.py
 
