@@ -71,10 +71,10 @@ cdef inline vec coefficient(const real* values, Py_ssize_t i, Py_ssize_t count, 
 
 
 cdef inline vec mapped(
-    Affine affine, const real[::1] x, const real* addend, Py_ssize_t at, Py_ssize_t i, Py_ssize_t count, bint planar
+    Affine affine, const real* x, const real* addend, Py_ssize_t at, Py_ssize_t i, Py_ssize_t count, bint planar
 ) noexcept nogil:
     """Both passes compute the activation's input here, so that they agree to the bit on which side of a kink it is."""
-    cdef vec deviation = load_up_to(&x[at + i], count) - coefficient(affine.centre, i, count, planar)
+    cdef vec deviation = load_up_to(x + at + i, count) - coefficient(affine.centre, i, count, planar)
     cdef vec result = coefficient(affine.offset, i, count, planar)
     result += deviation * coefficient(affine.slope, i, count, planar)
     if addend:
@@ -86,7 +86,7 @@ cdef inline void map_vector(
     Affine affine, const real[::1] x, const real[::1] dy, bint has_dy, const real* addend, vec low, vec high,
     real[::1] out, Py_ssize_t at, Py_ssize_t i, Py_ssize_t count, bint planar
 ) noexcept nogil:
-    cdef vec result = mapped(affine, x, addend, at, i, count, planar)
+    cdef vec result = mapped(affine, &x[0], addend, at, i, count, planar)
     cdef Py_ssize_t ahead = i + PREFETCH_BYTES // sizeof(real)
     prefetch(&x[at] + ahead)
     prefetch(&out[at] + ahead)
@@ -184,7 +184,7 @@ cdef inline void epilogue_gradient_vector(
     Py_ssize_t i, Py_ssize_t count, bint planar
 ) noexcept nogil:
     """Write the clamp's gradient or, without `dy`, the activation's input."""
-    cdef vec value = mapped(affine, x, addend, at, i, count, planar)
+    cdef vec value = mapped(affine, &x[0], addend, at, i, count, planar)
     store_up_to(out + i, clamp_gradient(value, load_up_to(dy + i, count), low, high) if dy else value, count)
 
 

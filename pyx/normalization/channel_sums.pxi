@@ -42,7 +42,7 @@ cdef inline void sum_vector(
             if job.epilogue.addend:
                 prefetch(job.epilogue.addend + at + ahead)
             factor = clamp_gradient(
-                mapped(job.affine, x, job.epilogue.addend, at, j, count, False),
+                mapped(job.affine, &x[0], job.epilogue.addend, at, j, count, False),
                 load_up_to(job.dy + at + j, count),
                 splat(job.epilogue.low),
                 splat(job.epilogue.high),
