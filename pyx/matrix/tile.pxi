@@ -247,7 +247,7 @@ cdef inline void wide_tile(
             for v in range(2):
                 right = load(b + p * panel_step + v * LANES)
                 for i in range(rows):
-                    sums[p][i][v] += left[i] * right
+                    sums[p][i][v] = multiply_add(sums[p][i][v], left[i], right)
         at += a_step
         b += b_step
     # Written out, since the compiler would not unroll so long a loop, and would then keep the sums in memory.
