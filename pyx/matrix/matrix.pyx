@@ -161,11 +161,20 @@ cdef inline bint suits_gathering(Matrix a, Py_ssize_t m, Py_ssize_t n, Py_ssize_
     return apart > GATHERED_ROWS and depth * apart * sizeof(real) > RESIDENT_BYTES
 
 
+cdef inline Py_ssize_t count_depth_blocks(Py_ssize_t k) noexcept nogil:
+    return max(1, ceil_div(k * sizeof(real), DEPTH_BYTES))
+
+
+cdef inline Py_ssize_t deepest_block(Py_ssize_t k) noexcept nogil:
+    return max(1, min(k, round_up(ceil_div(k, count_depth_blocks(k)), UNROLLED_STEPS)))
+
+
 cdef void multiply_streaming(
-    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Py_ssize_t deepest, Epilogue epilogue
+    Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, const real* next_b
 ) noexcept nogil:
-    """Each tile's width of b from top to bottom, while the next piece is fetched."""
-    cdef Py_ssize_t widest = TILE_COLUMNS if m > WIDE_TILE_ROWS else WIDEST_TILE * PANEL, column, start
+    """Each tile's width of b from top to bottom, while the next piece is fetched: at the end, `next_b`'s first."""
+    cdef Py_ssize_t widest = TILE_COLUMNS if m > WIDE_TILE_ROWS else WIDEST_TILE * PANEL, deepest = deepest_block(k)
+    cdef Py_ssize_t column, start
     cdef const real* following = NULL
     cdef bint is_last
     cdef Epilogue early = epilogue
@@ -174,8 +183,10 @@ cdef void multiply_streaming(
     for column from 0 <= column < n by widest:
         for start from 0 <= start < k by deepest:
             is_last = start + deepest >= k
-            if m > WIDE_TILE_ROWS:
-                following = part(b, 0, column + widest).data if is_last else part(b, start + deepest, column).data
+            if m > WIDE_TILE_ROWS and is_last:
+                following = part(b, 0, column + widest).data if column + widest < n else next_b
+            elif m > WIDE_TILE_ROWS:
+                following = part(b, start + deepest, column).data
             multiply_block(
                 part(a, 0, start), part(b, start, column), part(c, 0, column), m, min(widest, n - column),
                 min(deepest, k - start), epilogue_of_depth_block(epilogue_at(early, c, 0, column), start == 0, is_last),
@@ -193,11 +204,10 @@ cdef void multiply_in_blocks(
     """`workspace` may be NULL if b needs no packing."""
     if n == 0:
         return
-    cdef Py_ssize_t depth_blocks = max(1, ceil_div(k * sizeof(real), DEPTH_BYTES))
-    cdef Py_ssize_t deepest = max(1, min(k, round_up(ceil_div(k, depth_blocks), UNROLLED_STEPS)))
-    if suits_streaming(b, m, n, k):
-        multiply_streaming(a, b, c, m, n, k, deepest, epilogue)
+    if suits_streaming(b, m, n, k):  # a thread's next range of columns usually follows this one
+        multiply_streaming(a, b, c, m, n, k, epilogue, part(b, 0, round_up(n, PANEL)).data)
         return
+    cdef Py_ssize_t depth_blocks = count_depth_blocks(k), deepest = deepest_block(k)
     cdef Py_ssize_t widest = BLOCK_BYTES // sizeof(real) // deepest // TILE_COLUMNS * TILE_COLUMNS
     cdef Py_ssize_t column, index, start, depth, width
     cdef bint gathering = workspace != NULL and suits_gathering(a, m, n, deepest)
@@ -243,7 +253,9 @@ cdef void multiply_many(
     cdef unsigned state = flush_denormals()
     cdef int _product
     for _product in range(count):
-        if fits_one_block(n, k) and not suits_streaming(b, m, n, k):
+        if suits_streaming(b, m, n, k):
+            multiply_streaming(a, b, c, m, n, k, no_epilogue(accumulate), b.data + b_step)
+        elif fits_one_block(n, k):
             strips(BARE, &a, &b, &c, m, n, k, &epilogue, NULL)
         else:
             multiply_in_blocks(a, b, c, m, n, k, no_epilogue(accumulate), NULL)
