@@ -20,6 +20,7 @@ from .common cimport ceil_div, load_up_to, require, round_up, scratch, store_up_
 from .loops cimport rectifier
 from .work_stealing cimport MAX_QUEUES, WorkQueues, partition, pop_or_steal
 from .simd cimport (
+    INF,
     LANES,
     ZERO,
     flush_denormals,
@@ -32,15 +33,20 @@ from .simd cimport (
     restore_denormals,
     splat,
     store,
+    store_some,
     transpose_4x4,
     transpose_8x4,
     vec,
 )
+from .vectors cimport transpose_vectors
 from .views cimport first_element
 
 cnp.import_array()
 
 include "tile.pxi"
+include "narrow_tile.pxi"
+include "dot_tile.pxi"
+include "strips.pxi"
 
 cdef enum:
     FEW_ROWS = TILE_ROWS  # with a single strip of a, each element of b is used once, and packing cannot repay itself

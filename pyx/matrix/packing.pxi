@@ -27,6 +27,20 @@ cdef inline void pack_by_rows(Matrix b, Py_ssize_t rows, Py_ssize_t columns, rea
             store(target + LANES, load_some(source + LANES, max(rest - LANES, 0)))
 
 
+cdef inline void pack_squares(Matrix b, Py_ssize_t rows, Py_ssize_t columns, real* panel) noexcept nogil:
+    """Contiguous columns, in squares whose side is a vector. Both sizes are multiples of that."""
+    cdef vec square[LANES]
+    cdef Py_ssize_t top, left
+    cdef int i
+    for left from 0 <= left < columns by LANES:
+        for top from 0 <= top < rows by LANES:
+            for i in range(LANES):
+                square[i] = load(b.data + (left + i) * b.column_step + top)
+            transpose_vectors(square)
+            for i in range(LANES):
+                store(panel + (top + i) * PANEL + left, square[i])
+
+
 cdef inline void pack_by_columns(Matrix b, Py_ssize_t rows, Py_ssize_t width, real* panel) noexcept nogil:
     """One panel of any other b. Where columns are contiguous, blocks of them are transposed in registers."""
     cdef Py_ssize_t block_rows = rows - rows % 4, block_columns = width - width % 4 if b.row_step == 1 else 0, i, j
@@ -34,8 +48,12 @@ cdef inline void pack_by_columns(Matrix b, Py_ssize_t rows, Py_ssize_t width, re
         for i in range(rows):
             store(panel + i * PANEL, splat(ZERO))
             store(panel + i * PANEL + LANES, splat(ZERO))
+    cdef Py_ssize_t square_rows = rows - rows % LANES, square_columns = 0
+    if sizeof(vec) == CACHE_LINE:  # a square then reads and writes whole cache lines; with narrower vectors it is slower
+        square_columns = block_columns - block_columns % LANES
+        pack_squares(b, square_rows, square_columns, panel)
     for j in range(0, block_columns - 7, 8):
-        for i in range(0, block_rows, 4):
+        for i in range(square_rows if j < square_columns else 0, block_rows, 4):
             transpose_8x4(b.data + j * b.column_step + i, b.column_step, panel + i * PANEL + j, PANEL)
     for j in range(block_columns - block_columns % 8, block_columns, 4):
         for i in range(0, block_rows, 4):

@@ -191,6 +191,18 @@ def test_packed_products_of_any_height(k, n, dtype, rng):
         assert_array_equal(predictor([x, addend]), abs(x @ layer.weight.T + layer.bias + addend), strict=True)
 
 
+def test_a_row_rounds_alike_in_every_tile(dtype, rng):
+    """Which tile computes a row depends on how the threads divide the rows, and on the width of the last columns."""
+    x = rng.standard_normal((113, 27)).astype(dtype)
+    for n in range(3, 131):
+        layer = nn.Linear(27, n)
+        predictor = pylayers.Predictor(nn.Sequential(layer, nn.ReLU()))
+        y = predictor(x)
+        assert_allclose(y, np.maximum(x @ layer.weight.T + layer.bias, 0), atol=1e-5)
+        for height in range(1, 7):
+            assert_array_equal(predictor(x[50 : 50 + height]), y[50 : 50 + height])
+
+
 @pytest.mark.huge
 def test_more_than_2_to_the_31_elements():
     x = np.zeros((2_097_153, 1024), np.float32)

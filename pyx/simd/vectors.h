@@ -1,4 +1,4 @@
-/* Vector operations that the convolutions need beyond those of simd.h. */
+/* Vector operations that the convolutions and the product need beyond those of simd.h. */
 #pragma once
 #include "simd.h"
 
