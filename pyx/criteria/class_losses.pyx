@@ -29,15 +29,15 @@ ctypedef fused label:
 cdef Py_ssize_t convert_labels(
     const label* labels, Py_ssize_t count, Py_ssize_t first, Py_ssize_t classes, double ignored, Py_ssize_t* out
 ) noexcept:
-    cdef Py_ssize_t i
+    """The loop has no branch, so that it vectorises: a batch of maps has a label for every pixel."""
+    cdef Py_ssize_t bad = count, index, i
+    cdef label value
     for i in range(count):
-        if labels[i] == ignored:
-            out[i] = -1
-        elif first <= labels[i] < first + classes and <Py_ssize_t>labels[i] == labels[i]:
-            out[i] = <Py_ssize_t>labels[i] - first
-        else:
-            return i
-    return -1
+        value = labels[i]
+        index = <Py_ssize_t>(value if (first <= value) & (value < first + classes) else first - 1)
+        out[i] = -1 if value == ignored else index - first
+        bad = min(bad, count if (value == ignored) | ((index == value) & (index >= first)) else i)
+    return bad if bad < count else -1
 
 
 def check_labels(cnp.ndarray labels not None, Py_ssize_t first, Py_ssize_t classes, double ignored):

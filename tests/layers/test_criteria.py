@@ -220,3 +220,12 @@ def test_a_class_that_is_ruled_out_costs_nothing_without_a_target():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("bad", [0, -1, 4, 2**62, 0.0, 1.5, 4.0, 1e300, -np.inf, np.nan])
+def test_the_first_bad_label_is_named(bad):
+    for position in 0, 17, 38:
+        labels = np.full(40, 3, type(bad))
+        labels[position] = labels[-1] = bad
+        with pytest.raises(ValueError, match=f"from 1 to 3, got .* at position {position}\\b"):
+            nn.ClassNLLCriterion().forward(np.zeros((40, 3)), labels)
