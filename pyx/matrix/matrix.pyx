@@ -189,10 +189,10 @@ cdef void multiply_streaming(
     for column from 0 <= column < n by widest:
         for start from 0 <= start < k by deepest:
             is_last = start + deepest >= k
-            if m > WIDE_TILE_ROWS and is_last:
-                following = part(b, 0, column + widest).data if column + widest < n else next_b
-            elif m > WIDE_TILE_ROWS:
-                following = part(b, start + deepest, column).data
+            if m > WIDE_TILE_ROWS:
+                following = part(b, 0, column + widest).data if is_last else part(b, start + deepest, column).data
+                if is_last and column + widest >= n:
+                    following = next_b
             multiply_block(
                 part(a, 0, start), part(b, start, column), part(c, 0, column), m, min(widest, n - column),
                 min(deepest, k - start), epilogue_of_depth_block(epilogue_at(early, c, 0, column), start == 0, is_last),

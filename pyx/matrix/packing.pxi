@@ -49,7 +49,7 @@ cdef inline void pack_by_columns(Matrix b, Py_ssize_t rows, Py_ssize_t width, re
             store(panel + i * PANEL, splat(ZERO))
             store(panel + i * PANEL + LANES, splat(ZERO))
     cdef Py_ssize_t square_rows = rows - rows % LANES, square_columns = 0
-    if sizeof(vec) == CACHE_LINE:  # a square then reads and writes whole cache lines; with narrower vectors it is slower
+    if sizeof(vec) == CACHE_LINE:  # a square then reads and writes whole cache lines
         square_columns = block_columns - block_columns % LANES
         pack_squares(b, square_rows, square_columns, panel)
     for j in range(0, block_columns - 7, 8):
