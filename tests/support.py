@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+SANITIZED = os.environ.get("PYLAYERS_SANITIZE") == "1"
+
 
 @dataclass
 class Case:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from catalogue import CASES, LAYERS
-from support import LAYOUTS, assert_close, convert, copied, leaves, sample, tolerance_of, tree_map
+from support import LAYOUTS, SANITIZED, assert_close, convert, copied, leaves, sample, tolerance_of, tree_map
 
 import pylayers
 from pylayers import nn
@@ -221,6 +221,7 @@ def test_replaced_parameters(case, rng):
             both_passes(replaced(change), x)
 
 
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer makes stack frames far larger")
 @for_layers()
 def test_a_thread_with_the_small_stack_of_musl(case, rng):
     x = sample(case.input, rng, np.float64)

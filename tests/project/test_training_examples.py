@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import run_python
+from support import SANITIZED, run_python
 
 import pylayers
 
@@ -28,5 +28,6 @@ def test_fine_tuning():
 
 
 @pytest.mark.skipif(not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs PySpark and Java")
+@pytest.mark.skipif(SANITIZED, reason="Spark hangs at its start with AddressSanitizer preloaded")
 def test_spark():
     assert accuracies("spark_scoring.py")[0] > 90

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import threadpoolctl
-from support import run_python
+from support import SANITIZED, run_python
 
 import pylayers
 from pylayers import nn, ops, optim
@@ -23,7 +23,7 @@ parallel = pytest.mark.skipif(
     sys.platform != "linux" or not has_openmp or min(len(os.sched_getaffinity(0)), cgroup_cores()) < 2,
     reason="needs Linux, OpenMP and two cores",
 )
-pooled = pytest.mark.skipif(os.environ.get("PYLAYERS_SANITIZE") == "1", reason="this build caches nothing")
+pooled = pytest.mark.skipif(SANITIZED, reason="this build caches nothing")
 PRINT_THREADS = "import pylayers; print(pylayers.get_num_threads())"
 
 
