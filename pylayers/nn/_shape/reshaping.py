@@ -263,7 +263,7 @@ class Squeeze(AlongDimension, Reshaping):
         return self
 
     def _shape_for(self, shape: Shape) -> Shape:
-        every = range(self.nInputDims == len(shape) - 1, len(shape))
+        every = range(1 if self.nInputDims == len(shape) - 1 else 0, len(shape))
         axes = every if self.dimension is self.axis is None else [self._axis_in(shape)]
         return tuple(size for axis, size in enumerate(shape) if axis not in axes or size != 1) or shape[:1]
 
