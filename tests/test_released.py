@@ -106,9 +106,12 @@ def test_layers_and_criteria_give_their_results(release, name, reopen):
     else:
         y = copied(layer.forward(*arguments))
         got = [y, layer.backward(*arguments, copied(y)), layer.parameters()]
-    # Along its own output, NormalizeScale's gradient is 0. The release recorded the rounding of terms near 400 that
-    # cancel, and that differs without fused multiply-adds.
-    assert_close(got, want, 10 * TOLERANCE if isinstance(layer, nn.NormalizeScale) else TOLERANCE)
+    if isinstance(layer, nn.NormalizeScale):
+        # Along its own output, the input's gradient is 0. The release recorded the rounding of terms near 400 that
+        # cancel, and that differs without fused multiply-adds.
+        assert_close(got[1], want[1], 10 * TOLERANCE)
+        got, want = got[::2], want[::2]
+    assert_close(got, want, TOLERANCE)
 
 
 @for_entries("optimizers")
