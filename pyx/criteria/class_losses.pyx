@@ -34,6 +34,7 @@ cdef Py_ssize_t convert_labels(
     cdef label value
     for i in range(count):
         value = labels[i]
+        # NaN and huge values cannot be cast, so whatever is out of range becomes one less than the first label.
         index = <Py_ssize_t>(value if (first <= value) & (value < first + classes) else first - 1)
         out[i] = -1 if value == ignored else index - first
         bad = min(bad, count if (value == ignored) | ((index == value) & (index >= first)) else i)

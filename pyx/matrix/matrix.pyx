@@ -178,7 +178,10 @@ cdef inline Py_ssize_t deepest_block(Py_ssize_t k) noexcept nogil:
 cdef void multiply_streaming(
     Matrix a, Matrix b, Matrix c, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Epilogue epilogue, const real* next_b
 ) noexcept nogil:
-    """Each tile's width of b from top to bottom, while the next piece is fetched: at the end, `next_b`'s first."""
+    """Each tile's width of b from top to bottom, while the next piece is fetched.
+
+    `next_b` is the memory that this thread is likely to read afterwards. It is fetched during the last piece.
+    """
     cdef Py_ssize_t widest = TILE_COLUMNS if m > WIDE_TILE_ROWS else WIDEST_TILE * PANEL, deepest = deepest_block(k)
     cdef Py_ssize_t column, start
     cdef const real* following = NULL

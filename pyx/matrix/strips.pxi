@@ -43,8 +43,8 @@ cdef bint whole_tiles(
 ) noexcept nogil:
     """Strips of 4 or 6 rows, for an `n` that is whole tiles. False, with nothing done, if no unrolled loop suits `a`.
 
-    Nearly all the time of a large product is spent here. It is a function apart, so that the compiler has nothing
-    else to keep in registers.
+    With AVX2, nearly all the time of a large product is spent here. It is a function apart, so that the compiler has
+    nothing else to keep in registers.
     """
     if a.columns:
         unrolled_strips(rows, INDEXED_UNROLLED, a, b, c, first, end, n, depth, epilogue, ahead)
